@@ -1,0 +1,77 @@
+// Package device is the contract between a model and the hardware that runs it.
+//
+// A model describes its forward pass once, as a [Program]. A [Backend] compiles that into an [Executor], which
+// owns the weights, the scratch memory and the paged cache, and runs one [Batch] at a time. Prefill and decode
+// are the same call. Package devicetest holds the conformance suite that every back end passes.
+package device
+
+// PageSize is the number of positions in a cache page. A page holds those positions for every layer: latent rows,
+// indexer keys, keys and values are shared and evicted together.
+const PageSize = 64
+
+// PagesFor returns the number of pages that hold the given number of positions.
+func PagesFor(positions int) int { return (positions + PageSize - 1) / PageSize }
+
+// A Backend runs programs on one kind of hardware.
+type Backend interface {
+	// Name says what runs the program, such as "cuda: NVIDIA H100 80GB HBM3" or "cpu: avx2, 16 threads".
+	Name() string
+	// Compile places the weights and takes all the memory that steps will need. The program's weights must stay
+	// mapped until the executor is closed. A program that the back end cannot run, or that does not fit, is an
+	// error that says why and what would help.
+	Compile(program *Program, options Options) (Executor, error)
+	// Close releases the hardware. Its executors must be closed first.
+	Close() error
+}
+
+// Limits bound every batch of an executor.
+type Limits struct {
+	Tokens    int // tokens in a step
+	Sequences int // sequences in a step
+	Outputs   int // rows of logits in a step; at least Sequences
+	Context   int // positions in a sequence
+}
+
+// Options are the choices made at compile time.
+type Options struct {
+	Limits
+	// MaxPages caps the cache. Zero means enough for Sequences sequences of Context positions. The cache is
+	// smaller where memory is short: see [Executor.Pages].
+	MaxPages int
+	// MemoryShare is the part of the device's memory that the executor may take, in (0, 1]. Zero means 0.9.
+	MemoryShare float64
+	// Progress, if set, is told how many of the weights' bytes have been placed.
+	Progress func(done, total int64)
+}
+
+// MaxInFlight is the number of steps that may be submitted and not yet waited for.
+const MaxInFlight = 2
+
+// An Executor runs the steps of one program. One goroutine at a time may use it. After an error from Wait or
+// Trace the device is in an unknown state, and only Close may follow.
+type Executor interface {
+	// Pages returns the size of the cache. Pages are numbered from 0, and a fresh page holds arbitrary bits.
+	Pages() int
+	// Submit queues a step, and keeps no reference to the batch. Steps run in order. A back end may run the step
+	// before it returns.
+	Submit(batch *Batch) error
+	// Wait returns the choices of the oldest step not yet waited for, one for each of its outputs. They are valid
+	// until the next call of Submit or Wait.
+	Wait() ([]Choice, error)
+	// Trace runs one step with the kernels that Submit would use, and calls visit after each operation, by its
+	// index in [Program.Ops]. No step may be in flight.
+	Trace(batch *Batch, visit func(op int, taps Taps) error) ([]Choice, error)
+	// Close waits for the steps in flight and releases the executor's memory.
+	Close() error
+}
+
+// Taps reads what the operation that just ran has written, as copies that the caller may keep. Rows are the
+// batch's tokens, or its outputs once [KeepOutputs] has run.
+type Taps interface {
+	// Values returns one of the operation's output buffers, row after row.
+	Values(buffer Buffer) []float32
+	// Selection returns, after [Select], the positions that each token attends to, in ascending order.
+	Selection() [][]int32
+	// Routing returns, after [Route], each row's experts, best first, and their weights, row after row.
+	Routing() (experts []int32, weights []float32)
+}

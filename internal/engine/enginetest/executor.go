@@ -1,0 +1,242 @@
+// Package enginetest provides a scripted [device.Executor] for tests of whatever drives one.
+//
+// It keeps a real paged cache whose rows record the token written there and a digest of all before it. Each step reads
+// every sequence's history back through its page table, and fails if a row is not what that sequence wrote. The script
+// turns the history into logits, which go through the real sampler.
+package enginetest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/sample"
+)
+
+// A Script returns the most likely token after a history, or [NaN]. It must not keep the history.
+type Script func(history []int32) int32
+
+// NaN is what a [Script] returns to make the logits non-finite.
+const NaN = -1
+
+// Say returns a script that answers any prompt with the given tokens, over and over. It finds its place by the longest
+// start of them that ends the history, so a prompt should not end with the first.
+func Say(tokens ...int32) Script {
+	return func(history []int32) int32 {
+		for said := min(len(tokens), len(history)); said > 0; said-- {
+			if slices.Equal(history[len(history)-said:], tokens[:said]) {
+				return tokens[said%len(tokens)]
+			}
+		}
+		return tokens[0]
+	}
+}
+
+// Options configure an [Executor]. Every field has a default.
+type Options struct {
+	Limits     device.Limits // by default 64 tokens, 8 sequences, 16 outputs and a context of 512
+	Pages      int           // by default enough for every sequence's whole context
+	Vocabulary int           // by default 256
+
+	// Script names the token that leads the logits by Lead. The other logits are noise in [0, 2) that depends on
+	// the whole history; without a script they all are.
+	Script Script
+	Lead   float32 // by default 30, which sampling at usual temperatures does not overturn
+
+	// Delay is slept in each step.
+	Delay time.Duration
+	// Gate, if set, makes each step wait to receive from it. Close it before closing an engine.
+	Gate <-chan struct{}
+	// OnStep, if set, sees each batch before the gate. Its error fails the step.
+	OnStep func(batch *device.Batch) error
+}
+
+// An Executor runs each step inside Submit.
+type Executor struct {
+	options Options
+	steps   atomic.Int64
+
+	rows    []row
+	users   []pageUse
+	sampled []int32 // the previous step's tokens
+	results [device.MaxInFlight + 1][]device.Choice
+	// Steps are counted as they are submitted and waited for, and take turns in results.
+	submitted, waited int
+
+	history []int32
+	logits  []float32
+	chooser sample.Chooser
+}
+
+type row struct {
+	token  int32
+	digest uint64 // of the tokens up to and including this one
+}
+
+// A pageUse records the last step that used a page.
+type pageUse struct {
+	step    int
+	written bool
+}
+
+// New returns an executor.
+func New(options Options) *Executor {
+	limits := &options.Limits
+	limits.Tokens, limits.Sequences, limits.Context = cmp.Or(limits.Tokens, 64), cmp.Or(limits.Sequences, 8), cmp.Or(limits.Context, 512)
+	limits.Outputs = cmp.Or(limits.Outputs, max(16, limits.Sequences))
+	options.Pages = cmp.Or(options.Pages, limits.Sequences*device.PagesFor(limits.Context))
+	options.Vocabulary, options.Lead = cmp.Or(options.Vocabulary, 256), cmp.Or(options.Lead, 30)
+	e := &Executor{
+		options: options,
+		rows:    make([]row, options.Pages*device.PageSize),
+		users:   make([]pageUse, options.Pages),
+		history: make([]int32, 0, limits.Context),
+		logits:  make([]float32, options.Vocabulary),
+	}
+	for i := range e.results {
+		e.results[i] = make([]device.Choice, limits.Outputs)
+	}
+	return e
+}
+
+// Limits returns the limits, with their defaults filled in.
+func (e *Executor) Limits() device.Limits { return e.options.Limits }
+
+// Vocabulary returns the number of token ids.
+func (e *Executor) Vocabulary() int { return e.options.Vocabulary }
+
+// Steps returns the number of steps that have begun, counting one that waits at the gate. Any goroutine may call it.
+func (e *Executor) Steps() int { return int(e.steps.Load()) }
+
+// Pages implements [device.Executor].
+func (e *Executor) Pages() int { return e.options.Pages }
+
+// Submit implements [device.Executor].
+func (e *Executor) Submit(batch *device.Batch) error {
+	if e.submitted-e.waited == device.MaxInFlight {
+		return errors.New("too many steps are in flight")
+	}
+	if err := batch.Check(e.options.Limits, e.options.Pages, e.options.Vocabulary, len(e.sampled)); err != nil {
+		return err
+	}
+	e.steps.Add(1)
+	if e.options.OnStep != nil {
+		if err := e.options.OnStep(batch); err != nil {
+			return err
+		}
+	}
+	if e.options.Gate != nil {
+		<-e.options.Gate
+	}
+	time.Sleep(e.options.Delay)
+
+	e.submitted++
+	choices := &e.results[e.submitted%len(e.results)]
+	*choices = (*choices)[:len(batch.Outputs)]
+	if err := e.run(batch, *choices); err != nil {
+		return err
+	}
+	e.sampled = e.sampled[:0]
+	for _, choice := range *choices {
+		e.sampled = append(e.sampled, choice.ID)
+	}
+	return nil
+}
+
+func (e *Executor) run(batch *device.Batch, choices []device.Choice) error {
+	token, output := 0, 0
+	for i := range batch.Sequences {
+		sequence := &batch.Sequences[i]
+		digest, err := e.readHistory(sequence)
+		if err != nil {
+			return fmt.Errorf("step %d, sequence %d: %w", e.submitted, i, err)
+		}
+		for position := sequence.Position; position < sequence.Position+sequence.Count; position++ {
+			id := batch.Tokens[token]
+			if id < 0 {
+				id = e.sampled[^id]
+			}
+			digest = extend(digest, id)
+			*e.row(sequence, position) = row{token: id, digest: digest}
+			e.history = append(e.history, id)
+			if output < len(batch.Outputs) && batch.Outputs[output].Token == token {
+				e.fillLogits(digest)
+				e.chooser.Choose(e.logits, &batch.Outputs[output], &choices[output])
+				output++
+			}
+			token++
+		}
+	}
+	return nil
+}
+
+// readHistory checks the sequence's use of its pages, and fills e.history with its earlier tokens.
+func (e *Executor) readHistory(sequence *device.Sequence) (digest uint64, err error) {
+	for i, page := range sequence.Pages[:device.PagesFor(sequence.Position+sequence.Count)] {
+		use, writes := &e.users[page], i >= sequence.Position/device.PageSize
+		if use.step == e.submitted && (writes || use.written) {
+			return 0, fmt.Errorf("page %d is written while it is shared", page)
+		}
+		*use = pageUse{step: e.submitted, written: writes}
+	}
+	e.history = e.history[:0]
+	for position := range sequence.Position {
+		r := e.row(sequence, position)
+		if digest = extend(digest, r.token); digest != r.digest {
+			return 0, fmt.Errorf("position %d, in page %d, does not hold what this sequence wrote", position, sequence.Pages[position/device.PageSize])
+		}
+		e.history = append(e.history, r.token)
+	}
+	return digest, nil
+}
+
+func (e *Executor) row(sequence *device.Sequence, position int) *row {
+	return &e.rows[int(sequence.Pages[position/device.PageSize])*device.PageSize+position%device.PageSize]
+}
+
+// extend adds a token to a digest. It never returns 0, which is what a fresh row holds.
+func extend(digest uint64, token int32) uint64 {
+	return (digest^digest>>29+uint64(token)<<1+2)*0xbf58476d1ce4e5b9 | 1
+}
+
+func (e *Executor) fillLogits(digest uint64) {
+	for id := range e.logits {
+		e.logits[id] = 2 * device.Uniform(digest, int32(id))
+	}
+	if e.options.Script == nil {
+		return
+	}
+	if id := e.options.Script(e.history); id == NaN {
+		e.logits[0] = float32(math.NaN())
+	} else {
+		e.logits[id] += e.options.Lead
+	}
+}
+
+// Wait implements [device.Executor].
+func (e *Executor) Wait() ([]device.Choice, error) {
+	if e.waited == e.submitted {
+		return nil, errors.New("no step is in flight")
+	}
+	e.waited++
+	return e.results[e.waited%len(e.results)], nil
+}
+
+// Trace implements [device.Executor]. There are no operations to visit.
+func (e *Executor) Trace(batch *device.Batch, _ func(int, device.Taps) error) ([]device.Choice, error) {
+	if e.waited != e.submitted {
+		return nil, errors.New("a step is in flight")
+	}
+	if err := e.Submit(batch); err != nil {
+		return nil, err
+	}
+	return e.Wait()
+}
+
+// Close implements [device.Executor].
+func (e *Executor) Close() error { return nil }

@@ -1,0 +1,53 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+)
+
+var (
+	// ErrQueueFull refuses a request because [Config.MaxQueue] others are waiting.
+	ErrQueueFull = errors.New("too many requests are waiting; try again later")
+	// ErrClosed refuses or ends a request because the engine was closed.
+	ErrClosed = errors.New("the engine has been shut down")
+)
+
+// A PromptTooLongError refuses a prompt that does not fit in the context, or that leaves no room to answer.
+type PromptTooLongError struct {
+	Prompt, Context int // in tokens
+}
+
+func (e *PromptTooLongError) Error() string {
+	return fmt.Sprintf("the prompt has %d tokens, and the context holds %d for the prompt and the answer together; shorten the prompt",
+		e.Prompt, e.Context)
+}
+
+// An InvalidError refuses a request for the value of one field.
+type InvalidError struct {
+	Field  string // as the OpenAI API spells it, such as "logit_bias"
+	Reason string
+}
+
+func (e *InvalidError) Error() string { return e.Field + ": " + e.Reason }
+
+// A NonFiniteError ends the one request whose logits held a NaN or an infinity.
+type NonFiniteError struct {
+	Position int // of the token that the logits follow
+}
+
+func (e *NonFiniteError) Error() string {
+	return fmt.Sprintf("the model's logits after position %d hold a NaN or an infinity; its files may be damaged, so check them against their source",
+		e.Position)
+}
+
+// A DeviceError says why the engine has died. It ends every request, and refuses all later ones.
+type DeviceError struct {
+	Err   error
+	Stack []byte // of the panic, if it was one
+}
+
+func (e *DeviceError) Error() string {
+	return "the engine has stopped and must be restarted: " + e.Err.Error()
+}
+
+func (e *DeviceError) Unwrap() error { return e.Err }

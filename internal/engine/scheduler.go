@@ -1,0 +1,187 @@
+package engine
+
+import (
+	"slices"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/kvcache"
+)
+
+// The scheduler decides what each step computes. It is not safe for concurrent use.
+//
+// Requests keep their order of arrival through running and then waiting. They are admitted from the front and
+// preempted from the back, so the oldest always advances and each becomes the oldest in time.
+//
+// Steps run in order, so a page can be given to a new owner while a step that uses it is still in flight.
+type scheduler struct {
+	executor device.Executor
+	config   Config
+	cache    *kvcache.Cache
+
+	running, waiting []*sequence
+	batch            device.Batch
+	// flights holds a claim for each output of each step in flight, oldest step first.
+	flights  [device.MaxInFlight][]claim
+	inFlight int
+	stats    Stats
+}
+
+func newScheduler(executor device.Executor, config Config) *scheduler {
+	limits := config.Limits
+	sc := &scheduler{
+		executor: executor,
+		config:   config,
+		cache:    kvcache.New(executor.Pages()),
+		running:  make([]*sequence, 0, limits.Sequences),
+		waiting:  make([]*sequence, 0, limits.Sequences),
+		batch: device.Batch{
+			Tokens:    make([]int32, 0, limits.Tokens),
+			Sequences: make([]device.Sequence, 0, limits.Sequences),
+			Outputs:   make([]device.Output, 0, limits.Outputs),
+		},
+	}
+	for i := range sc.flights {
+		sc.flights[i] = make([]claim, 0, limits.Outputs)
+	}
+	return sc
+}
+
+func (sc *scheduler) add(s *sequence) {
+	if s.end == 0 { // nothing to score and nothing to generate
+		sc.countPrompt(s)
+		sc.report(s, nil, Token{}, Length)
+		return
+	}
+	sc.waiting = append(sc.waiting, s)
+}
+
+func (sc *scheduler) idle() bool {
+	return len(sc.running) == 0 && len(sc.waiting) == 0 && sc.inFlight == 0
+}
+
+// turn submits a step if it can, and then waits for the oldest unless another can be queued behind it.
+func (sc *scheduler) turn() error {
+	sc.sweep()
+	if sc.inFlight > 0 && slices.ContainsFunc(sc.running, needsLastToken) {
+		// Waiting costs everyone the host's time, which is less than splitting the batch over alternate steps.
+		return sc.collect()
+	}
+	sc.admit()
+	sc.plan()
+	if len(sc.batch.Tokens) > 0 {
+		if err := sc.executor.Submit(&sc.batch); err != nil {
+			return err
+		}
+		sc.stats.Steps++
+		if sc.inFlight++; sc.config.Overlap && sc.inFlight < device.MaxInFlight {
+			return nil
+		}
+	}
+	switch {
+	case sc.inFlight > 0:
+		return sc.collect()
+	case sc.idle():
+		return nil
+	default:
+		return errStalled
+	}
+}
+
+func needsLastToken(s *sequence) bool { return s.awaitsDraw() && s.adjuster.NeedsHistory() }
+
+// sweep drops the requests that have been cancelled.
+func (sc *scheduler) sweep() {
+	cancelled := func(s *sequence) bool {
+		if s.stream.ctx.Err() == nil {
+			return false
+		}
+		sc.retire(s)
+		sc.stats.Cancelled++
+		return true
+	}
+	sc.running = slices.DeleteFunc(sc.running, cancelled)
+	sc.waiting = slices.DeleteFunc(sc.waiting, cancelled)
+}
+
+// admit starts waiting requests while the cache can hold every token that they and the running ones already have.
+// One page more is kept for each running request, or a newcomer would be preempted as soon as another grew.
+func (sc *scheduler) admit() {
+	// A token for each sequence must fit in a step.
+	seats := min(sc.config.Limits.Sequences, sc.config.Limits.Tokens) - len(sc.running)
+	if seats == 0 || len(sc.waiting) == 0 {
+		return
+	}
+	promised := 0
+	for _, s := range sc.running {
+		promised += pagesAhead(s)
+	}
+	admitted := 0
+	for _, s := range sc.waiting[:min(seats, len(sc.waiting))] {
+		shared := sc.cache.Shared(s.reusable())
+		if device.PagesFor(s.known())-shared+promised > sc.cache.Available() {
+			break
+		}
+		sc.reuse(s)
+		promised += pagesAhead(s)
+		sc.running = append(sc.running, s)
+		admitted++
+	}
+	sc.waiting = slices.Delete(sc.waiting, 0, admitted)
+}
+
+// pagesAhead returns the pages that a running sequence will take for its known tokens and its next page of new ones.
+func pagesAhead(s *sequence) int {
+	return device.PagesFor(min(len(s.tokens)+device.PageSize, s.end)) - len(s.table.Pages())
+}
+
+// reuse moves a sequence that has computed nothing of its own over whatever the prefix cache holds of it.
+func (sc *scheduler) reuse(s *sequence) {
+	if s.scheduled != s.table.Cached() {
+		return
+	}
+	sc.cache.Reuse(&s.table, s.reusable())
+	s.scheduled = s.table.Cached()
+}
+
+// preempt takes the pages of the youngest running request, which goes to the front of the queue. What it had
+// computed stays in the prefix cache for as long as the others leave it there.
+func (sc *scheduler) preempt() {
+	last := len(sc.running) - 1
+	s := sc.running[last]
+	sc.running = slices.Delete(sc.running, last, last+1)
+	sc.waiting = slices.Insert(sc.waiting, 0, s)
+	sc.release(s)
+	sc.stats.Preemptions++
+}
+
+// release gives back a sequence's pages, and disowns its outputs in the steps in flight.
+func (sc *scheduler) release(s *sequence) {
+	sc.cache.Release(&s.table)
+	s.scheduled = 0
+	s.epoch++
+}
+
+// retire is release for good. The caller takes the sequence off its list.
+func (sc *scheduler) retire(s *sequence) {
+	sc.release(s)
+	s.ended = true
+}
+
+// abort ends every request with an error. It trusts no state but the lists, since it also follows a panic.
+func (sc *scheduler) abort(err error) {
+	for _, s := range slices.Concat(sc.running, sc.waiting) {
+		if s != nil && !s.ended {
+			s.stream.fail(err)
+			sc.stats.Failed++
+		}
+	}
+	sc.running, sc.waiting = nil, nil
+	sc.cache = kvcache.New(sc.cache.Size())
+}
+
+func (sc *scheduler) snapshot() Stats {
+	stats := sc.stats
+	stats.Running, stats.Waiting = len(sc.running), len(sc.waiting)
+	stats.Pages, stats.PagesUsed, stats.PagesCached = sc.cache.Size(), sc.cache.Size()-sc.cache.Available(), sc.cache.Idle()
+	return stats
+}

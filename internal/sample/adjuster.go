@@ -1,0 +1,88 @@
+package sample
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// Penalties are the settings that change logits before a draw. The zero value changes nothing.
+type Penalties struct {
+	// Presence is taken once from the logit of a token that has been generated, and Frequency once for each time.
+	Presence, Frequency float32
+	// Repetition scales the logits of the prompt's tokens and of generated ones. 0 and 1 turn it off.
+	Repetition float32
+	// Bias is added to logits.
+	Bias map[int32]float32
+}
+
+// An Adjuster keeps one sequence's adjustments up to date as it grows, in constant time for each token.
+type Adjuster struct {
+	presence, frequency, repetition float32
+
+	adjustments []device.Adjustment
+	tallies     []tally       // beside adjustments
+	index       map[int32]int // of each token in both
+}
+
+type tally struct {
+	bias      float32
+	generated int
+}
+
+// NewAdjuster starts from a prompt. It takes memory now for room distinct generated tokens.
+func NewAdjuster(penalties Penalties, prompt []int32, room int) *Adjuster {
+	a := &Adjuster{presence: penalties.Presence, frequency: penalties.Frequency, repetition: penalties.Repetition}
+	if a.repetition == 0 {
+		a.repetition = 1
+	}
+	if !a.NeedsHistory() {
+		room = 0
+	}
+	a.index = make(map[int32]int, len(penalties.Bias)+room)
+	for _, id := range slices.Sorted(maps.Keys(penalties.Bias)) {
+		i := a.entry(id)
+		a.tallies[i].bias, a.adjustments[i].Bias = penalties.Bias[id], penalties.Bias[id]
+	}
+	if a.repetition != 1 {
+		for _, id := range prompt {
+			i := a.entry(id)
+			a.adjustments[i].Repetition = a.repetition
+		}
+	}
+	a.adjustments, a.tallies = slices.Grow(a.adjustments, room), slices.Grow(a.tallies, room)
+	return a
+}
+
+// NeedsHistory reports whether the adjustments depend on the generated tokens, so that a draw has to wait for the
+// one before it.
+func (a *Adjuster) NeedsHistory() bool {
+	return a.presence != 0 || a.frequency != 0 || a.repetition != 1
+}
+
+// Add records a generated token.
+func (a *Adjuster) Add(id int32) {
+	if !a.NeedsHistory() {
+		return
+	}
+	i := a.entry(id)
+	t := &a.tallies[i]
+	t.generated++
+	a.adjustments[i].Repetition = a.repetition
+	a.adjustments[i].Bias = t.bias - a.presence - a.frequency*float32(t.generated)
+}
+
+// Adjustments returns those of the next draw. They are valid until Add.
+func (a *Adjuster) Adjustments() []device.Adjustment { return a.adjustments }
+
+func (a *Adjuster) entry(id int32) int {
+	i, ok := a.index[id]
+	if !ok {
+		i = len(a.adjustments)
+		a.index[id] = i
+		a.adjustments = append(a.adjustments, device.Adjustment{ID: id, Repetition: 1})
+		a.tallies = append(a.tallies, tally{})
+	}
+	return i
+}

@@ -1,0 +1,143 @@
+// Package sample turns logits into tokens on the host. [Chooser] is the host form of [device.Sample], and
+// [Adjuster] turns a request's penalties and biases into the adjustments that every back end applies.
+package sample
+
+import (
+	"math"
+	"slices"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// A Chooser answers outputs from rows of logits. The zero value is ready. It keeps its scratch memory, so it
+// allocates only until it has seen the vocabulary's size, and one goroutine at a time may use it.
+type Chooser struct {
+	scores []float32 // the adjusted logits, then those over the temperature
+	cutter cutter
+}
+
+// Choose answers output from logits, which it leaves unchanged. It reuses the capacity of choice.Top.
+func (c *Chooser) Choose(logits []float32, output *device.Output, choice *device.Choice) {
+	*choice = device.Choice{Top: choice.Top[:0]}
+	best, finite := argmax(logits)
+	if !finite {
+		choice.NonFinite = true
+		return
+	}
+	peak := logits[best]
+	logSum := float32(math.Log(sumExp(logits, peak)))
+
+	choice.ID = c.draw(logits, best, output)
+	choice.Logprob = logits[choice.ID] - peak - logSum
+	choice.Top = appendTop(choice.Top, logits, output.Top)
+	for i := range choice.Top {
+		choice.Top[i].Logprob = choice.Top[i].Logprob - peak - logSum
+	}
+	if output.Scored {
+		choice.Score = logits[output.Score] - peak - logSum
+		choice.Rank = 1 + countAbove(logits, logits[output.Score])
+	}
+}
+
+// draw chooses the token. best is the highest of the logits.
+func (c *Chooser) draw(logits []float32, best int32, output *device.Output) int32 {
+	sampling := &output.Sampling
+	if sampling.Temperature == 0 && len(output.Adjustments) == 0 {
+		return best
+	}
+	c.scores = append(c.scores[:0], logits...)
+	scores := c.scores
+	if len(output.Adjustments) > 0 {
+		adjust(scores, output.Adjustments)
+		best, _ = argmax(scores)
+	}
+	// A best score that overflows leaves the others no chance.
+	if sampling.Temperature == 0 || math.IsInf(float64(scores[best]/sampling.Temperature), 0) {
+		return best
+	}
+	if temperature := sampling.Temperature; temperature != 1 {
+		for i := range scores {
+			scores[i] /= temperature
+		}
+	}
+	return gumbelMax(scores, best, c.cutter.floor(scores, scores[best], sampling), sampling.Seed)
+}
+
+func adjust(scores []float32, adjustments []device.Adjustment) {
+	for _, a := range adjustments {
+		if x := scores[a.ID]; x > 0 {
+			scores[a.ID] = x/a.Repetition + a.Bias
+		} else {
+			scores[a.ID] = float32(x*a.Repetition) + a.Bias // the conversion forbids a fused multiply-add
+		}
+	}
+}
+
+// gumbelMax returns the token with the highest score plus noise among those that score at least floor, as best does.
+func gumbelMax(scores []float32, best int32, floor float32, seed uint64) int32 {
+	const mostNoise = 17 // device.Uniform is at most 1 - 2^-24
+	floor = max(floor, scores[best]-mostNoise-3)
+	lead := scores[best] + device.Gumbel(seed, best)
+	for i, score := range scores {
+		if score < floor {
+			continue
+		}
+		// The noise is below -log(1-u), and the exponent of 1-u bounds that without a logarithm.
+		id := int32(i)
+		exponent := int32(math.Float32bits(1-device.Uniform(seed, id))>>23) - 127
+		if score+(0.01-float32(exponent)*math.Ln2) < lead {
+			continue
+		}
+		if noisy := score + device.Gumbel(seed, id); noisy > lead || noisy == lead && id < best {
+			best, lead = id, noisy
+		}
+	}
+	return best
+}
+
+// argmax returns the first of the highest values, and whether all values are finite.
+func argmax(values []float32) (best int32, finite bool) {
+	const exponentBits = 0x7f800000
+	peak, carries := values[0], uint32(0)
+	for i, v := range values {
+		// Only an exponent of all ones carries into the sign bit.
+		carries |= math.Float32bits(v)&exponentBits + 1<<23
+		if v > peak {
+			best, peak = int32(i), v
+		}
+	}
+	return best, carries>>31 == 0
+}
+
+// appendTop fills the empty top with the n highest logits, best first.
+func appendTop(top []device.Candidate, logits []float32, n int) []device.Candidate {
+	if n == 0 {
+		return top
+	}
+	top = slices.Grow(top, device.MaxTop)
+	worst := float32(math.Inf(-1))
+	for id, logit := range logits {
+		if logit <= worst {
+			continue
+		}
+		top = top[:min(len(top)+1, n)]
+		i := len(top) - 1
+		for ; i > 0 && top[i-1].Logprob < logit; i-- {
+			top[i] = top[i-1]
+		}
+		top[i] = device.Candidate{ID: int32(id), Logprob: logit}
+		if len(top) == n {
+			worst = top[n-1].Logprob
+		}
+	}
+	return top
+}
+
+func countAbove(values []float32, bar float32) (n int32) {
+	for _, v := range values {
+		if v > bar {
+			n++
+		}
+	}
+	return n
+}

@@ -1,0 +1,9 @@
+package model
+
+// glmDSA builds GLM-5: latent attention over the positions that an indexer selects, then a dense or a routed MLP.
+func glmDSA(b *builder) {
+	attention := newLatentAttention(b)
+	attention.indexer = newIndexer(b, attention)
+	mlp := newMixture(b, true)
+	b.transformer(attention.add, mlp.add)
+}

@@ -1,0 +1,112 @@
+package model
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// An indexer holds the sizes and buffers of DSA, which selects the positions that attention reads.
+type indexer struct {
+	*builder
+	heads, dim, topK int
+	keyEpsilon       float32
+	rotation         *device.Rope
+	// full says which layers run an indexer. Each of the others shares the selection of the last one that did.
+	full []bool
+
+	queries, keys, weights device.Buffer
+}
+
+func newIndexer(b *builder, attention *latentAttention) *indexer {
+	x := &indexer{
+		builder:    b,
+		heads:      b.size("attention.indexer.head_count"),
+		dim:        b.size("attention.indexer.key_length"),
+		topK:       b.within("attention.indexer.top_k", 1, math.MaxInt32),
+		keyEpsilon: float32(b.positiveOr("attention.layer_norm_epsilon", 1e-6, "the indexer's key norm has this in transformers")),
+		rotation:   attention.rotation, // GLM pairs adjacent values here too, unlike DeepSeek-V3.2
+	}
+	if x.dim < attention.rotated {
+		b.reject("attention.indexer.key_length", x.dim, fmt.Sprintf("must hold the %d of rope.dimension_count", attention.rotated))
+	}
+	x.queries, x.keys, x.weights = b.Program.NewBuffer(x.heads*x.dim), b.Program.NewBuffer(x.dim), b.Program.NewBuffer(x.heads)
+
+	var source string
+	x.full, source = x.fullLayers()
+	pattern, count := make([]byte, len(x.full)), 0
+	for layer, full := range x.full {
+		if pattern[layer] = 'S'; full {
+			pattern[layer] = 'F'
+			count++
+		}
+	}
+	b.note("%d of %d layers run an indexer: %s (F full, S shared), %s", count, len(x.full), pattern, source)
+	if !b.has(indexerTypes) {
+		b.checkpoint.Derive(b.key(indexerTypes), x.full, source)
+	}
+	return x
+}
+
+const indexerTypes = "attention.indexer.types"
+
+// fullLayers decides which layers run an indexer, and says from what. Tensors alone cannot tell: some files of
+// GLM-5.2 hold copies on the shared layers too, and the earliest have no key.
+func (x *indexer) fullLayers() (full []bool, source string) {
+	layers := x.Config.Layers
+	if x.has(indexerTypes) {
+		full, err := x.checkpoint.Bools(x.key(indexerTypes))
+		switch {
+		case x.fail(err):
+		case len(full) != layers:
+			x.reject(indexerTypes, fmt.Sprintf("a list of %d", len(full)), fmt.Sprintf("the model has %d layers, MTP aside", layers))
+		case !full[0]:
+			x.reject(indexerTypes, "false for layer 0", "the first layer has no earlier selection to share")
+		}
+		return full, "from " + x.key(indexerTypes)
+	}
+
+	full = make([]bool, layers)
+	for layer := range full {
+		// A layer with part of an indexer counts as full, as does the first, so that what they lack is reported.
+		full[layer] = layer == 0 || slices.ContainsFunc(
+			[]string{"attn_q_b.weight", "attn_k.weight", "k_norm.weight", "k_norm.bias", "proj.weight"},
+			func(name string) bool { return x.hasTensor(layer, "indexer."+name) })
+	}
+	if slices.Contains(full, false) {
+		return full, "from which layers have indexer tensors"
+	}
+
+	const glm52Context = 1 << 20
+	if x.Config.ContextLength < glm52Context {
+		return full, fmt.Sprintf("as in GLM-5 and 5.1, since no key says and the context length is below %d", glm52Context)
+	}
+	for layer := range full {
+		full[layer] = layer <= 2 || layer%4 == 2
+	}
+	return full, fmt.Sprintf("as in GLM-5.2, since no key says and the context length is at least %d", glm52Context)
+}
+
+// add joins the indexer's products to attention's two projections, whose inputs they share, and then selects.
+func (x *indexer) add(layer int, down, up *device.Project) {
+	if !x.full[layer] {
+		x.checkpoint.Skip(tensorName(layer, "indexer."), "the layer shares the selection of an earlier layer's indexer")
+		return
+	}
+	down.Projections = append(down.Projections,
+		x.projection(layer, "indexer.attn_k.weight", down.In, x.keys),
+		x.projection(layer, "indexer.proj.weight", down.In, x.weights))
+	up.Projections = append(up.Projections, x.projection(layer, "indexer.attn_q_b.weight", up.In, x.queries))
+	x.Program.Add(&device.Select{
+		Site: site(layer, "indexer"), Query: x.queries, Key: x.keys, Weights: x.weights,
+		KeyNorm: &device.LayerNorm{
+			Weight:  x.vector(layer, "indexer.k_norm.weight", x.dim),
+			Bias:    x.vector(layer, "indexer.k_norm.bias", x.dim),
+			Epsilon: x.keyEpsilon,
+		},
+		Rope: x.rotation, Heads: x.heads, Dim: x.dim, TopK: x.topK,
+	})
+	x.caches(x.dim)
+}

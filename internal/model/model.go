@@ -1,0 +1,87 @@
+// Package model turns a checkpoint into a [device.Program]: the one description of each architecture, which every
+// back end runs. Each architecture has a short file, over shared attention, indexer and feed-forward parts.
+//
+// Loading reads only settings, norms and biases. The program's matrices point into the checkpoint's mapped files.
+package model
+
+import (
+	"fmt"
+
+	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/device"
+)
+
+// A Model is ready to be compiled by a back end. It is valid until its checkpoint is closed.
+type Model struct {
+	Config    Config
+	Program   *device.Program
+	Footprint Footprint
+	// Notes are lines that the user should see at start-up: what was inferred, and from what.
+	Notes []string
+}
+
+// Config holds what the rest of lucid needs to know about a model.
+type Config struct {
+	Architecture  string // as in GGUF
+	Layers        int    // that run, so without the MTP block
+	Hidden        int    // the width of the residual stream
+	Vocabulary    int
+	ContextLength int // the most positions that the model was made for
+}
+
+// A Footprint measures a model. Tensors that it does not use are left out.
+type Footprint struct {
+	Parameters  int64
+	WeightBytes int64
+	// ReadBytesPerToken is the weights that decoding one token reads: all but the embedding table and the experts
+	// that are not chosen. Memory bandwidth over this is the limit on the speed of one stream.
+	ReadBytesPerToken int64
+	// CacheBytesPerToken is what one position takes in a cache of 16-bit values, over all layers.
+	CacheBytesPerToken int64
+}
+
+// Load builds the model that a checkpoint describes, and accounts for each of its tensors. Whatever the file asks
+// for that is not implemented is an error.
+func Load(c *checkpoint.Checkpoint) (*Model, error) {
+	architecture, err := c.String("general.architecture")
+	if err != nil {
+		return nil, err
+	}
+	var build func(*builder)
+	switch architecture {
+	case "glm-dsa":
+		build = glmDSA
+	case "deepseek2":
+		build = deepSeek2
+	case "llama":
+		build = llama
+	default:
+		return nil, inFile(c, unknownArchitecture(architecture))
+	}
+
+	b := newBuilder(c, architecture)
+	build(b)
+	if b.err != nil {
+		return nil, b.err
+	}
+	if err := c.CheckTensors(); err != nil {
+		return nil, err
+	}
+	b.noteUnknownSettings()
+	for _, tensor := range c.Tensors() {
+		if tensor.Used {
+			b.Footprint.Parameters += int64(tensor.Elements())
+			b.Footprint.WeightBytes += int64(len(tensor.Data))
+		}
+	}
+	b.Footprint.ReadBytesPerToken = b.Footprint.WeightBytes - b.unreadBytes
+	return b.Model, nil
+}
+
+// inFile names the model's first file in an error.
+func inFile(c *checkpoint.Checkpoint, err error) error {
+	if len(c.Parts) == 0 {
+		return fmt.Errorf("%s: %w", c.Name, err)
+	}
+	return fmt.Errorf("%s: %w", c.Parts[0].Path, err)
+}

@@ -1,0 +1,77 @@
+package model
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+const useAnother = "use a model that does without it, such as GLM-5 or GLM-4.7-Flash"
+
+func unknownArchitecture(name string) error {
+	known := map[string]string{
+		"glm5next":   " (GLM-5.3-Flash, whose attention is linear and unlike GLM-5's)",
+		"glm4moe":    " (GLM-4.5, 4.6 and 4.7)",
+		"deepseek32": " (DeepSeek-V3.2)",
+		"deepseek4":  " (DeepSeek-V4)",
+	}
+	return fmt.Errorf("architecture %q%s is not supported; use a glm-dsa (GLM-5), deepseek2 (GLM-4.7-Flash) or llama model",
+		name, known[name])
+}
+
+// refuse fails on something that a sound file may ask for, but that is not implemented.
+func (b *builder) refuse(what, cure string) {
+	b.fail(inFile(b.checkpoint, fmt.Errorf("%s is not supported; %s", what, cure)))
+}
+
+// refuseUnimplementedSettings goes through the settings that would change the arithmetic of any architecture.
+func (b *builder) refuseUnimplementedSettings() {
+	for _, setting := range []struct {
+		name, what string
+		neutral    float64 // the value that asks for nothing, as 0 also does
+	}{
+		{"attention.sliding_window", "sliding-window attention", 0},
+		{"attention.max_alibi_bias", "ALiBi", 0},
+		{"attention.clamp_kqv", "clamping of queries, keys and values", 0},
+		{"attention.scale", "an attention scale of the model's own", 0},
+		{"attention.temperature_scale", "attention temperature", 0},
+		{"attn_logit_softcapping", "soft-capping", 0},
+		{"final_logit_softcapping", "soft-capping", 0},
+		{"embedding_scale", "scaling of embeddings", 1},
+		{"residual_scale", "scaling of branches", 1},
+		{"logit_scale", "scaling of logits", 1},
+		{"rope.scale_linear", "linear RoPE scaling", 1},
+		{"rope.scaling.attn_factor", "scaling of RoPE's sines and cosines", 1},
+	} {
+		if !b.has(setting.name) {
+			continue
+		}
+		if value := b.floatOr(setting.name, 0, ""); value != 0 && value != setting.neutral {
+			b.refuse(fmt.Sprintf("%s (%s is %g)", setting.what, b.key(setting.name), value), useAnother)
+		}
+	}
+	if b.has("attention.causal") && !b.boolOr("attention.causal", true, "") {
+		b.refuse("attention that is not causal ("+b.key("attention.causal")+" is false)", useAnother)
+	}
+	b.refuseRopeScaling()
+}
+
+// noteUnknownSettings tells of the architecture's settings that nothing has read. They are not refused, because
+// converters keep adding keys that only describe the model.
+func (b *builder) noteUnknownSettings() {
+	// These follow from other settings, or concern a kind of layer or of scaling that the model does not have.
+	known := []string{
+		"attention.head_count_kv", "attention.key_length", "attention.value_length", "feed_forward_length",
+		"expert_", "rope.scaling.",
+	}
+	read := map[string]bool{}
+	for _, setting := range b.checkpoint.Settings() {
+		read[setting.Key] = true
+	}
+	for _, key := range b.checkpoint.Keys() {
+		name, ours := strings.CutPrefix(key, b.key(""))
+		if ours && !read[key] && !slices.ContainsFunc(known, func(k string) bool { return strings.HasPrefix(name, k) }) {
+			b.note("setting %s is unknown to lucid, and has no effect", key)
+		}
+	}
+}

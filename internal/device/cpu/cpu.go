@@ -1,0 +1,81 @@
+// Package cpu runs programs on the processor's cores, straight from the mapped weights.
+//
+// Each operation is cut into tasks for a pool of spinning workers. The arithmetic is behind one small interface,
+// with a portable form in Go and vector forms in generated assembly. On any one path a token's result is the same,
+// bit for bit, whatever the batch, the chunk and the number of threads: no sum's order depends on them.
+package cpu
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// A Path is a set of kernels for one instruction set.
+type Path string
+
+// The paths, slowest first.
+const (
+	Portable Path = "portable"
+	AVX2     Path = "avx2"
+	AVX512   Path = "avx512-vnni"
+)
+
+// Paths returns the paths that this build can run on this processor, slowest first.
+func Paths() []Path { return append([]Path{Portable}, vectorPaths()...) }
+
+// maxThreads is above any machine's core count, and stops a mistyped number from taking all memory for scratch.
+const maxThreads = 1024
+
+// Options configure a [Backend].
+type Options struct {
+	// Threads is the number of threads that run a step. Zero means [DefaultThreads].
+	Threads int
+	// Path forces a set of kernels. Empty means the fastest of [Paths].
+	Path Path
+}
+
+// A Backend is the [device.Backend] of the processor. Each of its executors has threads of its own.
+type Backend struct {
+	threads int
+	path    Path
+}
+
+// New returns a back end, or says why the options cannot be met.
+func New(options Options) (*Backend, error) {
+	if options.Threads < 0 || options.Threads > maxThreads {
+		return nil, fmt.Errorf("cpu: %d threads are asked for: give 1 to %d, or 0 for one on each core", options.Threads, maxThreads)
+	}
+	if options.Threads == 0 {
+		options.Threads = DefaultThreads()
+	}
+	paths := Paths()
+	if options.Path == "" {
+		options.Path = paths[len(paths)-1]
+	}
+	if !slices.Contains(paths, options.Path) {
+		return nil, fmt.Errorf("cpu: this processor and build cannot run the %q kernels: choose one of %q", options.Path, paths)
+	}
+	return &Backend{threads: options.Threads, path: options.Path}, nil
+}
+
+// Name implements [device.Backend].
+func (b *Backend) Name() string {
+	if b.threads == 1 {
+		return fmt.Sprintf("cpu: %s, 1 thread", b.path)
+	}
+	return fmt.Sprintf("cpu: %s, %d threads", b.path, b.threads)
+}
+
+// Compile implements [device.Backend].
+func (b *Backend) Compile(program *device.Program, options device.Options) (device.Executor, error) {
+	e, err := compile(program, options, kernelsFor(b.path), b.threads, availableMemory())
+	if err != nil {
+		return nil, fmt.Errorf("cpu: %w", err)
+	}
+	return e, nil
+}
+
+// Close implements [device.Backend]. The back end itself holds nothing.
+func (b *Backend) Close() error { return nil }

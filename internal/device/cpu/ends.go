@@ -1,0 +1,46 @@
+package cpu
+
+import (
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/quant"
+)
+
+// The operations at the two ends of a program: tokens in, and tokens out.
+
+func (c *compiler) embed(op *device.Embed) func() {
+	e, out := c.executor, c.buffer(op.Out, anyWidth)
+	c.matrix(op.Table, out.width, c.vocabulary, 1)
+	c.require(!c.kept, "it needs every token, but only the outputs are kept")
+	return e.overRows(func(_ *worker, row int) {
+		quant.Decode(op.Table.Type, out.row(row), op.Table.Row(0, int(e.tokens[row].id)))
+	})
+}
+
+func (c *compiler) keepOutputs(op *device.KeepOutputs) func() {
+	c.require(!c.kept && op.In != op.Out, "outputs are kept once, and in another buffer")
+	e, in := c.executor, c.buffer(op.In, anyWidth)
+	c.kept, c.route, c.maxRows = true, nil, min(c.limits.Outputs, c.limits.Tokens)
+	out := c.buffer(op.Out, in.width)
+	return func() {
+		for i := range e.outputs {
+			copy(out.row(i), in.row(e.outputs[i].Token))
+		}
+		e.rows = len(e.outputs)
+	}
+}
+
+func (c *compiler) sample(op *device.Sample) func() {
+	c.require(c.kept, "sampling must come after the outputs are kept")
+	e, logits := c.executor, c.buffer(op.Logits, c.vocabulary)
+	for i := range e.answers {
+		e.answers[i] = make([]device.Choice, c.maxRows)
+		for j := range e.answers[i] {
+			e.answers[i][j].Top = make([]device.Candidate, 0, device.MaxTop)
+		}
+	}
+	choose := func(w *worker, row int) { w.chooser.Choose(logits.row(row), &e.outputs[row], &e.choices[row]) }
+	return func() {
+		e.choices = e.choices[:e.rows]
+		e.pool.run(e.rows, choose)
+	}
+}

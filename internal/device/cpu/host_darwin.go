@@ -1,0 +1,32 @@
+package cpu
+
+import "golang.org/x/sys/unix"
+
+// availableMemory is an estimate: macOS compresses and swaps to make room, and has no plain figure for what is free.
+func availableMemory() int64 {
+	total, err := unix.SysctlUint64("hw.memsize")
+	if err != nil {
+		return unknownMemory
+	}
+	return int64(total) / 4 * 3
+}
+
+// physicalCores leaves out efficiency cores, whose tasks the others would wait for.
+func physicalCores() int {
+	for _, name := range []string{"hw.perflevel0.physicalcpu", "hw.physicalcpu"} {
+		if cores, err := unix.SysctlUint32(name); err == nil {
+			return int(cores)
+		}
+	}
+	return 0
+}
+
+func yieldCore() {}
+
+func reserve(size int) ([]byte, error) {
+	return unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+}
+
+func release(memory []byte) error { return unix.Munmap(memory) }
+
+func preload([]byte) {}

@@ -1,0 +1,145 @@
+package cpu
+
+import (
+	"sort"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// A visit is a block of tokens that go through one expert, or through a plain MLP.
+type visit struct {
+	mlp     *device.GatedMLP
+	index   int       // in the stack
+	tokens  []int32   // at most blockTokens
+	weights []float32 // nil for all 1
+	forms   forms
+	hidden  activations // a row for each token
+	end     int         // the number of gating tasks up to and including this visit's
+}
+
+// A feedForward runs routed experts, an MLP that every token visits, or both. The first job makes the hidden rows.
+// In the second each task owns some columns of the residual and adds the visits to them in the experts' order, so
+// no sum is shared between threads.
+type feedForward struct {
+	*executor
+	routed, shared           *device.GatedMLP
+	routedForms, sharedForms forms
+	residual                 *buffer
+	downHeight               int
+}
+
+func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, routed, shared *device.GatedMLP, residual device.Buffer) func() {
+	in, r := c.buffer(id, anyWidth), &c.routing
+	f := &feedForward{executor: c.executor, routed: routed, shared: shared, residual: c.buffer(residual, anyWidth)}
+	f.downHeight = c.taskRows(f.residual.width)
+	var first []*device.Matrix
+	var both forms
+	hidden, visits := 0, 0
+	add := func(mlp *device.GatedMLP, stack, used int) forms {
+		width, own := mlp.Gate.Rows, c.formsFor(mlp.Down)
+		c.matrix(mlp.Gate, in.width, width, stack)
+		c.matrix(mlp.Up, in.width, width, stack)
+		c.matrix(mlp.Down, width, f.residual.width, stack)
+		first = append(first, mlp.Gate, mlp.Up)
+		both = forms{both.floats || own.floats, both.groups || own.groups}
+		hidden += c.maxRows * used * roundUp(width, groupSize)
+		visits += stack + c.maxRows*used/blockTokens
+		return own
+	}
+	if routed != nil {
+		if c.require(c.route != nil, "no Route comes before it"); c.err != nil {
+			return nil
+		}
+		f.routedForms = add(routed, c.route.Router.Rows, c.route.Used)
+		need(&c.arena, &r.starts, routed.Gate.Stack+2)
+		need(&c.arena, &r.slotTokens, c.maxRows*c.route.Used)
+		need(&c.arena, &r.slotWeights, c.maxRows*c.route.Used)
+	}
+	if shared != nil {
+		f.sharedForms = add(shared, 1, 1)
+	}
+	c.needActivations(&c.hidden, both, hidden)
+	if cap(r.visits) < visits {
+		r.visits = make([]visit, 0, visits)
+	}
+	stage, gate, down := c.stage(in, norm, first...), f.gate, f.down
+	return func() {
+		stage()
+		f.pool.run(f.plan(), gate)
+		f.pool.run(ceilDiv(f.residual.width, f.downHeight), down)
+	}
+}
+
+// plan lists the visits, and returns the number of gating tasks.
+func (f *feedForward) plan() (tasks int) {
+	r, free := &f.routing, f.hidden
+	r.visits = r.visits[:0]
+	add := func(mlp *device.GatedMLP, index int, in forms, tokens []int32, weights []float32) {
+		for i := range ceilDiv(len(tokens), blockTokens) {
+			block, first := tokenBlock(tokens, i)
+			tasks += ceilDiv(mlp.Gate.Rows, blockRows)
+			free.cols = mlp.Gate.Rows
+			v := visit{mlp: mlp, index: index, tokens: block, forms: in, hidden: free, end: tasks}
+			if weights != nil {
+				v.weights = weights[first:]
+			}
+			r.visits = append(r.visits, v)
+			if in.floats {
+				free.floats = free.floats[len(block)*free.cols:]
+			} else {
+				free.groups = free.groups[len(block)*free.cols/groupSize:]
+			}
+		}
+	}
+	if f.routed != nil {
+		r.sortByExpert(f.rows, f.routed.Gate.Stack)
+		for expert := range f.routed.Gate.Stack {
+			from, to := r.starts[expert], r.starts[expert+1]
+			add(f.routed, expert, f.routedForms, r.slotTokens[from:to], r.slotWeights[from:to])
+		}
+	}
+	if f.shared != nil {
+		add(f.shared, 0, f.sharedForms, f.counting[:f.rows], nil)
+	}
+	return tasks
+}
+
+// gate makes one block of columns of one visit's hidden rows.
+func (f *feedForward) gate(w *worker, task int) {
+	visits := f.routing.visits
+	v := &visits[sort.Search(len(visits), func(i int) bool { return task < visits[i].end })]
+	row := roundUp(v.mlp.Gate.Rows, blockRows) - (v.end-task)*blockRows
+	gate, up := blockOf(v.mlp.Gate, v.index, row, blockRows), blockOf(v.mlp.Up, v.index, row, blockRows)
+	gate.next, up.next = up.data, gate.data[gate.rows*gate.stride:]
+	w.block = gate
+	f.kernels.multiply(&w.product, &w.block, &f.input, v.tokens, w.sums)
+	w.block = up
+	f.kernels.multiply(&w.product, &w.block, &f.input, v.tokens, w.ups)
+	for i := range v.tokens {
+		values := w.sums[i][:gate.rows]
+		f.kernels.gate(values, w.ups[i][:gate.rows])
+		f.store(&v.hidden, v.forms, i, row, values)
+	}
+}
+
+// down adds every visit's output to one block of the residual's columns.
+func (f *feedForward) down(w *worker, task int) {
+	visits, row := f.routing.visits, task*f.downHeight
+	for i := range visits {
+		v := &visits[i]
+		w.block = blockOf(v.mlp.Down, v.index, row, f.downHeight)
+		if i+1 < len(visits) {
+			w.block.next = blockOf(visits[i+1].mlp.Down, visits[i+1].index, row, 0).data
+		} else {
+			w.block.next = blockOf(visits[0].mlp.Down, visits[0].index, row+w.block.rows, 0).data
+		}
+		f.kernels.multiply(&w.product, &w.block, &v.hidden, f.counting[:len(v.tokens)], w.sums)
+		for j, token := range v.tokens {
+			weight := float32(1)
+			if v.weights != nil {
+				weight = v.weights[j]
+			}
+			f.kernels.addScaled(f.residual.row(int(token))[row:], w.sums[j][:w.block.rows], weight)
+		}
+	}
+}

@@ -1,0 +1,148 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// forms says in which forms an input is wanted.
+type forms struct{ floats, groups bool }
+
+func (c *compiler) formsFor(matrices ...*device.Matrix) (f forms) {
+	for _, m := range matrices {
+		quantised := c.kernels.quantises(m.Type)
+		f.groups = f.groups || quantised
+		f.floats = f.floats || !quantised
+	}
+	return f
+}
+
+// needActivations makes room for values in the given forms.
+func (c *compiler) needActivations(a *activations, f forms, values int) {
+	if f.floats {
+		need(&c.arena, &a.floats, values)
+	}
+	if f.groups {
+		need(&c.arena, &a.groups, values/groupSize)
+	}
+}
+
+// store writes values into a row of a, from the column col on.
+func (e *executor) store(a *activations, f forms, row, col int, values []float32) {
+	if f.floats {
+		copy(a.floatRow(row)[col:], values)
+	}
+	if f.groups {
+		e.kernels.quantise(a.groupRow(row)[col/groupSize:][:len(values)/groupSize], values)
+	}
+}
+
+func (e *executor) normalise(dst, x, weights []float32, epsilon float32) {
+	meanSquare := float64(e.kernels.sumSquares(x)) / float64(len(x))
+	if math.IsInf(meanSquare, 0) {
+		meanSquare = math.NaN() // An overflow must not pass as a row of zeros.
+	}
+	e.kernels.weigh(dst, x, weights, float32(1/math.Sqrt(meanSquare+float64(epsilon))))
+}
+
+// stage returns a step that makes the executor's input from a buffer, for products with the given matrices.
+func (c *compiler) stage(in *buffer, norm *device.Norm, matrices ...*device.Matrix) func() {
+	e, f := c.executor, c.formsFor(matrices...)
+	c.norm(norm, in.width)
+	c.needActivations(&e.input, f, c.maxRows*in.width)
+	c.needRow(in.width)
+	rows := e.overRows(func(w *worker, row int) {
+		values := in.row(row)
+		if norm != nil {
+			e.normalise(w.row[:in.width], values, norm.Weight, norm.Epsilon)
+			values = w.row[:in.width]
+		}
+		e.store(&e.input, f, row, 0, values)
+	})
+	return func() {
+		e.input.cols = in.width
+		rows()
+	}
+}
+
+func (c *compiler) needRow(width int) {
+	for _, w := range c.workers {
+		need(&c.arena, &w.row, width)
+	}
+}
+
+// tokenBlock returns one of the ceilDiv(len(tokens), blockTokens) blocks of tokens, and the index of its first.
+// Blocks are about equal, so that none is too small to repay unpacking the weights.
+func tokenBlock(tokens []int32, index int) (block []int32, first int) {
+	const kernelTokens = 6 // The kernels are fastest on this many at once.
+	size := roundUp(ceilDiv(len(tokens), ceilDiv(len(tokens), blockTokens)), kernelTokens)
+	first = min(index*size, len(tokens))
+	return tokens[first:min(first+size, len(tokens))], first
+}
+
+// taskRows returns the rows of a task: a whole block, unless that would leave threads short of tasks.
+func (e *executor) taskRows(allRows int) int {
+	if allRows < 4*blockRows*len(e.workers) {
+		return blockRows / 2
+	}
+	return blockRows
+}
+
+// A product multiplies the executor's input by several matrices.
+type product struct {
+	*executor
+	matrices []*device.Matrix
+	outs     []*buffer
+	add      bool
+	height   int // rows in a task
+	blocks   int // of rows, over all the matrices
+}
+
+func (c *compiler) project(id device.Buffer, norm *device.Norm, projections []device.Projection, add bool) func() {
+	in := c.buffer(id, anyWidth)
+	var matrices []*device.Matrix
+	var outs []*buffer
+	for _, projection := range projections {
+		matrices = append(matrices, projection.Matrix)
+		outs = append(outs, c.buffer(projection.Out, projection.Matrix.Rows))
+	}
+	return c.product(in, norm, matrices, outs, add)
+}
+
+func (c *compiler) product(in *buffer, norm *device.Norm, matrices []*device.Matrix, outs []*buffer, add bool) func() {
+	p := &product{executor: c.executor, matrices: matrices, outs: outs, add: add}
+	allRows := 0
+	for _, m := range matrices {
+		c.matrix(m, in.width, m.Rows, 1)
+		allRows += m.Rows
+	}
+	p.height = c.taskRows(allRows)
+	for _, m := range matrices {
+		p.blocks += ceilDiv(m.Rows, p.height)
+	}
+	stage, task := c.stage(in, norm, matrices...), p.task
+	return func() {
+		stage()
+		p.pool.run(p.blocks*ceilDiv(p.rows, blockTokens), task)
+	}
+}
+
+func (p *product) task(w *worker, task int) {
+	tokens, _ := tokenBlock(p.counting[:p.rows], task/p.blocks)
+	index, row := 0, task%p.blocks*p.height
+	for row >= p.matrices[index].Rows {
+		row -= roundUp(p.matrices[index].Rows, p.height)
+		index++
+	}
+	w.block = blockOf(p.matrices[index], 0, row, p.height)
+	p.kernels.multiply(&w.product, &w.block, &p.input, tokens, w.sums)
+	for i, token := range tokens {
+		dst, sums := p.outs[index].row(int(token))[row:], w.sums[i][:w.block.rows]
+		if p.add {
+			p.kernels.addScaled(dst, sums, 1)
+		} else {
+			copy(dst, sums)
+		}
+	}
+}

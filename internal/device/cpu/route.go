@@ -1,0 +1,118 @@
+package cpu
+
+import (
+	"math"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// routing is what the latest Route chose.
+type routing struct {
+	used    int
+	scores  []float32
+	experts []int32 // used for each row, best first
+	weights []float32
+
+	// The same choices in the order of the experts. A slot is one token's visit to one expert.
+	starts      []int32 // each expert's first slot
+	slotTokens  []int32
+	slotWeights []float32
+	visits      []visit
+}
+
+func (c *compiler) chooseExperts(op *device.Route) func() {
+	e, r, count := c.executor, &c.routing, op.Router.Rows
+	c.require(op.Used >= 1 && op.Used <= count, "it cannot use %d of %d experts", op.Used, count)
+	c.require(op.Bias == nil || len(op.Bias) == count, "it has %d biases for %d experts", len(op.Bias), count)
+	c.require(op.Gating == device.Softmax || op.Gating == device.Sigmoid, "gating function %d is unknown", op.Gating)
+	c.route = op
+	need(&c.arena, &r.scores, c.maxRows*count)
+	need(&c.arena, &r.experts, c.maxRows*op.Used)
+	need(&c.arena, &r.weights, c.maxRows*op.Used)
+	c.needRow(op.Used)
+	scores := &buffer{width: count}
+	multiply := c.product(c.buffer(op.In, anyWidth), op.Norm, []*device.Matrix{op.Router}, []*buffer{scores}, false)
+	choose := e.overRows(func(w *worker, row int) {
+		route(op, scores.row(row), w.row, r.experts[row*op.Used:][:op.Used], r.weights[row*op.Used:][:op.Used])
+	})
+	return func() {
+		r.used, scores.values = op.Used, r.scores
+		multiply()
+		choose()
+	}
+}
+
+// route chooses one token's experts from its logits, which it overwrites. keys is scratch for each chosen expert.
+func route(op *device.Route, scores, keys []float32, experts []int32, weights []float32) {
+	applyGating(op.Gating, scores)
+	broken, chosen := false, 0
+	for expert, key := range scores {
+		if op.Bias != nil {
+			key += op.Bias[expert]
+		}
+		broken = broken || math.IsNaN(float64(key))
+		if chosen < op.Used {
+			chosen++
+		} else if !(key > keys[chosen-1]) {
+			continue
+		}
+		at := chosen - 1
+		for ; at > 0 && key > keys[at-1]; at-- {
+			keys[at], experts[at] = keys[at-1], experts[at-1]
+		}
+		keys[at], experts[at] = key, int32(expert)
+	}
+	var total float32
+	for _, expert := range experts {
+		total += scores[expert]
+	}
+	switch {
+	case broken: // A NaN loses every comparison, and would otherwise go unseen.
+		total = float32(math.NaN())
+	case op.Normalise:
+		total += 1e-20
+	default:
+		total = 1
+	}
+	for i, expert := range experts {
+		weights[i] = scores[expert] / total * op.Scale
+	}
+}
+
+func applyGating(gating device.Gating, scores []float32) {
+	if gating == device.Sigmoid {
+		for i, x := range scores {
+			scores[i] = 1 / (1 + exp(-x))
+		}
+		return
+	}
+	peak, total := scores[0], float32(0)
+	for _, x := range scores {
+		peak = max(peak, x)
+	}
+	for i, x := range scores {
+		scores[i] = exp(x - peak)
+		total += scores[i]
+	}
+	for i := range scores {
+		scores[i] /= total
+	}
+}
+
+// sortByExpert fills the slots from the choices of the given rows. Expert x has the slots from starts[x] to
+// starts[x+1].
+func (r *routing) sortByExpert(rows, experts int) {
+	choices, starts := r.experts[:rows*r.used], r.starts[:experts+2]
+	clear(starts)
+	for _, expert := range choices {
+		starts[expert+2]++
+	}
+	for i := 2; i < len(starts); i++ {
+		starts[i] += starts[i-1]
+	}
+	for i, expert := range choices {
+		slot := starts[expert+1]
+		starts[expert+1]++
+		r.slotTokens[slot], r.slotWeights[slot] = int32(i/r.used), r.weights[i]
+	}
+}

@@ -1,0 +1,101 @@
+package checkpoint
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/lucid/lucid/internal/mapped"
+)
+
+// A folder is where a model's files are.
+type folder struct {
+	files fs.FS
+	disk  string // its path, if it is on disk
+}
+
+func diskFolder(path string) folder { return folder{files: os.DirFS(path), disk: path} }
+
+func (f folder) path(name string) string { return filepath.Join(f.disk, name) }
+
+// has follows symbolic links, so a link whose target is gone counts as missing.
+func (f folder) has(name string) bool {
+	_, err := fs.Stat(f.files, name)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// requireAll names the files of a set that are missing.
+func (f folder) requireAll(names []string) error {
+	var missing []string
+	for _, name := range names {
+		if !f.has(name) {
+			missing = append(missing, name)
+		}
+	}
+	if missing == nil {
+		return nil
+	}
+	return fmt.Errorf("%s is missing %d of the model's %d parts: %s; download what is missing into that folder",
+		f.path("."), len(missing), len(names), listSome(missing))
+}
+
+// load returns a file's bytes, which last until the checkpoint is closed.
+func (c *Checkpoint) load(dir folder, name string) (data []byte, err error) {
+	var region *mapped.Region
+	if dir.disk != "" {
+		region, err = mapped.File(dir.path(name))
+	} else {
+		region, err = copyOffHeap(dir.files, name)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.memory = append(c.memory, region)
+	if err := recogniseFailedDownload(region.Data); err != nil {
+		return nil, fmt.Errorf("%s: %w", dir.path(name), err)
+	}
+	return region.Data, nil
+}
+
+func copyOffHeap(files fs.FS, name string) (*mapped.Region, error) {
+	file, err := files.Open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }() // It is only read.
+	info, err := file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	region, err := mapped.Anonymous(int(info.Size()))
+	if err != nil {
+		return nil, err
+	}
+	if _, err := io.ReadFull(file, region.Data); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", name, err), region.Close())
+	}
+	return region, nil
+}
+
+// recogniseFailedDownload says what a file is, if it is one of the things that downloads leave in a file's place.
+func recogniseFailedDownload(data []byte) error {
+	head := data[:min(len(data), 512)]
+	text := bytes.ToLower(bytes.TrimLeft(head, "\ufeff \t\r\n"))
+	switch {
+	case len(data) == 0:
+		return errors.New("the file is empty; download it again")
+	case bytes.HasPrefix(text, []byte("version https://git-lfs")):
+		return errors.New("it is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder, or download this file again")
+	case bytes.HasPrefix(text, []byte("<!doctype")), bytes.HasPrefix(text, []byte("<html")),
+		bytes.HasPrefix(text, []byte("<head")), bytes.HasPrefix(text, []byte("<?xml")):
+		return errors.New("it is a web page, not the file itself; download this file again " +
+			"(a Hugging Face link must have /resolve/ in place of /blob/, and a gated model needs a token)")
+	case len(bytes.Trim(head, "\x00")) == 0:
+		return errors.New("it starts with zeros, as an unfinished download does; resume or repeat its download")
+	}
+	return nil
+}

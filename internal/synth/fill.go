@@ -40,14 +40,12 @@ func Fill(t quant.Type, data []byte, std float32, seed uint64) {
 	}
 }
 
-// fillEven is like [Fill], but its blocks are as even as trained ones: one scale for the tensor, and groups that
-// each have mean 0. Published speeds were measured on files with these statistics, so they must not change.
+// fillEven is like [Fill] for quantised types, but with one scale for all blocks, and groups that each have mean 0.
+// Other engines' speeds were measured on files with these statistics, so they must not change.
 func fillEven(t quant.Type, data []byte, std float32, seed uint64) {
 	random := newSource(seed)
 	random.read(data)
 	switch t {
-	case quant.F32, quant.F16, quant.BF16:
-		finishFloats(t, data, 0, std)
 	case quant.Q8_0:
 		for d := quant.FloatToHalf(std / 74); len(data) > 0; data = data[34:] {
 			binary.LittleEndian.PutUint16(data, d)

@@ -1,0 +1,157 @@
+package generate
+
+import (
+	"slices"
+
+	"github.com/lucid/lucid/internal/chat"
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/engine"
+	"github.com/lucid/lucid/internal/tokenizer"
+)
+
+// A choice turns one continuation's tokens into events. It takes them one at a time, so the result does not depend
+// on how many arrive together.
+type choice struct {
+	index     int
+	request   *Request
+	tokenizer *tokenizer.Tokenizer
+	prompt    []int32
+	source    *engine.Stream
+
+	parser  *chat.Parser       // for a conversation
+	decoder *tokenizer.Decoder // for a raw prompt
+	stopper stopper
+
+	scores    []Token // of the prompt, until the first event
+	announced bool    // the first event has gone
+	called    bool
+	cached    int
+	generated int
+	finish    Finish
+}
+
+func newChoice(vocabulary *tokenizer.Tokenizer, request *Request, index int, prompt prepared, stops []stopPattern) *choice {
+	c := &choice{
+		index:     index,
+		request:   request,
+		tokenizer: vocabulary,
+		prompt:    prompt.ids,
+		stopper:   newStopper(stops, request.IncludeStop),
+	}
+	if prompt.chat != nil {
+		c.parser = prompt.chat.NewParser()
+	} else {
+		c.decoder = vocabulary.NewDecoder(tokenizer.Controls(request.KeepControls))
+	}
+	if request.PromptLogprobs != nil {
+		c.scores = []Token{c.token(&engine.Token{Candidate: device.Candidate{ID: prompt.ids[0]}})}
+	}
+	return c
+}
+
+// advance returns the event for an update, or false while the prompt is still being scored.
+func (c *choice) advance(update *engine.Update) (Event, bool) {
+	c.cached = update.CachedTokens
+	for i := range update.PromptTokens {
+		c.scores = append(c.scores, c.token(&update.PromptTokens[i]))
+	}
+	if len(update.Tokens) == 0 && update.Finish == engine.Running {
+		return Event{}, false
+	}
+	event := Event{Choice: c.index, First: !c.announced, PromptTokens: c.scores, Tokens: make([]Token, 0, len(update.Tokens))}
+	c.announced, c.scores = true, nil
+
+	for i := 0; i < len(update.Tokens) && event.Finish == Running; i++ {
+		id := update.Tokens[i].ID
+		event.Tokens = append(event.Tokens, c.token(&update.Tokens[i]))
+		c.generated++
+		isStop := update.Finish == engine.Stopped && i == len(update.Tokens)-1
+		if !isStop || c.request.IncludeStop {
+			c.emit(&event, c.read(id))
+		}
+	}
+	if event.Finish == Running && update.Finish != engine.Running {
+		c.conclude(&event, update.Finish)
+	}
+	c.finish = event.Finish
+	return event, true
+}
+
+func (c *choice) read(id int32) chat.Delta {
+	if c.parser == nil {
+		return chat.Delta{Content: c.decoder.Push(id)}
+	}
+	return c.parser.Push(id)
+}
+
+// emit adds a delta to an event, and ends the choice at a stop string or at a call that is not wanted.
+func (c *choice) emit(event *Event, delta chat.Delta) {
+	event.Reasoning += delta.Reasoning
+	text, found := c.stopper.add(delta.Content)
+	event.Text += text
+	if found != "" {
+		event.Ending = Ending{Finish: c.stopped(), StopString: found}
+		return
+	}
+	for _, call := range delta.Calls {
+		event.Text += c.stopper.flush()
+		if call.Index > 0 && c.request.ToolUse == OneCall {
+			event.Finish = ToolCalls
+			return
+		}
+		c.called = true
+		if last := len(event.Calls) - 1; last >= 0 && event.Calls[last].Index == call.Index {
+			event.Calls[last].Arguments += call.Arguments
+		} else {
+			event.Calls = append(event.Calls, call)
+		}
+	}
+}
+
+// conclude ends a choice that the engine has ended, and releases all that was held back.
+func (c *choice) conclude(event *Event, finish engine.Finish) {
+	if c.parser == nil {
+		c.emit(event, chat.Delta{Content: c.decoder.Flush()})
+	} else {
+		c.emit(event, c.parser.Close())
+	}
+	if event.Finish != Running {
+		return
+	}
+	event.Text += c.stopper.flush()
+	if finish == engine.Length {
+		event.Finish = Length
+		return
+	}
+	event.Finish = c.stopped()
+	if c.parser != nil && c.parser.CutOff() {
+		event.Finish = Stop // a client should not run a call that the model abandoned
+	}
+	if id := event.Tokens[len(event.Tokens)-1].ID; slices.Contains(c.request.StopTokens, id) {
+		event.StopToken = &id
+	}
+}
+
+func (c *choice) stopped() Finish {
+	if c.called {
+		return ToolCalls
+	}
+	return Stop
+}
+
+func (c *choice) token(source *engine.Token) Token {
+	token := Token{
+		Candidate: c.candidate(source.Candidate),
+		Control:   c.tokenizer.Kind(source.ID) == tokenizer.Control,
+		Rank:      source.Rank,
+		Top:       make([]Candidate, len(source.Top)),
+	}
+	for i, alternative := range source.Top {
+		token.Top[i] = c.candidate(alternative)
+	}
+	return token
+}
+
+func (c *choice) candidate(source device.Candidate) Candidate {
+	return Candidate{ID: source.ID, Bytes: c.tokenizer.Text(source.ID), Logprob: source.Logprob}
+}

@@ -1,0 +1,166 @@
+// Package generate is the core that every front end shares: the HTTP dialects, the command line and the Go API.
+// It turns a conversation or raw prompts into engine requests, and the engine's tokens into a stream of reasoning,
+// text, tool calls and log-probabilities.
+package generate
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/lucid/lucid/internal/chat"
+	"github.com/lucid/lucid/internal/engine"
+	"github.com/lucid/lucid/internal/tokenizer"
+)
+
+// Config holds the parts of a loaded model.
+type Config struct {
+	Engine    *engine.Engine
+	Tokenizer *tokenizer.Tokenizer
+	// Template is nil for a model without one, which can then only continue raw prompts.
+	Template *chat.Template
+	// Defaults apply where a request has no value. [ModelDefaults] reads the model's own.
+	Defaults Sampling
+	// Logger, if set, is told the sampling defaults in force.
+	Logger *slog.Logger
+}
+
+// A Generator answers requests with one model. It is safe for concurrent use.
+type Generator struct {
+	engine     *engine.Engine
+	tokenizer  *tokenizer.Tokenizer
+	template   *chat.Template
+	defaults   Sampling
+	context    int
+	vocabulary int
+}
+
+// New returns a generator. The caller still owns the engine, and closes it.
+func New(config Config) *Generator {
+	g := &Generator{
+		engine:     config.Engine,
+		tokenizer:  config.Tokenizer,
+		template:   config.Template,
+		defaults:   config.Defaults,
+		context:    config.Engine.Context(),
+		vocabulary: config.Engine.Vocabulary(),
+	}
+	if config.Logger != nil {
+		defaults := new(Sampling).resolve(&g.defaults, g.vocabulary)
+		config.Logger.LogAttrs(context.Background(), slog.LevelInfo, "sampling defaults", describe(&defaults)...)
+	}
+	return g
+}
+
+// Context returns the most tokens that a prompt and its answer can have together.
+func (g *Generator) Context() int { return g.context }
+
+// Err returns nil while the engine is alive, and afterwards the reason why it stopped.
+func (g *Generator) Err() error { return g.engine.Err() }
+
+// Tokenizer returns the model's tokenizer.
+func (g *Generator) Tokenizer() *tokenizer.Tokenizer { return g.tokenizer }
+
+// Render returns the prompt that a request's conversation becomes. Its error is a [RequestError].
+func (g *Generator) Render(request Request) (*chat.Prompt, error) {
+	if g.template == nil {
+		return nil, invalid("messages", "the model has no chat template; send a raw prompt instead")
+	}
+	conversation := *request.Chat
+	if request.ToolUse == NoCalls {
+		conversation.Tools = nil
+	}
+	prompt, err := g.template.Render(conversation)
+	if err == nil && request.AddBOS {
+		prompt.IDs = g.tokenizer.WithBOS(prompt.IDs)
+	}
+	return prompt, err
+}
+
+// Encode returns the tokens of a raw prompt.
+func (g *Generator) Encode(prompt Prompt) []int32 {
+	if prompt.IDs != nil {
+		return prompt.IDs
+	}
+	encode := g.tokenizer.Encode
+	if prompt.Plain {
+		encode = g.tokenizer.EncodePlain
+	}
+	if prompt.NoBOS {
+		return encode(prompt.Text)
+	}
+	return g.tokenizer.WithBOS(encode(prompt.Text))
+}
+
+// Decode returns the text of token ids, control tokens included. Its error is a [RequestError].
+func (g *Generator) Decode(ids []int32) (string, error) {
+	if err := g.checkTokens("tokens", ids); err != nil {
+		return "", err
+	}
+	return g.tokenizer.Decode(ids, tokenizer.KeepControls), nil
+}
+
+// Start checks a request and queues it. A fault in the request is a [RequestError] or a [ContextError], and then
+// nothing was queued. The work stops when ctx ends or the stream is closed, which the caller must do.
+func (g *Generator) Start(ctx context.Context, request Request) (*Stream, error) {
+	if err := g.check(&request); err != nil {
+		return nil, err
+	}
+	prompts, err := g.prepare(&request)
+	if err != nil {
+		return nil, err
+	}
+	stream := newStream(ctx, g, &request, prompts)
+	if err := stream.begin(); err != nil {
+		stream.Close()
+		return nil, err
+	}
+	return stream, nil
+}
+
+// A prepared prompt is ready for the engine.
+type prepared struct {
+	ids  []int32
+	chat *chat.Prompt // nil for a raw prompt
+}
+
+func (g *Generator) prepare(request *Request) ([]prepared, error) {
+	if request.Chat != nil {
+		prompt, err := g.Render(*request)
+		if err != nil {
+			return nil, err
+		}
+		if len(request.Chat.Tools) > 0 && request.ToolUse != NoCalls {
+			if err := g.template.CheckTools(); err != nil {
+				return nil, err
+			}
+		}
+		return []prepared{{ids: prompt.IDs, chat: prompt}}, g.checkPrompt("messages", prompt.IDs, request)
+	}
+	prompts := make([]prepared, len(request.Prompts))
+	for i, prompt := range request.Prompts {
+		field := "prompt"
+		if len(prompts) > 1 {
+			field = fmt.Sprintf("prompt[%d]", i)
+		}
+		prompts[i].ids = g.Encode(prompt)
+		if err := g.checkPrompt(field, prompts[i].ids, request); err != nil {
+			return nil, err
+		}
+	}
+	return prompts, nil
+}
+
+func (g *Generator) checkPrompt(field string, ids []int32, request *Request) error {
+	room := 1
+	if request.MaxTokens != nil {
+		room = min(room, *request.MaxTokens)
+	}
+	switch {
+	case len(ids) == 0:
+		return invalid(field, "must not be empty")
+	case len(ids)+room > g.context:
+		return &ContextError{Field: field, PromptTokens: len(ids), Context: g.context}
+	}
+	return g.checkTokens(field, ids)
+}

@@ -1,0 +1,250 @@
+package generate
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lucid/lucid/internal/chat"
+	"github.com/lucid/lucid/internal/engine"
+)
+
+// A Stream delivers the events of a request's choices. One goroutine at a time may use it, but any may close it.
+type Stream struct {
+	generator *Generator
+	request   *Request
+	sampling  engine.Sampling
+	ctx       context.Context
+	cancel    context.CancelFunc
+
+	choices []*choice
+	running int
+	updates chan update // merges the choices, if there are several
+	err     error
+
+	started   time.Time
+	firstWait time.Duration // until the first event
+}
+
+type update struct {
+	choice *choice
+	engine.Update
+	err error
+}
+
+func newStream(ctx context.Context, g *Generator, request *Request, prompts []prepared) *Stream {
+	s := &Stream{
+		generator: g,
+		request:   request,
+		sampling:  request.Sampling.resolve(&g.defaults, g.vocabulary),
+		started:   time.Now(),
+	}
+	s.ctx, s.cancel = context.WithCancel(ctx)
+	if request.Chat != nil && request.ToolUse == NoCalls {
+		for _, id := range callTags(g.tokenizer) {
+			s.sampling.LogitBias[id] = forbidden
+		}
+	}
+	stops := compileStops(request.Stop)
+	for _, prompt := range prompts {
+		for range max(request.N, 1) {
+			s.choices = append(s.choices, newChoice(g.tokenizer, request, len(s.choices), prompt, stops))
+		}
+	}
+	s.running = len(s.choices)
+	return s
+}
+
+// begin queues every choice. The engine reads a prompt once for all the choices that share it.
+func (s *Stream) begin() error {
+	work := engine.Request{
+		MaxTokens:   s.generator.context,
+		StopTokens:  s.request.StopTokens,
+		Sampling:    s.sampling,
+		TopLogprobs: s.request.TopLogprobs,
+	}
+	if s.request.MaxTokens != nil {
+		work.MaxTokens = min(work.MaxTokens, *s.request.MaxTokens)
+	}
+	if !s.request.IgnoreEOS {
+		work.StopTokens = slices.Concat(work.StopTokens, s.generator.tokenizer.StopTokens())
+	}
+	if s.request.PromptLogprobs != nil {
+		work.PromptLogprobs, work.PromptTopLogprobs = true, *s.request.PromptLogprobs
+	}
+	for i, c := range s.choices {
+		work.Prompt = c.prompt
+		work.Sampling.Seed = s.sampling.Seed + uint64(i%max(s.request.N, 1))
+		var err error
+		if c.source, err = s.generator.engine.Submit(s.ctx, work); err != nil {
+			return err
+		}
+	}
+	if len(s.choices) > 1 {
+		s.updates = make(chan update)
+		for _, c := range s.choices {
+			go s.forward(c)
+		}
+	}
+	return nil
+}
+
+// forward only moves updates. All text is handled in the reader's goroutine, where a panic can be recovered.
+func (s *Stream) forward(c *choice) {
+	for {
+		next, err := c.source.Next()
+		select {
+		case s.updates <- update{c, next, err}:
+		case <-s.ctx.Done():
+			return
+		}
+		if err != nil || next.Finish != engine.Running {
+			return
+		}
+	}
+}
+
+func (s *Stream) receive() update {
+	if s.updates == nil {
+		next, err := s.choices[0].source.Next()
+		return update{s.choices[0], next, err}
+	}
+	select {
+	case next := <-s.updates:
+		if s.ctx.Err() == nil {
+			return next
+		}
+	case <-s.ctx.Done():
+	}
+	return update{err: s.ctx.Err()}
+}
+
+// Next waits for the next event of any choice, which the caller may keep. It returns [io.EOF] once all have ended.
+// Any other error ends the whole request.
+func (s *Stream) Next() (Event, error) {
+	for s.err == nil {
+		next := s.receive()
+		if next.choice != nil && next.choice.finish != Running {
+			continue // what the engine wrote before it heard of a stop string
+		}
+		if next.err != nil {
+			s.end(next.err)
+			break
+		}
+		event, ok := next.choice.advance(&next.Update)
+		if !ok {
+			continue
+		}
+		if s.firstWait == 0 {
+			s.firstWait = time.Since(s.started)
+		}
+		if event.Finish != Running {
+			next.choice.source.Close()
+			if s.running--; s.running == 0 {
+				s.end(io.EOF)
+			}
+		}
+		return event, nil
+	}
+	return Event{}, s.err
+}
+
+func (s *Stream) end(err error) {
+	s.err = err
+	s.cancel()
+}
+
+// Close cancels whatever has not ended. It may be called more than once.
+func (s *Stream) Close() { s.cancel() }
+
+// Choices returns the number of choices: prompts times n.
+func (s *Stream) Choices() int { return len(s.choices) }
+
+// Prompt returns the tokens that a choice continues.
+func (s *Stream) Prompt(choice int) []int32 { return s.choices[choice].prompt }
+
+// Usage counts the tokens of the events so far.
+func (s *Stream) Usage() Usage {
+	var usage Usage
+	for i, c := range s.choices {
+		if i%max(s.request.N, 1) == 0 {
+			usage.PromptTokens += len(c.prompt)
+			usage.CachedTokens += c.cached
+		}
+		usage.CompletionTokens += c.generated
+		if c.parser != nil {
+			usage.ReasoningTokens += c.parser.ReasoningTokens()
+		}
+	}
+	return usage
+}
+
+// Collect reads the whole stream and joins each choice's events.
+func (s *Stream) Collect() ([]Choice, error) {
+	choices := make([]Choice, len(s.choices))
+	texts := make([]struct {
+		reasoning, text strings.Builder
+		arguments       [][]byte
+	}, len(s.choices))
+	for {
+		event, err := s.Next()
+		if errors.Is(err, io.EOF) {
+			return choices, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		c, t := &choices[event.Choice], &texts[event.Choice]
+		c.PromptTokens = append(c.PromptTokens, event.PromptTokens...)
+		c.Tokens = append(c.Tokens, event.Tokens...)
+		t.reasoning.WriteString(event.Reasoning)
+		t.text.WriteString(event.Text)
+		for _, call := range event.Calls {
+			if call.Index == len(c.Calls) {
+				c.Calls = append(c.Calls, chat.ToolCall{Name: call.Name})
+				t.arguments = append(t.arguments, nil)
+			}
+			t.arguments[call.Index] = append(t.arguments[call.Index], call.Arguments...)
+		}
+		if event.Finish != Running {
+			c.Reasoning, c.Text, c.Ending = t.reasoning.String(), t.text.String(), event.Ending
+			for i := range c.Calls {
+				c.Calls[i].Arguments = string(t.arguments[i])
+			}
+		}
+	}
+}
+
+// Summary describes the request for a log: its counts, endings and the sampling in force, but none of its text.
+func (s *Stream) Summary() []slog.Attr {
+	usage := s.Usage()
+	var endings []string
+	for _, c := range s.choices {
+		if c.finish != Running && !slices.Contains(endings, string(c.finish)) {
+			endings = append(endings, string(c.finish))
+		}
+	}
+	attrs := []slog.Attr{
+		slog.Int("prompt_tokens", usage.PromptTokens),
+		slog.Int("cached_tokens", usage.CachedTokens),
+		slog.Int("completion_tokens", usage.CompletionTokens),
+	}
+	if len(s.choices) > 1 {
+		attrs = append(attrs, slog.Int("choices", len(s.choices)))
+	}
+	if len(endings) > 0 {
+		attrs = append(attrs, slog.String("finish", strings.Join(endings, ",")))
+	}
+	if s.firstWait > 0 {
+		attrs = append(attrs, slog.Duration("first_token", s.firstWait.Round(time.Microsecond)))
+	}
+	attrs = append(attrs, describe(&s.sampling)...)
+	if s.sampling.Temperature > 0 {
+		attrs = append(attrs, slog.Uint64("seed", s.sampling.Seed))
+	}
+	return attrs
+}

@@ -1,0 +1,170 @@
+package openai
+
+import (
+	"crypto/rand"
+	"net/http"
+
+	"github.com/lucid/lucid/internal/chat"
+	"github.com/lucid/lucid/internal/generate"
+	"github.com/lucid/lucid/internal/server/wire"
+)
+
+type chatChoice struct {
+	Index    int           `json:"index"`
+	Message  *message      `json:"message,omitempty"`
+	Delta    *delta        `json:"delta,omitempty"`
+	Logprobs *chatLogprobs `json:"logprobs"`
+	outcome
+}
+
+type message struct {
+	Role      string     `json:"role"`
+	Content   *string    `json:"content"`
+	Reasoning string     `json:"reasoning_content,omitempty"`
+	ToolCalls []toolCall `json:"tool_calls,omitempty"`
+}
+
+type delta struct {
+	Role      string     `json:"role,omitempty"`
+	Content   *string    `json:"content,omitempty"`
+	Reasoning string     `json:"reasoning_content,omitempty"`
+	ToolCalls []toolCall `json:"tool_calls,omitempty"`
+}
+
+type toolCall struct {
+	Index    *int   `json:"index,omitempty"`
+	ID       string `json:"id,omitempty"`
+	Type     string `json:"type,omitempty"`
+	Function struct {
+		Name      string `json:"name,omitempty"`
+		Arguments string `json:"arguments"`
+	} `json:"function"`
+}
+
+// newToolCall returns a call with a fresh id, or without a name the next part of one.
+func newToolCall(name, arguments string) toolCall {
+	var call toolCall
+	call.Function.Name, call.Function.Arguments = name, arguments
+	if name != "" {
+		call.ID, call.Type = "call_"+rand.Text(), "function"
+	}
+	return call
+}
+
+type chatOptions struct {
+	*options
+	hideReasoning bool
+}
+
+// Chat answers /v1/chat/completions.
+func (a *API) Chat(call *wire.Call) error {
+	body, err := call.Body()
+	if err != nil {
+		return err
+	}
+	options := readChat(body)
+	if err := body.Err(); err != nil {
+		return err
+	}
+	return a.run(call, options.options, func(stream *generate.Stream) error {
+		if options.stream {
+			return options.relay(call, stream, newEnvelope[chatChoice](a, "chatcmpl-"+call.ID, "chat.completion.chunk"))
+		}
+		return options.reply(call, stream, newEnvelope[chatChoice](a, "chatcmpl-"+call.ID, "chat.completion"))
+	})
+}
+
+func readChat(body wire.Object) chatOptions {
+	o := chatOptions{options: readOptions(body), hideReasoning: !body.Get("include_reasoning").Bool(true)}
+	readConversation(body, &o.request)
+	o.readMaxTokens(body, false)
+	o.logprobs = body.Get("logprobs").Bool(false)
+	if top := readAlternatives(body.Get("top_logprobs")); top != nil {
+		if o.request.TopLogprobs = *top; *top > 0 && !o.logprobs {
+			body.Get("top_logprobs").Fail("needs logprobs to be true")
+		}
+	}
+	if echo := body.Get("echo"); echo.Bool(false) {
+		echo.Refuse("echo in a chat", "use prompt_logprobs or /tokenize")
+	}
+	return o
+}
+
+func (o chatOptions) reply(call *wire.Call, stream *generate.Stream, response *envelope[chatChoice]) error {
+	results, err := stream.Collect()
+	if err != nil {
+		return err
+	}
+	for i := range results {
+		result := &results[i]
+		reply := &message{Role: chat.RoleAssistant}
+		if result.Text != "" || len(result.Calls) == 0 {
+			reply.Content = &result.Text
+		}
+		if !o.hideReasoning {
+			reply.Reasoning = result.Reasoning
+		}
+		for _, made := range result.Calls {
+			reply.ToolCalls = append(reply.ToolCalls, newToolCall(made.Name, made.Arguments))
+		}
+		choice := chatChoice{Index: i, Message: reply}
+		o.addTokens(&choice, result.Tokens)
+		choice.end(result.Ending)
+		response.Choices = append(response.Choices, choice)
+	}
+	response.promptDetails = o.describePrompt(stream.Prompt(0), results[0].PromptTokens)
+	response.Usage = usageOf(stream)
+	return call.Reply(http.StatusOK, response)
+}
+
+func (o chatOptions) addTokens(choice *chatChoice, tokens []generate.Token) {
+	choice.Logprobs, choice.TokenIDs = o.chatLogprobs(tokens), o.ids(tokens)
+}
+
+// relay gives the role, each kind of output and the ending a chunk apiece, as the SDKs' stream helpers expect. The
+// role waits for the first token, because benchmarks time that by the first chunk.
+func (o chatOptions) relay(call *wire.Call, stream *generate.Stream, chunk *envelope[chatChoice]) error {
+	out := chunker[chatChoice]{chunk, call, stream, o.options}
+	chunk.promptDetails = o.describePrompt(stream.Prompt(0), nil)
+	var deltas []delta
+	return out.relay(func(event *generate.Event) error {
+		if event.First {
+			if err := out.send(chatChoice{Index: event.Choice, Delta: &delta{Role: chat.RoleAssistant, Content: new("")}}); err != nil {
+				return err
+			}
+			chunk.promptDetails = promptDetails{}
+		}
+		deltas = o.appendDeltas(deltas[:0], event)
+		if event.Finish != generate.Running || len(deltas) == 0 && (o.logprobs || o.tokenIDs) {
+			deltas = append(deltas, delta{})
+		}
+		for i := range deltas {
+			choice := chatChoice{Index: event.Choice, Delta: &deltas[i]}
+			if i == 0 {
+				o.addTokens(&choice, event.Tokens)
+			}
+			if i == len(deltas)-1 {
+				choice.end(event.Ending)
+			}
+			if err := out.send(choice); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (o chatOptions) appendDeltas(deltas []delta, event *generate.Event) []delta {
+	if event.Reasoning != "" && !o.hideReasoning {
+		deltas = append(deltas, delta{Reasoning: event.Reasoning})
+	}
+	if event.Text != "" {
+		deltas = append(deltas, delta{Content: &event.Text})
+	}
+	for _, part := range event.Calls {
+		call := newToolCall(part.Name, part.Arguments)
+		call.Index = &part.Index
+		deltas = append(deltas, delta{ToolCalls: []toolCall{call}})
+	}
+	return deltas
+}

@@ -1,0 +1,94 @@
+package openai
+
+import (
+	"bytes"
+	"encoding/json"
+	"strconv"
+
+	"github.com/lucid/lucid/internal/server/wire"
+)
+
+// An unsupported field would change the answer on OpenAI's server, vLLM, SGLang or llama.cpp, and cannot be honoured
+// here. Any other unknown field is ignored, since clients send many that change nothing.
+type unsupported struct {
+	field string
+	// neutral is the JSON value that asks for nothing, which clients often send and is accepted, as null is.
+	neutral string
+	what    string
+	advice  string
+}
+
+func unsupportedFields() []unsupported {
+	const constrained, sampler = "constrained output", "this sampler"
+	const thinking = `use "thinking": {"type": "disabled"} or reasoning_effort`
+	return []unsupported{
+		{"guided_json", "", constrained, ""},
+		{"guided_regex", "", constrained, ""},
+		{"guided_choice", "[]", constrained, ""},
+		{"guided_grammar", "", constrained, ""},
+		{"structured_outputs", "{}", constrained, ""},
+		{"structural_tag", "", constrained, ""},
+		{"json_schema", "", constrained, ""},
+		{"grammar", `""`, constrained, ""},
+		{"regex", "", constrained, ""},
+		{"ebnf", "", constrained, ""},
+		{"allowed_token_ids", "", constrained, "use logit_bias"},
+		{"bad_words", "[]", constrained, "use logit_bias"},
+		{"logits_processors", "[]", "running code on logits", ""},
+
+		{"suffix", `""`, "filling in the middle", ""},
+		{"min_tokens", "0", "a least length", "use ignore_eos"},
+		{"n_predict", "-1", "this name", "use max_tokens"},
+		{"repeat_penalty", "1", "this name", "use repetition_penalty"},
+		{"use_beam_search", "false", "beam search", ""},
+		{"length_penalty", "1", "beam search", ""},
+		{"typical_p", "1", sampler, ""},
+		{"top_a", "0", sampler, ""},
+		{"mirostat", "0", sampler, ""},
+		{"dry_multiplier", "0", sampler, ""},
+		{"xtc_probability", "0", sampler, ""},
+		{"repetition_detection", "", "detecting repetition", ""},
+		{"logprob_token_ids", "", "scoring chosen tokens", "use prompt_logprobs"},
+
+		{"truncate_prompt_tokens", "", "cutting a prompt", "shorten it with /tokenize"},
+		{"prompt_embeds", "", "a prompt of embeddings", ""},
+		{"chat_template", "", "a template in the request", ""},
+		{"continue_final_message", "false", "continuing a message", "use /tokenize and /v1/completions"},
+		{"documents", "[]", "passing documents to the template", "use chat_template_kwargs"},
+		{"thinking_token_budget", "-1", "a thinking budget", ""},
+		{"enable_thinking", "true", "this field outside chat_template_kwargs", thinking},
+		{"reasoning", "{}", "this field", thinking},
+
+		{"functions", "[]", "the old form of tools", "use tools"},
+		{"function_call", `"none"`, "the old form of tool_choice", "use tool_choice"},
+		{"web_search_options", "", "searching the web", ""},
+		{"modalities", `["text"]`, "output other than text", ""},
+		{"audio", "", "output other than text", ""},
+
+		{"priority", "0", "scheduling by priority", ""},
+		{"cache_salt", "", "a private prefix cache", ""},
+		{"kv_transfer_params", "{}", "moving the cache between servers", ""},
+	}
+}
+
+func refuseUnsupported(body wire.Object) {
+	for _, u := range unsupportedFields() {
+		if field := body.Get(u.field); field.Present() && !sameJSON(field.Raw(), u.neutral) {
+			field.Refuse(u.what, u.advice)
+		}
+	}
+	if format := body.Get("response_format"); format.Present() {
+		if kind := format.Object().Get("type").Required().Text(); kind != "text" {
+			format.Refuse(`a type other than "text"`, "ask for the format in the prompt")
+		}
+	}
+}
+
+// sameJSON ignores spacing, and how a number is written.
+func sameJSON(value json.RawMessage, want string) bool {
+	if number, err := strconv.ParseFloat(string(value), 64); err == nil {
+		return strconv.FormatFloat(number, 'g', -1, 64) == want
+	}
+	var compact bytes.Buffer
+	return json.Compact(&compact, value) == nil && compact.String() == want
+}

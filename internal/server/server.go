@@ -1,0 +1,163 @@
+// Package server puts a model behind HTTP. It owns what all routes share: the guards, request ids, the mapping of
+// errors to statuses, and the log. The routes that use the model belong to a dialect, such as package openai.
+package server
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"github.com/lucid/lucid/internal/generate"
+	"github.com/lucid/lucid/internal/server/openai"
+	"github.com/lucid/lucid/internal/server/wire"
+)
+
+// Options configure a server.
+type Options struct {
+	// ModelName names the model in responses. Requests may use any name.
+	ModelName string
+	// APIKey, if set, is needed on every route but /health.
+	APIKey string
+	// Fingerprint is each response's system_fingerprint. It should change with whatever can change an answer: the
+	// build and the back end.
+	Fingerprint string
+	// Logger gets one line for each request. Nil logs nothing.
+	Logger *slog.Logger
+	// Timeouts are by default a minute for a stall, and 15 seconds between keep-alive comments.
+	Timeouts wire.Timeouts
+}
+
+type server struct {
+	options   Options
+	generator *generate.Generator
+	routes    *http.ServeMux
+}
+
+// New returns the handler of every route.
+func New(generator *generate.Generator, options Options) http.Handler {
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	options.Timeouts.Stall = cmp.Or(options.Timeouts.Stall, time.Minute)
+	options.Timeouts.KeepAlive = cmp.Or(options.Timeouts.KeepAlive, 15*time.Second)
+	s := &server{options: options, generator: generator, routes: http.NewServeMux()}
+
+	api := openai.New(generator, options.ModelName, cmp.Or(options.Fingerprint, "lucid"))
+	s.routes.Handle("/health", s.handler(only(http.MethodGet, s.health)))
+	s.route(http.MethodGet, "/v1/models", api.Models)
+	s.route(http.MethodGet, "/v1/models/{name...}", api.Model)
+	s.route(http.MethodPost, "/v1/chat/completions", api.Chat)
+	s.route(http.MethodPost, "/v1/completions", api.Completions)
+	s.route(http.MethodPost, "/tokenize", api.Tokenize)
+	s.route(http.MethodPost, "/detokenize", api.Detokenize)
+	s.routes.Handle("/", s.handler(s.guarded(notFound)))
+	return s.routes
+}
+
+func (s *server) route(method, path string, handler wire.Handler) {
+	s.routes.Handle(path, s.handler(s.guarded(only(method, handler))))
+}
+
+// only refuses other methods. The mux would do so in plain text.
+func only(method string, next wire.Handler) wire.Handler {
+	return func(call *wire.Call) error {
+		if got := call.Request.Method; got == method || got == http.MethodHead && method == http.MethodGet {
+			return next(call)
+		}
+		call.Header().Set("Allow", method)
+		return &wire.Error{
+			Status:  http.StatusMethodNotAllowed,
+			Code:    "method_not_allowed",
+			Message: fmt.Sprintf("%s takes %s, not %s", call.Request.URL.Path, method, call.Request.Method),
+		}
+	}
+}
+
+func notFound(call *wire.Call) error {
+	return &wire.Error{
+		Status: http.StatusNotFound,
+		Code:   "unknown_url",
+		Message: fmt.Sprintf("there is no route %s; the routes are /v1/chat/completions, /v1/completions, /v1/models, "+
+			"/tokenize, /detokenize and /health", call.Request.URL.Path),
+	}
+}
+
+// health needs no key, so it does not say why the engine stopped.
+func (s *server) health(call *wire.Call) error {
+	if s.generator.Err() != nil {
+		return &wire.Error{Status: http.StatusServiceUnavailable, Code: "engine_stopped", Message: "the engine has stopped; the server's log says why"}
+	}
+	return call.Reply(http.StatusOK, map[string]string{"status": "ok"})
+}
+
+// handler runs a route, sends its error and logs it.
+func (s *server) handler(route wire.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		started := time.Now()
+		call := wire.NewCall(w, r, requestID(r), s.options.Timeouts)
+		defer call.End()
+		w.Header().Set("X-Request-Id", call.ID)
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+
+		var fault *wire.Error
+		if err := recovering(route, call); err != nil {
+			if fault = classify(err); fault.Status != statusClientLeft {
+				openai.SendError(call, fault)
+			}
+		}
+		s.log(call, fault, time.Since(started))
+	})
+}
+
+// recovering turns a panic into the error of its own request.
+func recovering(route wire.Handler, call *wire.Call) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			call.Log = append(call.Log, slog.Any("panic", cause), slog.String("stack", string(debug.Stack())))
+			err = fmt.Errorf("the server failed on this request; its log has the cause under id %s", call.ID)
+		}
+	}()
+	return route(call)
+}
+
+// requestID keeps the id that a client or proxy sent, if it is safe to log and repeat.
+func requestID(r *http.Request) string {
+	id := r.Header.Get("X-Request-Id")
+	if id == "" || len(id) > 128 || strings.ContainsFunc(id, func(c rune) bool { return c <= ' ' || c > '~' }) {
+		return strings.ToLower(rand.Text())
+	}
+	return id
+}
+
+func (s *server) log(call *wire.Call, fault *wire.Error, elapsed time.Duration) {
+	status, level := call.Status(), slog.LevelInfo
+	if fault != nil {
+		status = fault.Status // a stream that fails has already sent 200
+	}
+	attrs := []slog.Attr{
+		slog.String("id", call.ID),
+		slog.String("method", call.Request.Method),
+		slog.String("path", fmt.Sprintf("%.200s", call.Request.URL.Path)),
+		slog.Int("status", status),
+		slog.Duration("elapsed", elapsed.Round(time.Microsecond)),
+	}
+	switch {
+	case fault == nil:
+		if call.Request.URL.Path == "/health" {
+			level = slog.LevelDebug // probes would drown the rest
+		}
+	case status >= http.StatusInternalServerError:
+		level = slog.LevelError
+		attrs = append(attrs, slog.String("error", fault.Message))
+	default:
+		// The message may quote the request.
+		attrs = append(attrs, slog.String("error", cmp.Or(fault.Code, "invalid_request")))
+		if fault.Param != "" {
+			attrs = append(attrs, slog.String("param", fmt.Sprintf("%.200s", fault.Param)))
+		}
+	}
+	s.options.Logger.LogAttrs(call.Context(), level, "request", append(attrs, call.Log...)...)
+}

@@ -1,0 +1,167 @@
+package devicetest
+
+import (
+	"encoding/binary"
+	"hash/fnv"
+	"math"
+	"math/rand/v2"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/quant"
+	"github.com/lucid/lucid/internal/synth"
+)
+
+// A builder makes one case's program and batches, from a seed that depends only on the case's name.
+type builder struct {
+	*device.Program
+	schedule
+	random *rand.Rand
+
+	coverage    Coverage
+	clearZeros  bool // see Checker
+	onlyChoices bool // the logits are not finite on purpose, so only Sample's verdict counts
+	poisoned    bool // the last token's embeddings are NaN, and it is drawn only on request
+	unaligned   bool // matrices start at odd addresses
+}
+
+func newBuilder(name string) *builder {
+	seed := fnv.New64a()
+	seed.Write([]byte(name))
+	return &builder{Program: &device.Program{Vocabulary: 97}, random: rand.New(rand.NewPCG(seed.Sum64(), 0))}
+}
+
+// poison returns the token whose embeddings are NaN, or -1.
+func (b *builder) poison() int32 {
+	if b.poisoned {
+		return int32(b.Vocabulary - 1)
+	}
+	return -1
+}
+
+func (b *builder) normal(std float64) float32 { return float32(std * b.random.NormFloat64()) }
+
+func (b *builder) fillNormal(row []float32, std float64) {
+	for i := range row {
+		row[i] = b.normal(std)
+	}
+}
+
+func (b *builder) vector(width int, low, high float32) []float32 {
+	values := make([]float32, width)
+	for i := range values {
+		values[i] = low + (high-low)*b.random.Float32()
+	}
+	return values
+}
+
+func (b *builder) norm(width int) *device.Norm {
+	return &device.Norm{Weight: b.vector(width, 0.5, 1.4), Epsilon: 1e-5}
+}
+
+func (b *builder) empty(t quant.Type, cols, rows, stack int) *device.Matrix {
+	offset := 0
+	if b.unaligned {
+		offset = 1
+	}
+	data := make([]byte, offset+t.RowBytes(cols)*rows*stack)[offset:]
+	return &device.Matrix{Name: "random", Type: t, Cols: cols, Rows: rows, Stack: stack, Data: data}
+}
+
+// weights returns a stack of random matrices whose values have the given deviation.
+func (b *builder) weights(t quant.Type, cols, rows, stack int, std float64) *device.Matrix {
+	m := b.empty(t, cols, rows, stack)
+	synth.Fill(t, m.Data, float32(std), b.random.Uint64())
+	return m
+}
+
+// matrix returns a random matrix that keeps the size of its input's values.
+func (b *builder) matrix(t quant.Type, cols, rows int) *device.Matrix {
+	return b.weights(t, cols, rows, 1, 1/math.Sqrt(float64(cols)))
+}
+
+// craftedMatrix returns an F32 matrix whose rows start as zeros and are then set by fill.
+func (b *builder) craftedMatrix(cols, rows int, fill func(index int, row []float32)) *device.Matrix {
+	m, row := b.empty(quant.F32, cols, rows, 1), make([]float32, cols)
+	for index := range rows {
+		clear(row)
+		fill(index, row)
+		data := m.Row(0, index)
+		for i, x := range row {
+			binary.LittleEndian.PutUint32(data[4*i:], math.Float32bits(x))
+		}
+	}
+	return m
+}
+
+func (b *builder) embed(table *device.Matrix) device.Buffer {
+	out := b.NewBuffer(table.Cols)
+	b.Add(&device.Embed{Table: table, Out: out})
+	return out
+}
+
+// crafted returns a buffer that holds, for each token, the row that fill makes for its id.
+func (b *builder) crafted(width int, fill func(token int, row []float32)) device.Buffer {
+	return b.embed(b.craftedMatrix(width, b.Vocabulary, func(token int, row []float32) {
+		fill(token, row)
+		if int32(token) == b.poison() {
+			for i := range row {
+				row[i] = float32(math.NaN())
+			}
+		}
+	}))
+}
+
+// input returns a buffer of normally distributed values.
+func (b *builder) input(width int, std float64) device.Buffer {
+	return b.crafted(width, func(_ int, row []float32) { b.fillNormal(row, std) })
+}
+
+// varied returns a buffer whose rows differ in size, so that a scale taken from the wrong token shows. Some are
+// small enough for a norm's epsilon to matter. With tokens to spare one is all zeros, which has no scale at all.
+func (b *builder) varied(width int) device.Buffer {
+	return b.crafted(width, func(token int, row []float32) {
+		if token != 16 {
+			b.fillNormal(row, [...]float64{1, 3, 0.003, 0.5, 2}[token%5])
+		}
+	})
+}
+
+// project adds a Project, and returns its outputs.
+func (b *builder) project(in device.Buffer, norm *device.Norm, matrices ...*device.Matrix) []device.Buffer {
+	op := &device.Project{In: in, Norm: norm}
+	var outputs []device.Buffer
+	for _, m := range matrices {
+		out := b.NewBuffer(m.Rows)
+		op.Projections, outputs = append(op.Projections, device.Projection{Matrix: m, Out: out}), append(outputs, out)
+	}
+	b.Add(op)
+	return outputs
+}
+
+// mlpTypes are the types of a gated MLP's gate, up and down matrices.
+type mlpTypes [3]quant.Type
+
+func all(t quant.Type) mlpTypes { return mlpTypes{t, t, t} }
+
+func (b *builder) mlp(types mlpTypes, width, inner, stack int) device.GatedMLP {
+	in, out := 1/math.Sqrt(float64(width)), 1/math.Sqrt(float64(inner))
+	return device.GatedMLP{
+		Gate: b.weights(types[0], width, inner, stack, in),
+		Up:   b.weights(types[1], width, inner, stack, in),
+		Down: b.weights(types[2], inner, width, stack, out),
+	}
+}
+
+func rope(width int, base float64, halfSplit bool) *device.Rope {
+	frequencies := make([]float64, width/2)
+	for i := range frequencies {
+		frequencies[i] = math.Pow(base, -2*float64(i)/float64(width))
+	}
+	return &device.Rope{Frequencies: frequencies, HalfSplit: halfSplit}
+}
+
+// blockOf returns the number of values in a block of the type.
+func blockOf(t quant.Type) int {
+	values, _ := t.Block()
+	return values
+}

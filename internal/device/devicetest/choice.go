@@ -1,0 +1,187 @@
+package devicetest
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// This file is a plain reading of the contract of device.Sample. It shares nothing with package sample.
+
+const (
+	maxLogprobError = 2e-3
+	// filterSlack is the share by which float32 sums and exponentials may move the edge of TopP or MinP.
+	filterSlack = 1e-4
+	// rounding is the relative error of a few float32 operations.
+	rounding = 1e-6
+	// gumbelSlack allows for a fast logarithm.
+	gumbelSlack = 1e-3
+)
+
+func (l *ledger) judgeSample() {
+	for _, one := range l.observations {
+		if problem := checkChoice(one.in[0], &one.output, &one.choice); problem != "" {
+			l.fail(one, "vocabulary %d, %+v, %d adjustments: %s", len(one.in[0]), one.output.Sampling, len(one.output.Adjustments), problem)
+		}
+	}
+}
+
+// checkChoice returns what is wrong with a choice from these logits, or "".
+func checkChoice(logits []float32, output *device.Output, got *device.Choice) string {
+	if broken := slices.ContainsFunc(logits, nonFinite); broken || got.NonFinite {
+		if broken != got.NonFinite || got.ID != 0 {
+			return fmt.Sprintf("NonFinite is %t with token %d, want %t", got.NonFinite, got.ID, broken)
+		}
+		return ""
+	}
+	z := adjusted(logits, output)
+	if output.Sampling.Temperature == 0 {
+		return cmp.Or(checkGreedy(z, output, got.ID), checkReport(logits, output, got))
+	}
+	return cmp.Or(checkDraw(z, output.Sampling, got.ID), checkReport(logits, output, got))
+}
+
+// adjusted returns the logits after the adjustments and the temperature.
+func adjusted(logits []float32, output *device.Output) []float64 {
+	z := make([]float64, len(logits))
+	for id, x := range logits {
+		z[id] = float64(x)
+	}
+	for _, a := range output.Adjustments {
+		if x := logits[a.ID]; x > 0 {
+			z[a.ID] = float64(x/a.Repetition + a.Bias)
+		} else {
+			z[a.ID] = float64(x*a.Repetition + a.Bias)
+		}
+	}
+	if temperature := float64(output.Sampling.Temperature); temperature != 0 {
+		for id := range z {
+			z[id] /= temperature
+		}
+	}
+	return z
+}
+
+func checkGreedy(z []float64, output *device.Output, got int32) string {
+	want := int32(slices.Index(z, slices.Max(z)))
+	rounded := slices.ContainsFunc(output.Adjustments, func(a device.Adjustment) bool {
+		return (a.ID == got || a.ID == want) && a.Repetition != 1
+	})
+	if got == want || rounded && z[want]-z[got] <= rounding*math.Abs(z[want]) {
+		return ""
+	}
+	return fmt.Sprintf("chose %d (logit %.7g), want %d (%.7g)", got, z[got], want, z[want])
+}
+
+// checkDraw accepts any token that wins under some placing of the filters' edges within their slack.
+func checkDraw(z []float64, sampling device.Sampling, got int32) string {
+	sorted := z
+	if sampling.TopK > 0 || sampling.TopP > 0 && sampling.TopP < 1 {
+		sorted = descending(z)
+	}
+	strict, loose := lowestKept(sorted, sampling, -filterSlack), lowestKept(sorted, sampling, filterSlack)
+	noisy := func(id int32) float64 { return z[id] + float64(device.Gumbel(sampling.Seed, id)) }
+	want, best := int32(0), math.Inf(-1)
+	for id, x := range z {
+		if x >= strict {
+			if y := noisy(int32(id)); y > best {
+				want, best = int32(id), y
+			}
+		}
+	}
+	slack := rounding * math.Abs(z[got])
+	if z[got] >= loose-slack && noisy(got) >= best-slack-gumbelSlack {
+		return ""
+	}
+	return fmt.Sprintf("drew %d (z %.6g, with noise %.6g), want %d (%.6g, %.6g); the filters keep z from %.6g",
+		got, z[got], noisy(got), want, z[want], best, loose)
+}
+
+// lowestKept returns the least z that passes the filters, made wider by the given share. z must be in descending
+// order if TopK or TopP is in use.
+func lowestKept(z []float64, sampling device.Sampling, widen float64) float64 {
+	best, edge := slices.Max(z), math.Inf(-1)
+	if sampling.MinP > 0 {
+		edge = best + min(0, math.Log(float64(sampling.MinP)*(1-widen)))
+	}
+	if k := int(sampling.TopK); k > 0 && k < len(z) {
+		edge = max(edge, z[k-1])
+	}
+	if sampling.TopP <= 0 || sampling.TopP >= 1 {
+		return edge
+	}
+	var sums []float64
+	total := 0.0
+	for _, x := range z {
+		if x >= edge {
+			total += math.Exp(x - best)
+			sums = append(sums, total)
+		}
+	}
+	last, _ := slices.BinarySearch(sums, total*float64(sampling.TopP)*(1+widen))
+	return z[min(last, len(sums)-1)]
+}
+
+func descending(z []float64) []float64 {
+	sorted := slices.Clone(z)
+	slices.Sort(sorted)
+	slices.Reverse(sorted)
+	return sorted
+}
+
+// checkReport checks the log-probabilities, the alternatives and the rank, which all ignore the sampling.
+func checkReport(logits []float32, output *device.Output, got *device.Choice) string {
+	best, sum := float64(slices.Max(logits)), 0.0
+	for _, x := range logits {
+		sum += math.Exp(float64(x) - best)
+	}
+	checkLogprob := func(what string, id int32, got float32) string {
+		want := float64(logits[id]) - best - math.Log(sum)
+		if math.Abs(float64(got)-want) <= maxLogprobError-rounding*want {
+			return ""
+		}
+		return fmt.Sprintf("%s token %d has log-probability %.6g, want %.6g", what, id, got, want)
+	}
+	problems := []string{checkLogprob("the chosen", got.ID, got.Logprob)}
+	if len(got.Top) != output.Top {
+		return fmt.Sprintf("there are %d alternatives, want %d", len(got.Top), output.Top)
+	}
+	for i, id := range mostLikely(logits, output.Top) {
+		if got.Top[i].ID != id {
+			return fmt.Sprintf("alternative %d of %d is %v, want token %d", i, output.Top, got.Top[i], id)
+		}
+		problems = append(problems, checkLogprob("the alternative", id, got.Top[i].Logprob))
+	}
+	if output.Scored {
+		rank := int32(1)
+		for _, x := range logits {
+			if x > logits[output.Score] {
+				rank++
+			}
+		}
+		if got.Rank != rank {
+			return fmt.Sprintf("token %d has rank %d, want %d", output.Score, got.Rank, rank)
+		}
+		problems = append(problems, checkLogprob("the scored", output.Score, got.Score))
+	}
+	return cmp.Or(problems...)
+}
+
+// mostLikely returns the n best ids, best first, with ties going to the lower.
+func mostLikely(logits []float32, n int) []int32 {
+	ids := make([]int32, 0, n+1)
+	for id, x := range logits {
+		place := len(ids)
+		for place > 0 && x > logits[ids[place-1]] {
+			place--
+		}
+		if place < n {
+			ids = slices.Insert(ids, place, int32(id))
+			ids = ids[:min(n, len(ids))]
+		}
+	}
+	return ids
+}

@@ -2,7 +2,6 @@ package model
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -59,18 +58,19 @@ func (b *builder) refuseUnimplementedSettings() {
 // noteUnknownSettings tells of the architecture's settings that nothing has read. They are not refused, because
 // converters keep adding keys that only describe the model.
 func (b *builder) noteUnknownSettings() {
-	// These follow from other settings, or concern a kind of layer or of scaling that the model does not have.
-	known := []string{
-		"attention.head_count_kv", "attention.key_length", "attention.value_length", "feed_forward_length",
-		"expert_", "rope.scaling.",
-	}
-	read := map[string]bool{}
+	known := map[string]bool{}
 	for _, setting := range b.checkpoint.Settings() {
-		read[setting.Key] = true
+		known[setting.Key] = true
+	}
+	// These follow from other settings, or concern a kind of layer or of scaling that the model may not have.
+	for name := range strings.FieldsSeq(`attention.head_count_kv attention.key_length attention.value_length
+		feed_forward_length expert_feed_forward_length expert_count expert_used_count expert_shared_count
+		expert_group_count expert_group_used_count expert_gating_func expert_weights_norm expert_weights_scale
+		rope.scaling.factor rope.scaling.original_context_length rope.scaling.finetuned`) {
+		known[b.key(name)] = true
 	}
 	for _, key := range b.checkpoint.Keys() {
-		name, ours := strings.CutPrefix(key, b.key(""))
-		if ours && !read[key] && !slices.ContainsFunc(known, func(k string) bool { return strings.HasPrefix(name, k) }) {
+		if strings.HasPrefix(key, b.key("")) && !known[key] {
 			b.note("setting %s is unknown to lucid, and has no effect", key)
 		}
 	}

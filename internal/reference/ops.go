@@ -2,9 +2,9 @@
 // expanded heads, and no cache or fusion. It shares only file reading and block decoding with them, and is itself
 // tested against transformers.
 //
-// [Forward] runs a whole model from its checkpoint. The other functions are the operations of package device, one
-// each. They read an operation's weights and settings and ignore its buffers: the inputs come as arguments, and
-// the result is the branch alone, before any residual is added. They trust the shapes that they are given.
+// [Forward] runs a whole model from its checkpoint. The other functions are the operations of package device that
+// compute with weights. They read an operation's weights and settings and ignore its buffers: the inputs come as
+// arguments, and the result is the branch alone, before any residual is added. They trust the shapes given to them.
 package reference
 
 import (
@@ -48,15 +48,6 @@ func ProjectAdd(op *device.ProjectAdd, in Rows) Rows {
 // FeedForward returns what the operation adds to the residual.
 func FeedForward(op *device.FeedForward, in Rows) Rows {
 	return narrow(gatedMLP(&op.MLP, 0, normalised(op.Norm, in)))
-}
-
-// KeepOutputs returns the rows of the given tokens.
-func KeepOutputs(in Rows, tokens []int) Rows {
-	out := make(Rows, len(tokens))
-	for i, token := range tokens {
-		out[i] = slices.Clone(in[token])
-	}
-	return out
 }
 
 // A Routing is one row's choice of experts. [Experts] reads only Experts and Weights.

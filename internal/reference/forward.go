@@ -1,0 +1,203 @@
+package reference
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/device"
+)
+
+// Forward returns the logits that follow each token of a sequence.
+//
+// It works the model out from the checkpoint by itself, and takes sizes from the tensors where package model takes
+// them from the settings. It is no validator: give it only checkpoints that package model accepts.
+func Forward(c *checkpoint.Checkpoint, tokens []int32) (Rows, error) {
+	p := &pass{source: source{checkpoint: c}}
+	p.architecture, p.err = c.String("general.architecture")
+	attention := p.latentAttention
+	switch p.architecture {
+	case "glm-dsa", "deepseek2":
+	case "llama":
+		attention = p.groupedAttention
+	default:
+		p.fail(fmt.Errorf("the reference has no architecture %q", p.architecture))
+	}
+	p.layers = p.integer("block_count") - p.integerOr("nextn_predict_layers", 0)
+	table := p.matrix("token_embd")
+	for _, id := range tokens {
+		if id < 0 || int(id) >= table.Rows {
+			p.fail(fmt.Errorf("token %d is outside the vocabulary of %d", id, table.Rows))
+		}
+	}
+	if p.err != nil {
+		return nil, p.err
+	}
+
+	hidden := Embed(&device.Embed{Table: table}, tokens)
+	for p.layer = 0; p.layer < p.layers && p.err == nil; p.layer++ {
+		p.prefix = fmt.Sprintf("blk.%d.", p.layer)
+		add(hidden, p.project(attention(p.normalise(hidden, "attn_norm")), "attn_output"))
+		add(hidden, p.feedForward(p.normalise(hidden, "ffn_norm")))
+	}
+	p.prefix = ""
+	head := "output"
+	if !p.hasTensor("output.weight") {
+		head = "token_embd"
+	}
+	return p.project(p.normalise(hidden, "output_norm"), head), p.err
+}
+
+// Logprob returns the log-probability that a row of logits gives a token.
+func Logprob(logits []float32, id int32) float64 {
+	x := widen(logits)
+	softmax(x)
+	return math.Log(x[id])
+}
+
+// A pass is one run through the layers. After an error its steps return nothing.
+type pass struct {
+	source
+	layer, layers int
+	selection     []Selection // of the latest layer that ran an indexer
+}
+
+func (p *pass) normalise(in Rows, name string) Rows {
+	norm := p.norm(name)
+	if p.err != nil {
+		return nil
+	}
+	return narrow(normalised(norm, in))
+}
+
+func (p *pass) project(in Rows, name string) Rows {
+	matrix := p.matrix(name)
+	if p.err != nil {
+		return nil
+	}
+	return narrow(apply(matrix, 0, normalised(nil, in)))
+}
+
+func (p *pass) latentAttention(x Rows) Rows {
+	compressed := p.normalise(p.project(x, "attn_q_a"), "attn_q_a_norm")
+	query, kv := p.project(compressed, "attn_q_b"), p.project(x, "attn_kv_a_mqa")
+	op := &device.LatentAttention{
+		LatentNorm: p.norm("attn_kv_a_norm"), KeyUp: p.matrix("attn_k_b"), ValueUp: p.matrix("attn_v_b"),
+		Sparse: p.architecture == "glm-dsa",
+	}
+	rotated := p.matrix("attn_kv_a_mqa").Rows - op.KeyUp.Rows
+	op.Rope = rope(rotated, p.number("rope.freq_base"))
+	op.Scale = float32(math.Pow(float64(op.KeyUp.Cols+rotated), -0.5))
+	if op.Sparse && p.runsIndexer() {
+		p.index(x, compressed, op.Rope)
+	}
+	if p.err != nil {
+		return nil
+	}
+	return LatentAttention(op, query, kv, p.selection)
+}
+
+func (p *pass) index(x, compressedQuery Rows, rope *device.Rope) {
+	op := &device.Select{
+		KeyNorm: &device.LayerNorm{
+			Weight: p.vector("indexer.k_norm.weight"), Bias: p.vector("indexer.k_norm.bias"),
+			Epsilon: float32(p.numberOr("attention.layer_norm_epsilon", 1e-6)),
+		},
+		Rope: rope, Heads: p.matrix("indexer.proj").Rows, Dim: p.matrix("indexer.attn_k").Rows,
+		TopK: p.integer("attention.indexer.top_k"),
+	}
+	query := p.project(compressedQuery, "indexer.attn_q_b")
+	key, weights := p.project(x, "indexer.attn_k"), p.project(x, "indexer.proj")
+	if p.err == nil {
+		p.selection = Select(op, query, key, weights)
+	}
+}
+
+// runsIndexer says whether the layer selects for itself: by the file's list, else by its tensors if some layer has
+// none, else by transformers' rule with the frequency and offset of the GLM that has this context length.
+func (p *pass) runsIndexer() bool {
+	if p.layer == 0 {
+		return true
+	}
+	if key := p.key("attention.indexer.types"); p.checkpoint.Has(key) {
+		full, err := p.checkpoint.Bools(key)
+		p.fail(err)
+		return p.layer >= len(full) || full[p.layer]
+	}
+	for layer := range p.layers {
+		if !p.checkpoint.HasTensor(fmt.Sprintf("blk.%d.indexer.attn_k.weight", layer)) {
+			return p.hasTensor("indexer.attn_k.weight")
+		}
+	}
+	frequency, offset := 1, 2
+	if p.integer("context_length") >= 1048576 {
+		frequency, offset = 4, 3
+	}
+	return max(p.layer-offset+1, 0)%frequency == 0
+}
+
+func (p *pass) groupedAttention(x Rows) Rows {
+	query, key, value := p.project(x, "attn_q"), p.project(x, "attn_k"), p.project(x, "attn_v")
+	heads := p.integer("attention.head_count")
+	if p.err != nil {
+		return nil
+	}
+	dim := p.matrix("attn_q").Rows / heads
+	op := &device.GroupedAttention{
+		Rope:  rope(p.integerOr("rope.dimension_count", dim), p.numberOr("rope.freq_base", 10000)),
+		Heads: heads, KVHeads: p.matrix("attn_k").Rows / dim, Dim: dim, Scale: float32(math.Pow(float64(dim), -0.5)),
+	}
+	op.Rope.HalfSplit = p.checkpoint.HalfSplitRope
+	if factors := p.checkpoint.Lookup("rope_freqs.weight"); factors != nil {
+		for i, factor := range factors.Floats() {
+			op.Rope.Frequencies[i] /= float64(factor)
+		}
+	}
+	return GroupedAttention(op, query, key, value)
+}
+
+func (p *pass) feedForward(x Rows) Rows {
+	if !p.hasTensor("ffn_gate_inp.weight") {
+		op := &device.FeedForward{MLP: p.mlp("")}
+		if p.err != nil {
+			return nil
+		}
+		return FeedForward(op, x)
+	}
+	route := &device.Route{
+		Router: p.matrix("ffn_gate_inp"), Gating: device.Softmax, Used: p.integer("expert_used_count"),
+		Normalise: p.flag("expert_weights_norm"), Scale: float32(p.numberOr("expert_weights_scale", 1)),
+	}
+	if route.Scale == 0 {
+		route.Scale = 1
+	}
+	if p.hasTensor("exp_probs_b.bias") {
+		route.Bias, route.Gating = p.vector("exp_probs_b.bias"), device.Sigmoid
+	}
+	route.Gating = device.Gating(p.integerOr("expert_gating_func", int(route.Gating)))
+	experts := &device.Experts{Routed: p.mlp("_exps")}
+	if p.hasTensor("ffn_up_shexp.weight") {
+		shared := p.mlp("_shexp")
+		experts.Shared = &shared
+	}
+	if p.err != nil {
+		return nil
+	}
+	return Experts(experts, x, Route(route, x))
+}
+
+func rope(dims int, base float64) *device.Rope {
+	r := &device.Rope{}
+	for i := 0; i < dims; i += 2 {
+		r.Frequencies = append(r.Frequencies, 1/math.Pow(base, float64(i)/float64(dims)))
+	}
+	return r
+}
+
+func add(hidden, branch Rows) {
+	for t, row := range branch {
+		for i, x := range row {
+			hidden[t][i] += x
+		}
+	}
+}

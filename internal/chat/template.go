@@ -1,0 +1,124 @@
+// Package chat turns a conversation into a prompt with the model's own template, and generated tokens back into
+// reasoning, content and tool calls.
+//
+// Only the template makes control tokens: whatever a request brings is encoded as ordinary text, even where it quotes
+// one. In the same way the parser heeds a tag only if the model gave its token, and not if it spelt it out.
+//
+// Each family's format of tool calls is a callFormat in a file of its own, such as glm.go, listed in formats.
+package chat
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/jinja"
+	"github.com/lucid/lucid/internal/tokenizer"
+)
+
+// ErrNoTemplate is Load's error for a model without a chat template. Such a model can still complete raw text.
+var ErrNoTemplate = errors.New("the model has no chat template")
+
+// Template is a model's chat format. It is safe for concurrent use.
+type Template struct {
+	vocabulary *tokenizer.Tokenizer
+	program    *jinja.Template
+	calls      callFormat // nil if the template's is unknown.
+	// partSeparator stands between a message's text parts. They are joined before rendering, since many templates
+	// show nothing for a list of them, if only in a tool's result.
+	partSeparator string
+}
+
+// Load reads the model's own template: its GGUF key, chat_template.jinja, or the field of tokenizer_config.json.
+func Load(model *checkpoint.Checkpoint, vocabulary *tokenizer.Tokenizer) (*Template, error) {
+	const key = "tokenizer.chat_template"
+	var source string
+	var err error
+	switch {
+	case model.Has(key):
+		source, err = model.String(key)
+	case model.Files != nil:
+		source, err = readSource(model.Files)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("chat template: %w", err)
+	}
+	if source == "" {
+		return nil, ErrNoTemplate
+	}
+	return New(source, vocabulary)
+}
+
+// readSource returns the template in a Hugging Face folder, or "".
+func readSource(files fs.FS) (string, error) {
+	if data, err := fs.ReadFile(files, "chat_template.jinja"); !errors.Is(err, fs.ErrNotExist) {
+		return string(data), err
+	}
+	data, err := fs.ReadFile(files, "tokenizer_config.json")
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	if err != nil {
+		return "", err
+	}
+	var one struct {
+		Source string `json:"chat_template"`
+	}
+	if json.Unmarshal(data, &one) == nil {
+		return one.Source, nil
+	}
+	var several struct {
+		Sources []struct{ Name, Template string } `json:"chat_template"`
+	}
+	if err := json.Unmarshal(data, &several); err != nil {
+		return "", fmt.Errorf("tokenizer_config.json: %w", err)
+	}
+	for _, source := range several.Sources {
+		if source.Name == "default" {
+			return source.Template, nil
+		}
+	}
+	return "", errors.New(`tokenizer_config.json has several, but none named "default"`)
+}
+
+// New compiles a template given as Jinja source.
+func New(source string, vocabulary *tokenizer.Tokenizer) (*Template, error) {
+	program, err := jinja.Parse(source)
+	if err != nil {
+		return nil, fmt.Errorf("chat template: %w", err)
+	}
+	t := &Template{vocabulary: vocabulary, program: program, partSeparator: "\n"}
+	if t.abutsParts() {
+		t.partSeparator = ""
+	}
+	for _, recognise := range formats() {
+		if t.calls = recognise(source, vocabulary); t.calls != nil {
+			break
+		}
+	}
+	return t, nil
+}
+
+// abutsParts reports whether the template, given a list of text parts, writes them with nothing between. For one that
+// takes only a string, other servers put each part on a new line.
+func (t *Template) abutsParts() bool {
+	const probe = `[{"role": "user", "content": [{"type": "text", "text": "one-"}, {"type": "text", "text": "-two"}]}]`
+	messages, err := jinja.FromJSON(probe)
+	if err != nil {
+		return false
+	}
+	text, err := t.run(map[string]jinja.Value{"messages": messages})
+	return err == nil && strings.Contains(text.Text, "one--two")
+}
+
+// CheckTools returns a *RequestError if the template's format of tool calls is not one that Parser reads.
+func (t *Template) CheckTools() error {
+	if t.calls == nil {
+		return &RequestError{"tools", "this model's chat template has no format of tool calls that is supported " +
+			"(GLM's is), so send the request without tools"}
+	}
+	return nil
+}

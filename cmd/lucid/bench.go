@@ -1,0 +1,224 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lucid/lucid/internal/bench"
+	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/load"
+	"github.com/lucid/lucid/internal/synth"
+)
+
+// The bounds of bench's numbers, which are far past any real load and keep their products from overflowing.
+const (
+	mostBenchTokens  = 1 << 24
+	mostBenchStreams = 4096
+)
+
+type benchFlags struct {
+	modelFlags
+	prompts, depths, streams []int
+	gen, repeat              int
+	synthetic                string
+	profile, json            bool
+	remote                   bench.Remote
+}
+
+func (a *app) benchCommand() *cobra.Command {
+	var f benchFlags
+	command := &cobra.Command{
+		Use:   "bench [MODEL]",
+		Short: "Measure the speed of prefill and decode",
+		Long: `Measure the speed of prefill and decode, on random tokens.
+
+Each stream starts with --depth tokens in the cache, reads --prompt more, and decodes --gen. Speeds are totals over
+the streams. Lists give a measurement for each combination, from one load of the model.
+
+` + modelHelp,
+		Example: `  lucid bench model.gguf --streams 1,8,32
+  lucid bench --synthetic flash --prompt 2048 --depth 0,32768 --json
+  lucid bench --synthetic glm5,dense=1,moe=7 --profile
+  lucid bench --url http://127.0.0.1:8000 --streams 32 --temperature 1 --top-p 0.95`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := cmp.Or(a.prepare(command, &f.modelFlags, args), f.check(command)); err != nil {
+				return err
+			}
+			a.announce(command)
+			cases := bench.Cases(f.prompts, f.gen, f.depths, f.streams)
+			if f.remote.URL == "" {
+				return a.benchModel(command.Context(), &f, cases)
+			}
+			f.remote.Model = f.name
+			return a.printMeasurements(&f, cases, func(c bench.Case) (bench.Measurement, error) {
+				return f.remote.Measure(command.Context(), c, f.repeat)
+			})
+		},
+	}
+	flags := command.Flags()
+	flags.IntSliceVar(&f.prompts, "prompt", []int{512}, "tokens that each stream prefills; 0 skips the prefill")
+	flags.IntVar(&f.gen, "gen", 128, "tokens that each stream decodes; 0 skips the decode")
+	flags.IntSliceVar(&f.depths, "depth", []int{0}, "tokens in each stream's cache beforehand")
+	flags.IntSliceVar(&f.streams, "streams", []int{1}, "sequences that run together")
+	flags.IntVar(&f.repeat, "repeat", 3, "timed runs, of which the median is given")
+	flags.StringVar(&f.synthetic, "synthetic", "", "in place of MODEL, make random weights of a `SHAPE`, such as flash or glm5,dense=1,moe=7")
+	flags.BoolVar(&f.profile, "profile", false, "give each operation's time and bytes in a prefill step and a decode step")
+	flags.BoolVar(&f.json, "json", false, "print a line of JSON for each measurement")
+	flags.StringVar(&f.remote.URL, "url", "", "measure the OpenAI server at this `URL`; MODEL is then the name to ask it for")
+	flags.StringVar(&f.remote.APIKey, "api-key", "", "with --url, the server's `key`")
+	flags.Float64Var(&f.remote.Temperature, "temperature", 0, "with --url, the requests' temperature")
+	flags.Float64Var(&f.remote.TopP, "top-p", 1, "with --url, the requests' top_p")
+	f.addFlags(command, "what the measurements need")
+	return command
+}
+
+func (f *benchFlags) check(command *cobra.Command) error {
+	for _, flag := range []struct {
+		name      string
+		values    []int
+		low, high int
+	}{
+		{"prompt", f.prompts, 0, mostBenchTokens},
+		{"gen", []int{f.gen}, 0, mostBenchTokens},
+		{"depth", f.depths, 0, mostBenchTokens},
+		{"streams", f.streams, 1, mostBenchStreams},
+		{"repeat", []int{f.repeat}, 1, mostBenchTokens},
+	} {
+		if len(flag.values) == 0 || slices.Min(flag.values) < flag.low || slices.Max(flag.values) > flag.high {
+			return usagef("--%s must be between %d and %d", flag.name, flag.low, flag.high)
+		}
+	}
+	changed := command.Flags().Changed
+	switch {
+	case f.gen == 0 && slices.Contains(f.prompts, 0):
+		return usagef("--prompt 0 with --gen 0 leaves nothing to measure")
+	case changed("synthetic") && f.name+f.hubName != "":
+		return usagef("give MODEL or --synthetic, not both")
+	case changed("synthetic") && f.synthetic == "":
+		return usagef("--synthetic needs a shape, such as flash")
+	}
+	misplaced, reason := []string{"api-key", "temperature", "top-p"}, "needs --url"
+	if changed("url") {
+		if address, err := url.Parse(f.remote.URL); err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
+			return usagef("--url %q is not an address such as http://127.0.0.1:8000", f.remote.URL)
+		}
+		misplaced = []string{"synthetic", "profile", "hf-repo", "override-kv", "device", "threads", "ctx", "max-num-seqs", "gpu-memory-utilization"}
+		reason = "has no effect on the server that --url names"
+	}
+	if i := slices.IndexFunc(misplaced, changed); i >= 0 {
+		return usagef("--%s %s", misplaced[i], reason)
+	}
+	return nil
+}
+
+func (a *app) benchModel(ctx context.Context, f *benchFlags, cases []bench.Case) (err error) {
+	largest := bench.Case{Prompt: slices.Max(f.prompts), Gen: f.gen, Depth: slices.Max(f.depths), Streams: slices.Max(f.streams)}
+	options := f.options
+	options.Context = cmp.Or(options.Context, largest.Positions())
+	options.MaxSequences = cmp.Or(options.MaxSequences, largest.Streams)
+	options.MaxPages = largest.Streams * device.PagesFor(largest.Positions())
+	if options.Context < largest.Positions() || options.MaxSequences < largest.Streams {
+		return usagef("the measurements need a --ctx of %d and a --max-num-seqs of %d", largest.Positions(), largest.Streams)
+	}
+	source, err := a.openBenchModel(ctx, f)
+	if err != nil {
+		return err
+	}
+	defer closeInto(&err, source)
+	m, err := load.ReadModel(source, options)
+	if err != nil {
+		return err
+	}
+	compiled, err := load.Compile(m, options)
+	if err != nil {
+		return err
+	}
+	defer closeInto(&err, compiled)
+	a.stderr.endBars()
+
+	runner := bench.NewRunner(compiled.Executor, m.Program, compiled.Config.Limits, compiled.Config.Overlap)
+	return a.printMeasurements(f, cases, func(c bench.Case) (bench.Measurement, error) {
+		measurement, err := runner.Measure(ctx, c, f.repeat)
+		measurement.Model, measurement.Device = cmp.Or(f.synthetic, source.Name), compiled.Backend.Name()
+		if err == nil && f.profile {
+			err = runner.Profile(ctx, &measurement)
+		}
+		return measurement, err
+	})
+}
+
+func (a *app) openBenchModel(ctx context.Context, f *benchFlags) (*checkpoint.Checkpoint, error) {
+	if f.synthetic == "" {
+		return a.open(ctx, &f.modelFlags)
+	}
+	shape, err := synth.Parse(f.synthetic)
+	if err != nil {
+		return nil, usagef("--synthetic: %w", err)
+	}
+	a.log.Info("making random weights", "shape", f.synthetic)
+	return shape.Open()
+}
+
+// printMeasurements prints each as soon as it is made, so the table's columns have fixed widths.
+func (a *app) printMeasurements(f *benchFlags, cases []bench.Case, measure func(bench.Case) (bench.Measurement, error)) error {
+	const row = "%7v %7v %7v %5v %14v %13v %12v %19v %17v\n"
+	for i, c := range cases {
+		m, err := measure(c)
+		if err != nil {
+			return err
+		}
+		if f.json {
+			if err := a.stdout.printJSON(m); err != nil {
+				return err
+			}
+			continue
+		}
+		if i == 0 || f.profile {
+			a.stdout.printf(row, "streams", "depth", "prompt", "gen", "prefill tok/s", "decode tok/s", "decode GB/s", "TTFT ms p50/p99", "ITL ms p50/p99")
+		}
+		a.stdout.printf(row, c.Streams, c.Depth, c.Prompt, c.Gen,
+			figure("%.1f", m.PrefillTokensPerSecond), figure("%.1f", m.DecodeTokensPerSecond), figure("%.1f", m.DecodeGBPerSecond),
+			figure("%.1f/%.1f", m.FirstTokenMedian, m.FirstTokenP99), figure("%.2f/%.2f", m.BetweenTokensMedian, m.BetweenTokensP99))
+		a.printProfile("prefill step", m.PrefillProfile)
+		a.printProfile("decode step", m.DecodeProfile)
+		if f.profile {
+			a.stdout.printf("\n")
+		}
+	}
+	return nil
+}
+
+// figure formats values, or gives a dash if the first was not measured.
+func figure(format string, value float64, more ...any) string {
+	if value == 0 {
+		return "-"
+	}
+	return fmt.Sprintf(format, append([]any{value}, more...)...)
+}
+
+func (a *app) printProfile(title string, operations []bench.Operation) {
+	if len(operations) == 0 {
+		return
+	}
+	const row = "%-44s %10.3f %6.1f%% %10s %8s\n"
+	a.stdout.printf("\n%-44s %10s %7s %10s %8s\n", title, "ms", "share", "bytes", "GB/s")
+	var ms float64
+	var bytes int64
+	for _, o := range operations {
+		ms, bytes = ms+o.Milliseconds, bytes+o.Bytes
+	}
+	for _, o := range operations {
+		a.stdout.printf(row, o.Name, o.Milliseconds, 100*o.Share, byteSize(o.Bytes), figure("%.1f", o.GBPerSecond))
+		for _, k := range o.Kernels {
+			a.stdout.printf("  %-42s %10.3f %6.1f%%\n", fmt.Sprintf("%s x%d", k.Name, k.Launches), k.Milliseconds, 100*k.Milliseconds/ms)
+		}
+	}
+	a.stdout.printf(row, "total", ms, 100.0, byteSize(bytes), figure("%.1f", float64(bytes)/1e6/ms))
+}

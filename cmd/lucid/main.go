@@ -1,0 +1,112 @@
+// Lucid serves very large quantised language models behind the OpenAI API. docs/cli.md describes its commands.
+//
+// This package holds only flags and printing, with a file for each command.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+)
+
+// The exit codes.
+const (
+	exitSuccess = 0
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func main() {
+	os.Exit(execute(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+// An app is one invocation's streams. Results go to stdout, and all else through stderr.
+type app struct {
+	stdin  io.Reader
+	stdout *output
+	stderr *console
+	log    *slog.Logger
+}
+
+func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: &output{writer: stdout}, stderr: newConsole(stderr)}
+	a.log = a.stderr.log
+
+	root := &cobra.Command{
+		Use:   "lucid",
+		Short: "Serve very large quantised models behind the OpenAI API",
+		Long:  "lucid serves very large quantised models, GLM-5 first, from their files as downloaded.\n\n" + modelHelp,
+		Example: `  lucid serve                                    # the built-in demonstration model, on port 8000
+  lucid serve unsloth/GLM-4.7-Flash-GGUF:Q4_K_M  # download a model and serve it
+  lucid run HuggingFaceTB/SmolLM2-135M-Instruct  # chat in the terminal`,
+		Version:       buildID(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(a.serveCommand(), a.runCommand(), a.inspectCommand(), a.benchCommand(), a.perplexityCommand(),
+		a.pullCommand(), a.versionCommand())
+	// Whatever cobra refuses before a command starts is wrong usage.
+	started := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
+	root.SetArgs(expandAliases(args))
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+
+	command, err := root.ExecuteContextC(ctx)
+	a.stderr.endBars()
+	if err == nil && a.stdout.err != nil {
+		err, started = fmt.Errorf("writing the result: %w", a.stdout.err), true
+	}
+	if err == nil {
+		return exitSuccess
+	}
+	a.stderr.printf("lucid: %v\n", err)
+	if _, usage := errors.AsType[usageError](err); usage || !started {
+		a.stderr.printf("See '%s --help'.\n", command.CommandPath())
+		return exitUsage
+	}
+	return exitFailure
+}
+
+// A usageError is a fault in the command line that cobra cannot see.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// An output keeps the first error of its writes, so that printing needs no checks and a full disk still fails the command.
+type output struct {
+	writer io.Writer
+	err    error
+}
+
+func (o *output) Write(p []byte) (n int, err error) {
+	if o.err == nil {
+		n, o.err = o.writer.Write(p)
+	}
+	return n, o.err
+}
+
+func (o *output) printf(format string, args ...any) { _, _ = fmt.Fprintf(o, format, args...) }
+
+// printJSON writes a report as one line.
+func (o *output) printJSON(report any) error {
+	encoder := json.NewEncoder(o)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(report)
+}
+
+// terminal returns the descriptor of a stream that is a terminal.
+func terminal(stream any) (fd int, ok bool) {
+	file, ok := stream.(*os.File)
+	if !ok {
+		return 0, false
+	}
+	return int(file.Fd()), term.IsTerminal(int(file.Fd()))
+}

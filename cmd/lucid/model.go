@@ -1,0 +1,156 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"math"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/load"
+	"github.com/lucid/lucid/internal/pico/embedded"
+)
+
+const modelHelp = `MODEL is a GGUF file, any part of a split set, a folder, or owner/repo[:quant] on Hugging Face.
+Without one, lucid uses pico-glm5, a tiny demonstration model that is built in.`
+
+// modelFlags are the flags that say which model to use and how to run it.
+type modelFlags struct {
+	name    string // MODEL, or -m
+	hubName string // -hf
+	options load.Options
+}
+
+// addSourceFlags adds the flags of every command that reads a model.
+func (f *modelFlags) addSourceFlags(command *cobra.Command) {
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringVarP(&f.name, "model", "m", "", "another way to give `MODEL`")
+	flags.StringVar(&f.hubName, "hf-repo", "", "take `owner/repo[:quant]` from Hugging Face, whatever is on disk (also -hf)")
+	flags.StringArrayVar(&f.options.Overrides, "override-kv", nil, "replace a setting of the model, as `KEY=VALUE`; may be repeated")
+}
+
+// addFlags adds the flags of every command that runs a model. contextDefault says what leaving out --ctx means.
+func (f *modelFlags) addFlags(command *cobra.Command, contextDefault string) {
+	f.addSourceFlags(command)
+	flags, o := command.Flags(), &f.options
+	flags.StringVar(&o.Device, "device", load.Auto, "where the model runs: auto, cpu or cuda")
+	flags.IntVarP(&o.Threads, "threads", "t", 0, "threads on the CPU (default one for each core)")
+	flags.VarP((*tokenCount)(&o.Context), "ctx", "c",
+		"most tokens in a prompt and its answer (default "+contextDefault+"; also --max-model-len, --ctx-size)")
+	flags.IntVar(&o.MaxSequences, "max-num-seqs", 0, "most requests that run at once (serve's default is 256 on a GPU and 16 on the CPU)")
+	flags.Float64Var(&o.MemoryShare, "gpu-memory-utilization", 0.9, "share of the device's memory for the weights and the cache")
+	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
+		// vLLM takes underscores for hyphens.
+		if name = strings.ReplaceAll(name, "_", "-"); name == "max-model-len" || name == "ctx-size" {
+			name = "ctx"
+		}
+		return pflag.NormalizedName(name)
+	})
+}
+
+// expandAliases respells llama.cpp's -hf, which would be read as -h -f.
+func expandAliases(args []string) []string {
+	args = append([]string{}, args...) // never nil, for which cobra would read the process's own
+	for i, arg := range args {
+		if arg == "--" {
+			break
+		}
+		if arg == "-hf" && (i == 0 || !slices.Contains([]string{"-p", "--prompt"}, args[i-1])) {
+			args[i] = "--hf-repo"
+		}
+	}
+	return args
+}
+
+// A tokenCount is a length as vLLM's users write it: 32768, 32K, or 32k for 32,000. 0, -1 and auto leave it unset.
+type tokenCount int
+
+func (n *tokenCount) String() string { return strconv.Itoa(int(*n)) }
+func (n *tokenCount) Type() string   { return "tokens" }
+
+func (n *tokenCount) Set(text string) error {
+	if text == "-1" || text == "auto" {
+		*n = 0
+		return nil
+	}
+	digits := strings.TrimRight(text, "kKmM")
+	unit := map[string]int{"": 1, "k": 1e3, "K": 1 << 10, "m": 1e6, "M": 1 << 20}[text[len(digits):]]
+	count, err := strconv.Atoi(digits)
+	if err != nil || unit == 0 || count < 0 || count > math.MaxInt32/unit {
+		return errors.New("it must be a number of tokens, such as 32768 or 32K")
+	}
+	*n = tokenCount(count * unit)
+	return nil
+}
+
+// prepare checks the flags, takes MODEL if it is among the arguments, and connects the options to the console.
+func (a *app) prepare(command *cobra.Command, f *modelFlags, model []string) error {
+	given := slices.Clone(model)
+	for flag, value := range map[string]string{"model": f.name, "hf-repo": f.hubName} {
+		if command.Flags().Changed(flag) {
+			given = append(given, value)
+		}
+	}
+	switch {
+	case len(given) > 1:
+		return usagef("the model is given more than once; use one of MODEL, -m and -hf")
+	case slices.Contains(given, ""): // an unset shell variable must not pass for the demonstration model
+		return usagef("the model's name is empty")
+	case command.Flags().Changed("gpu-memory-utilization") && f.options.MemoryShare == 0:
+		return usagef("--gpu-memory-utilization must be above 0")
+	case len(model) == 1:
+		f.name = model[0]
+	}
+	if f.options.Threads == -1 { // llama.cpp's spelling of the default
+		f.options.Threads = 0
+	}
+	if err := f.options.Validate(); err != nil {
+		return usageError{err}
+	}
+	f.options.Log, f.options.Progress = a.log, a.stderr.bytesProgress
+	return nil
+}
+
+// announce writes the first line of the log.
+func (a *app) announce(command *cobra.Command) {
+	a.log.Info(command.CommandPath(), "build", buildID(), "pid", os.Getpid())
+}
+
+// open maps the model that the flags name.
+func (a *app) open(ctx context.Context, f *modelFlags) (*checkpoint.Checkpoint, error) {
+	switch {
+	case f.hubName != "":
+		return load.OpenHub(ctx, f.hubName, f.options)
+	case f.name != "":
+		return load.Open(ctx, f.name, f.options)
+	}
+	files, err := embedded.FS()
+	if err != nil {
+		return nil, usageError{err}
+	}
+	a.log.Warn("no MODEL was given, so this is pico-glm5, a tiny demonstration model that can add, count and name capitals; " +
+		"for a real one give a GGUF file or a name on Hugging Face, such as HuggingFaceTB/SmolLM2-135M-Instruct")
+	return checkpoint.OpenFS(files)
+}
+
+// start opens the model and sets its engine going.
+func (a *app) start(ctx context.Context, f *modelFlags) (*load.Runtime, error) {
+	c, err := a.open(ctx, f)
+	if err != nil {
+		return nil, err
+	}
+	defer a.stderr.endBars()
+	return load.Start(c, f.options)
+}
+
+// closeInto closes something on the way out of a command, and adds a failure to the command's error.
+func closeInto(err *error, closer interface{ Close() error }) {
+	*err = errors.Join(*err, closer.Close())
+}

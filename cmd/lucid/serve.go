@@ -1,0 +1,117 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"net"
+	"os"
+	"os/signal"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lucid/lucid/internal/engine"
+	"github.com/lucid/lucid/internal/load"
+	"github.com/lucid/lucid/internal/server"
+)
+
+// shutdownGrace is how long requests in progress may go on after a signal. It is under the 10 s that Docker allows.
+const shutdownGrace = 5 * time.Second
+
+type serveFlags struct {
+	modelFlags
+	host             string
+	port             uint16
+	apiKey, servedAs string
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	var f serveFlags
+	command := &cobra.Command{
+		Use:   "serve [MODEL]",
+		Short: "Answer OpenAI clients over HTTP",
+		Long:  "Answer OpenAI clients over HTTP, until SIGINT or SIGTERM.\n\n" + modelHelp,
+		Example: `  lucid serve
+  lucid serve GLM-4.7-Flash-Q4_K_M.gguf --ctx 32K
+  lucid serve unsloth/GLM-4.7-Flash-GGUF:Q4_K_M --host 0.0.0.0 --api-key "$KEY"`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := a.prepare(command, &f.modelFlags, args); err != nil {
+				return err
+			}
+			// An unset shell variable must not open the server to all.
+			if command.Flags().Changed("api-key") && f.apiKey == "" {
+				return usagef("--api-key is empty; leave it out to serve without a key")
+			}
+			if f.host == "" {
+				return usagef("--host is empty; 0.0.0.0 listens on every interface")
+			}
+			f.apiKey = cmp.Or(f.apiKey, os.Getenv("LUCID_API_KEY"))
+			a.announce(command)
+			return a.serve(command.Context(), &f)
+		},
+	}
+	flags := command.Flags()
+	flags.StringVar(&f.host, "host", "127.0.0.1", "`address` to listen on")
+	flags.Uint16Var(&f.port, "port", 8000, "`port` to listen on; 0 takes a free one")
+	flags.StringVar(&f.apiKey, "api-key", "", "`key` that clients must send (default $LUCID_API_KEY, or none)")
+	flags.StringVar(&f.servedAs, "served-model-name", "", "the model's `name` in responses (default its own)")
+	f.addFlags(command, "the model's, or what fits in memory")
+	return command
+}
+
+func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
+	began := time.Now()
+	// The port is taken first, so that a clash shows before a long load and not after it.
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(f.host, strconv.Itoa(int(f.port))))
+	if err != nil {
+		return fmt.Errorf("%w; choose another --host or --port", err)
+	}
+	defer func() { _ = listener.Close() }() // the server has closed it already, if it came to run
+	model, err := a.start(ctx, &f.modelFlags)
+	if err != nil {
+		return err
+	}
+	defer closeInto(&err, model)
+	return a.serveModel(ctx, listener, model, f, began)
+}
+
+// serveModel answers until a signal comes or the engine dies.
+func (a *app) serveModel(ctx context.Context, listener net.Listener, model *load.Runtime, f *serveFlags, began time.Time) error {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	go func() {
+		select {
+		case <-ctx.Done():
+		case <-model.Engine.Done():
+		}
+		stop() // a second signal now ends the process at once
+	}()
+
+	options := server.Options{
+		ModelName:   cmp.Or(f.servedAs, model.Name),
+		APIKey:      f.apiKey,
+		Fingerprint: fmt.Sprintf("lucid-%s-%08x", buildID(), crc32.ChecksumIEEE([]byte(model.Device))),
+		Logger:      a.log,
+	}
+	handler := server.New(model.Generator, options)
+	if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() && f.apiKey == "" {
+		a.log.Warn("anyone who can reach this address can use the model; --api-key would require a key")
+	}
+	a.log.Info("ready", "url", "http://"+listener.Addr().String()+"/v1", "model", options.ModelName, "took", time.Since(began).Round(time.Millisecond))
+	if err := server.Serve(ctx, listener, handler, shutdownGrace); err != nil {
+		return err
+	}
+	if failure, died := errors.AsType[*engine.DeviceError](model.Engine.Err()); died {
+		a.stderr.printf("%s", failure.Stack)
+		return failure
+	}
+	stats := model.Engine.Stats()
+	a.log.Info("stopped", "requests", stats.Finished, "prompt_tokens", stats.PromptTokens, "generated_tokens", stats.GeneratedTokens)
+	return nil
+}

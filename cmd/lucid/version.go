@@ -1,0 +1,82 @@
+package main
+
+import (
+	"runtime"
+	"runtime/debug"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/device/cpu"
+	"github.com/lucid/lucid/internal/load"
+)
+
+// A versionReport is the report of `lucid version --json`.
+type versionReport struct {
+	Build    string          `json:"build"`
+	Go       string          `json:"go"`
+	Platform string          `json:"platform"`
+	Backends []backendReport `json:"backends"`
+	// CPUFeatures are the sets of kernels that this processor can run, slowest first.
+	CPUFeatures []string `json:"cpu_features"`
+}
+
+type backendReport struct {
+	Name      string `json:"name"`
+	Available bool   `json:"available"`
+	Detail    string `json:"detail"` // the hardware, or why there is none
+}
+
+func (a *app) versionCommand() *cobra.Command {
+	var asJSON bool
+	command := &cobra.Command{
+		Use:     "version",
+		Short:   "Show the build, and the hardware that it finds",
+		Example: "  lucid version --json",
+		Args:    cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error {
+			report := versionReport{Build: buildID(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+			report.Backends = []backendReport{
+				probe(load.CPU, func() (device.Backend, error) { return cpu.New(cpu.Options{}) }),
+				probe(load.CUDA, load.OpenCUDA),
+			}
+			for _, path := range cpu.Paths() {
+				report.CPUFeatures = append(report.CPUFeatures, string(path))
+			}
+			if asJSON {
+				return a.stdout.printJSON(report)
+			}
+			rows := []string{"lucid\t" + report.Build, "built with\t" + report.Go + " for " + report.Platform}
+			for _, backend := range report.Backends {
+				if !backend.Available {
+					backend.Detail = "not available: " + backend.Detail
+				}
+				rows = append(rows, backend.Name+"\t"+backend.Detail)
+			}
+			a.stdout.printTable(append(rows, "cpu features\t"+strings.Join(report.CPUFeatures, ", ")))
+			return nil
+		},
+	}
+	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return command
+}
+
+func probe(name string, open func() (device.Backend, error)) backendReport {
+	backend, err := open()
+	if err == nil {
+		hardware := strings.TrimPrefix(backend.Name(), name+": ")
+		if err = backend.Close(); err == nil {
+			return backendReport{Name: name, Available: true, Detail: hardware}
+		}
+	}
+	return backendReport{Name: name, Detail: err.Error()}
+}
+
+// buildID returns the version that Go stamped into the binary, which names the commit. `go run` stamps none.
+func buildID() string {
+	if info, ok := debug.ReadBuildInfo(); ok && strings.HasPrefix(info.Main.Version, "v") {
+		return info.Main.Version
+	}
+	return "devel"
+}

@@ -1,0 +1,199 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"time"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// warmUpSteps is the most decode steps of the untimed run that comes before a case's repeats.
+const warmUpSteps = 8
+
+// A Runner measures one executor. Every token is random and each stream has its own, so that streams do not share
+// their experts.
+type Runner struct {
+	executor device.Executor
+	program  *device.Program
+	limits   device.Limits
+	inFlight int
+
+	random   *rand.Rand
+	streams  []stream
+	nextPage int32
+	batch    device.Batch
+}
+
+type stream struct {
+	pages  []int32
+	length int // positions in the cache
+}
+
+// NewRunner takes an executor, and the program and limits that it was compiled with. With overlap it keeps two steps in
+// flight, as the engine does.
+func NewRunner(executor device.Executor, program *device.Program, limits device.Limits, overlap bool) *Runner {
+	r := &Runner{executor: executor, program: program, limits: limits, inFlight: 1, random: rand.New(rand.NewPCG(1, 2))}
+	if overlap {
+		r.inFlight = device.MaxInFlight
+	}
+	return r
+}
+
+// Measure fills the cache to the case's depth, warms up, and times repeat runs.
+func (r *Runner) Measure(ctx context.Context, c Case, repeat int) (Measurement, error) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := r.prepare(ctx, c); err != nil {
+		return Measurement{}, err
+	}
+	warmUp := c
+	warmUp.Gen = min(c.Gen, warmUpSteps)
+	if err := r.run(ctx, warmUp, &samples{}); err != nil {
+		return Measurement{}, err
+	}
+	var s samples
+	for range repeat {
+		if err := r.run(ctx, c, &s); err != nil {
+			return Measurement{}, err
+		}
+	}
+	m := s.summarise(c, repeat)
+	if c.Gen > 0 {
+		// Cache reads grow with the position, so the middle step stands for all.
+		r.rewind(c.Streams, c.Depth+c.Prompt+c.Gen/2)
+		r.planDecode(c.Streams)
+		total := 0.0
+		for _, bytes := range traffic(r.program, &r.batch) {
+			total += bytes
+		}
+		m.DecodeGBPerSecond = total / 1e9 * m.DecodeTokensPerSecond / float64(c.Streams)
+	}
+	r.rewind(c.Streams, c.Depth)
+	return m, nil
+}
+
+// prepare gives the case's streams their pages, and computes their first Depth positions.
+func (r *Runner) prepare(ctx context.Context, c Case) error {
+	if c.Streams > min(r.limits.Sequences, r.limits.Tokens) || c.Positions() > r.limits.Context {
+		return fmt.Errorf("%d streams of %d tokens are past the limits of %d streams and %d tokens",
+			c.Streams, c.Positions(), min(r.limits.Sequences, r.limits.Tokens), r.limits.Context)
+	}
+	for len(r.streams) < c.Streams {
+		r.streams = append(r.streams, stream{})
+	}
+	for i := range c.Streams {
+		for s := &r.streams[i]; len(s.pages) < device.PagesFor(c.Positions()); r.nextPage++ {
+			if int(r.nextPage) == r.executor.Pages() {
+				return fmt.Errorf("%d streams of %d tokens do not fit in the cache, which holds %d tokens; ask for fewer streams or less depth",
+					c.Streams, c.Positions(), r.executor.Pages()*device.PageSize)
+			}
+			s.pages = append(s.pages, r.nextPage)
+		}
+	}
+	r.rewind(c.Streams, c.Depth)
+	return r.pump(ctx, func() bool { return r.planPrefill(c.Streams, c.Depth) }, func(int) {})
+}
+
+// rewind forgets the streams' positions from length on.
+func (r *Runner) rewind(streams, length int) {
+	for i := range streams {
+		r.streams[i].length = min(r.streams[i].length, length)
+	}
+}
+
+// run times one prefill and the decode that follows it.
+func (r *Runner) run(ctx context.Context, c Case, s *samples) error {
+	r.rewind(c.Streams, c.Depth)
+	if c.Prompt > 0 {
+		start := time.Now()
+		err := r.pump(ctx, func() bool { return r.planPrefill(c.Streams, c.Depth+c.Prompt) }, func(outputs int) {
+			for range outputs {
+				s.firstToken = append(s.firstToken, milliseconds(time.Since(start)))
+			}
+		})
+		if err != nil {
+			return err
+		}
+		s.prefill = append(s.prefill, perSecond(float64(c.Streams*c.Prompt), time.Since(start)))
+	}
+	if c.Gen > 0 {
+		start := time.Now()
+		last := start
+		err := r.pump(ctx, func() bool { return r.streams[0].length < c.Positions() && r.planDecode(c.Streams) }, func(int) {
+			now := time.Now()
+			s.betweenTokens = append(s.betweenTokens, milliseconds(now.Sub(last)))
+			last = now
+		})
+		if err != nil {
+			return err
+		}
+		s.decode = append(s.decode, perSecond(float64(c.Streams*c.Gen), last.Sub(start)))
+	}
+	return nil
+}
+
+// pump submits batches for as long as plan makes them, and tells ended of each step's outputs as it ends.
+func (r *Runner) pump(ctx context.Context, plan func() bool, ended func(outputs int)) error {
+	for inFlight := 0; ; inFlight-- {
+		for ; inFlight < r.inFlight && ctx.Err() == nil && plan(); inFlight++ {
+			if err := r.executor.Submit(&r.batch); err != nil {
+				return err
+			}
+		}
+		if inFlight == 0 {
+			return ctx.Err()
+		}
+		choices, err := r.executor.Wait()
+		if err != nil {
+			return err
+		}
+		for i := range choices {
+			if choices[i].NonFinite {
+				return errors.New("the logits hold a NaN or an infinity, so the speed would mean nothing")
+			}
+		}
+		ended(len(choices))
+	}
+}
+
+// planPrefill makes the next batch that brings the streams to the given length, and reports whether there is one.
+func (r *Runner) planPrefill(streams, length int) bool {
+	r.resetBatch()
+	for i := range streams {
+		s := &r.streams[i]
+		if count := min(length-s.length, r.limits.Tokens-len(r.batch.Tokens)); count > 0 {
+			r.appendRun(s, count, s.length+count == length)
+		}
+	}
+	return len(r.batch.Tokens) > 0
+}
+
+// planDecode makes a batch with one token for each stream.
+func (r *Runner) planDecode(streams int) bool {
+	r.resetBatch()
+	for i := range streams {
+		r.appendRun(&r.streams[i], 1, true)
+	}
+	return streams > 0
+}
+
+func (r *Runner) resetBatch() {
+	b := &r.batch
+	b.Tokens, b.Sequences, b.Outputs = b.Tokens[:0], b.Sequences[:0], b.Outputs[:0]
+}
+
+func (r *Runner) appendRun(s *stream, count int, output bool) {
+	b := &r.batch
+	for range count {
+		b.Tokens = append(b.Tokens, r.random.Int32N(int32(r.program.Vocabulary)))
+	}
+	b.Sequences = append(b.Sequences, device.Sequence{Position: s.length, Count: count, Pages: s.pages[:device.PagesFor(s.length+count)]})
+	if output {
+		b.Outputs = append(b.Outputs, device.Output{Token: len(b.Tokens) - 1})
+	}
+	s.length += count
+}

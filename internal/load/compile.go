@@ -1,0 +1,100 @@
+package load
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/device/cpu"
+	"github.com/lucid/lucid/internal/engine"
+	"github.com/lucid/lucid/internal/model"
+)
+
+// The values of [Options.Device].
+const (
+	Auto = "auto" // a GPU if there is one, else the CPU
+	CPU  = "cpu"
+	CUDA = "cuda"
+)
+
+// mostSequences bounds [Options.MaxSequences], each of which takes a row of logits.
+const mostSequences = 4096
+
+// A Compiled model is on its device. It must be closed before its checkpoint.
+type Compiled struct {
+	Backend  device.Backend
+	Executor device.Executor
+	// Config has the executor's limits, and the way of driving it that suits the device.
+	Config engine.Config
+}
+
+// Compile chooses a back end, places the model's weights and sizes the cache.
+func Compile(m *model.Model, options Options) (*Compiled, error) {
+	if err := options.Validate(); err != nil {
+		return nil, err
+	}
+	if options.Context > m.Config.ContextLength {
+		return nil, fmt.Errorf("a context of %d tokens is longer than the %d that the model was made for; "+
+			"ask for less, or raise its limit with --override-kv %s.context_length=%[1]d",
+			options.Context, m.Config.ContextLength, m.Config.Architecture)
+	}
+	backend, config, err := openBackend(options)
+	if err != nil {
+		return nil, err
+	}
+	compiled, err := compileOn(backend, config, m, options)
+	if err != nil {
+		return nil, errors.Join(err, backend.Close())
+	}
+	return compiled, nil
+}
+
+// openBackend also returns the defaults of the device that it chose.
+func openBackend(options Options) (device.Backend, engine.Config, error) {
+	if options.Device != CPU {
+		backend, err := OpenCUDA()
+		if err == nil {
+			return backend, engine.Config{Limits: device.Limits{Tokens: 2048, Sequences: 256, Outputs: 256}, Overlap: true}, nil
+		}
+		if options.Device == CUDA {
+			return nil, engine.Config{}, fmt.Errorf("there is no GPU to use: %w; --device cpu runs without one", err)
+		}
+		options.log().Warn("no GPU, so the model runs on the CPU", "reason", err)
+	}
+	backend, err := cpu.New(cpu.Options{Threads: options.Threads})
+	if err != nil {
+		return nil, engine.Config{}, err
+	}
+	// A whole step of prompt takes seconds on a CPU, which is too long a pause in someone else's answer.
+	return backend, engine.Config{Limits: device.Limits{Tokens: 512, Sequences: 16, Outputs: 64}, PrefillBesideDecode: 128}, nil
+}
+
+func compileOn(backend device.Backend, config engine.Config, m *model.Model, options Options) (*Compiled, error) {
+	config.Vocabulary = m.Program.Vocabulary
+	limits := &config.Limits
+	limits.Context = cmp.Or(options.Context, m.Config.ContextLength)
+	limits.Sequences = cmp.Or(options.MaxSequences, limits.Sequences)
+	limits.Tokens, limits.Outputs = max(limits.Tokens, limits.Sequences), max(limits.Outputs, limits.Sequences)
+	executor, err := backend.Compile(m.Program, device.Options{
+		Limits: *limits, MaxPages: options.MaxPages, MemoryShare: options.MemoryShare,
+		Progress: func(done, total int64) { options.progress("loading weights", done, total) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	capacity := executor.Pages() * device.PageSize
+	if capacity < limits.Context && (options.MaxPages == 0 || executor.Pages() < options.MaxPages) {
+		if options.Context != 0 || capacity == 0 {
+			return nil, errors.Join(fmt.Errorf("a context of %d tokens does not fit: the memory left for the cache holds %d; "+
+				"lower --ctx, or raise --gpu-memory-utilization", limits.Context, capacity), executor.Close())
+		}
+		options.log().Warn("the model's whole context does not fit in memory, so it is lowered", "from", limits.Context, "to", capacity)
+		limits.Context = capacity
+	}
+	options.log().Info("device", "name", backend.Name(), "context", limits.Context, "sequences", limits.Sequences, "cache_tokens", capacity)
+	return &Compiled{Backend: backend, Executor: executor, Config: config}, nil
+}
+
+// Close releases the device.
+func (c *Compiled) Close() error { return errors.Join(c.Executor.Close(), c.Backend.Close()) }

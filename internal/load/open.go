@@ -1,0 +1,103 @@
+// Package load wires a model's name and the user's choices into something that runs, in stages that a command can stop
+// after: [Open] finds the files, [Read] understands them, [Compile] places the model on a device, and [Start] does those
+// last two and sets an engine going.
+package load
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/hub"
+)
+
+// Options are the user's choices. The zero value leaves everything to the defaults, and is silent.
+type Options struct {
+	Device       string   // [Auto], [CPU] or [CUDA]; empty means Auto
+	Threads      int      // of the CPU back end; 0 is one for each core
+	Context      int      // 0 is the model's own, lowered to what the cache holds
+	MaxSequences int      // requests that run at once; 0 is the device's default
+	MaxPages     int      // caps the cache; 0 is as many as the sequences could fill
+	MemoryShare  float64  // of the device's memory; 0 is 0.9
+	Overrides    []string // of the model's settings, as KEY=VALUE
+
+	Log *slog.Logger
+	// Progress is told how many bytes of a download, or of the placing of weights, are done. Calls do not overlap.
+	Progress func(task string, done, total int64)
+}
+
+// Validate returns an error if a choice makes no sense on any machine.
+func (o *Options) Validate() error {
+	switch {
+	case o.Device != "" && o.Device != Auto && o.Device != CPU && o.Device != CUDA:
+		return fmt.Errorf("there is no device %q; choose %s, %s or %s", o.Device, Auto, CPU, CUDA)
+	case o.Threads < 0:
+		return fmt.Errorf("the number of threads is %d, and cannot be negative", o.Threads)
+	case o.Context < 0:
+		return fmt.Errorf("the context is %d tokens, and cannot be negative", o.Context)
+	case o.MaxSequences < 0 || o.MaxSequences > mostSequences:
+		return fmt.Errorf("the number of sequences is %d, and must be between 1 and %d", o.MaxSequences, mostSequences)
+	case !(o.MemoryShare >= 0 && o.MemoryShare <= 1):
+		return fmt.Errorf("the share of memory is %v, and must be above 0 and at most 1", o.MemoryShare)
+	}
+	for _, override := range o.Overrides {
+		if key, _, ok := strings.Cut(override, "="); !ok || key == "" {
+			return fmt.Errorf("the override %q is not of the form KEY=VALUE", override)
+		}
+	}
+	return nil
+}
+
+func (o *Options) log() *slog.Logger {
+	if o.Log == nil {
+		return slog.New(slog.DiscardHandler)
+	}
+	return o.Log
+}
+
+func (o *Options) progress(task string, done, total int64) {
+	if o.Progress != nil {
+		o.Progress(task, done, total)
+	}
+}
+
+// Open maps the model at a path or, if nothing is there, downloads owner/repo[:quant] from Hugging Face.
+func Open(ctx context.Context, name string, options Options) (*checkpoint.Checkpoint, error) {
+	_, err := os.Stat(name)
+	// A mistyped models/x.gguf has the form of a name too, but is not sent anywhere.
+	if !errors.Is(err, fs.ErrNotExist) || !hub.IsName(name) || strings.HasSuffix(name, ".gguf") {
+		return checkpoint.Open(name)
+	}
+	c, err := OpenHub(ctx, name, options)
+	if err != nil {
+		return nil, fmt.Errorf("%s is no file or folder here, so it was taken for a model on Hugging Face: %w", name, err)
+	}
+	return c, nil
+}
+
+// OpenHub maps a model of Hugging Face, and first downloads it if need be.
+func OpenHub(ctx context.Context, name string, options Options) (*checkpoint.Checkpoint, error) {
+	path, err := Pull(ctx, name, options)
+	if err != nil {
+		return nil, err
+	}
+	c, err := checkpoint.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	c.Name = name // the cache's folder is named by a hash
+	return c, nil
+}
+
+// Pull downloads what the cache lacks of a model on Hugging Face, and returns its path.
+func Pull(ctx context.Context, name string, options Options) (string, error) {
+	return hub.Resolve(ctx, name, hub.Options{
+		Progress: func(p hub.Progress) { options.progress("downloading "+p.File, p.Done, p.Size) },
+		Notice:   func(message string) { options.log().Warn(message) },
+	})
+}

@@ -1,0 +1,48 @@
+package load
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/engine"
+	"github.com/lucid/lucid/internal/generate"
+)
+
+// A Runtime is a model that takes requests.
+type Runtime struct {
+	Name      string // of the model
+	Device    string // the back end's name
+	Engine    *engine.Engine
+	Generator *generate.Generator
+
+	close func() error
+}
+
+// Start reads and compiles a model, and starts its engine. It takes over the checkpoint, and closes it if it fails.
+func Start(c *checkpoint.Checkpoint, options Options) (*Runtime, error) {
+	parts, err := Read(c, options)
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	compiled, err := Compile(parts.Model, options)
+	if err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	e := engine.New(compiled.Executor, compiled.Config)
+	return &Runtime{
+		Name:   c.Name,
+		Device: compiled.Backend.Name(),
+		Engine: e,
+		Generator: generate.New(generate.Config{
+			Engine: e, Tokenizer: parts.Tokenizer, Template: parts.Template, Defaults: parts.Defaults, Logger: options.Log,
+		}),
+		close: sync.OnceValue(func() error {
+			e.Close()
+			return errors.Join(compiled.Close(), c.Close())
+		}),
+	}, nil
+}
+
+// Close ends the requests in progress, and releases the device and the files. It may be called more than once.
+func (r *Runtime) Close() error { return r.close() }

@@ -5,6 +5,8 @@
 // bit for bit, whatever the batch, the chunk and the number of threads: no sum's order depends on them.
 package cpu
 
+//go:generate go run -C _asm .
+
 import (
 	"fmt"
 	"slices"

@@ -1,7 +1,6 @@
 package cpu
 
 import (
-	"math"
 	"slices"
 
 	"github.com/lucid/lucid/internal/device"
@@ -139,7 +138,7 @@ func (x *indexer) score(w *worker, row, from, to int, best *shortlist) {
 			x.kernels.addRectified(total, w.sums, x.weights.row(row)[head:][:heads])
 		}
 		for i, score := range total[:w.block.rows] {
-			best.broken = best.broken || math.IsNaN(float64(score-score))
+			best.broken = best.broken || !finite(score)
 			best.offer(rank(score, at+i))
 		}
 	}

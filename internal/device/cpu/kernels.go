@@ -1,6 +1,8 @@
 package cpu
 
 import (
+	"math"
+
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/quant"
 )
@@ -99,10 +101,9 @@ type softmax struct {
 
 // productScratch is one worker's room for [kernels.multiply].
 type productScratch struct {
-	tile     []float32 // unpacked weights: tileFloats values, aligned to a cache line
-	padded   []byte    // a copy of a block's last rows, where they do not fill a vector
-	inputs   [blockTokens]*byte
-	leftover [widest]float32
+	tile   []float32 // unpacked weights: tileFloats values, aligned to a cache line
+	padded []byte    // a copy of a block's last rows, where they do not fill a vector
+	inputs [blockTokens]*byte
 }
 
 // tileFloats is the size of a tile, which must stay in the first-level cache.
@@ -111,3 +112,5 @@ const tileFloats = 6 << 10
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 
 func roundUp(a, b int) int { return ceilDiv(a, b) * b }
+
+func finite(x float32) bool { return math.Float32bits(x)<<1 < 0xff<<24 }

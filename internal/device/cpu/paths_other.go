@@ -1,3 +1,5 @@
+//go:build !amd64 || noasm
+
 package cpu
 
 func vectorPaths() []Path { return nil }

@@ -1,0 +1,161 @@
+package main
+
+// A codeKind says what a type's unsigned codes mean. Types of one kind share their tile and its kernels.
+type codeKind string
+
+const (
+	fourBits  codeKind = "Four"  // scale * code - minimum
+	fiveBits  codeKind = "Five"  // likewise
+	sixBits   codeKind = "Six"   // scale * (code - 32), with a scale for each 16 values
+	eightBits codeKind = "Eight" // scale * (code - 128)
+)
+
+// A run is the part of a group that is summed as integers before it is scaled.
+type run struct {
+	first, count int // the activations that it covers, in fours
+	bias         int // the field of the activations' group that starts the sum; 0 for none
+	scale        int // which of the group's scales applies
+	factor       float32
+	shift        int   // with mask, the bits of the codes that it takes
+	mask         uint8 // 0 for all
+}
+
+// A layout is how one machine sums a group of one kind.
+type layout struct {
+	name    codeKind
+	runs    []run
+	minimum bool
+	// centre is what the bias takes from codes that should have kept it. It goes back in through the minimum.
+	centre float32
+}
+
+// layoutOf cuts a group into runs. VNNI sums in 32 bits. AVX2 is fastest if a run stays in 16, where each lane gets
+// two products of each four: so 2 * count * 127 * the largest weight must be below 2^15. Sums wrap, so only the
+// total must fit, and a bias that centres the weights on zero doubles the length of a run.
+func (m *machine) layoutOf(kind codeKind) layout {
+	switch {
+	case kind == sixBits:
+		return layout{name: kind, runs: []run{{count: 4, bias: groupHalfBias}, {first: 4, count: 4, bias: groupHalfBias + 4, scale: 1}}}
+	case kind == eightBits && m.wide():
+		return layout{name: kind, runs: []run{{count: 8, bias: groupBias}}}
+	case kind == eightBits: // code - 128 is 8 * (its high five bits - 16) + its low three.
+		return layout{name: kind, runs: []run{{count: 8, bias: groupBias, factor: 8, shift: -3, mask: 31}, {count: 8, mask: 7}}}
+	case kind == fiveBits && !m.wide():
+		return layout{name: kind, runs: []run{{count: 8, bias: groupBias}}, minimum: true, centre: 16}
+	}
+	return layout{name: fourBits, runs: []run{{count: 8}}, minimum: true}
+}
+
+// A tile holds a panel, two vectors of rows, group after group. A group's slots are each run's codes and scale,
+// then the minimum, and each slot has a vector for either half of the panel.
+const panelVectors = 2
+
+func (l layout) codeSlot(run, index int) int {
+	slot := index - l.runs[run].first
+	for _, earlier := range l.runs[:run] {
+		slot += earlier.count + 1
+	}
+	return slot
+}
+
+func (l layout) scaleSlot(run int) int { return l.codeSlot(run, l.runs[run].first+l.runs[run].count) }
+
+func (l layout) minimumSlot() int { return l.scaleSlot(len(l.runs)-1) + 1 }
+
+func (l layout) slots() int {
+	if l.minimum {
+		return l.minimumSlot() + 1
+	}
+	return l.minimumSlot()
+}
+
+func (m *machine) slot(tile mem, slot, half int) mem {
+	return tile.Offset((slot*panelVectors + half) * m.vectorBytes())
+}
+
+// A sink takes what a type unpacks.
+type sink interface {
+	// codes takes, in each lane, the four codes of a group from 4*index on.
+	codes(group, index int, codes vector)
+	// finish takes a group's scales, and its minimum if its kind has one.
+	finish(group int, minimum vector, scales ...vector)
+}
+
+// A runSink takes the same once it is cut into runs.
+type runSink interface {
+	codes(group, run, index int, codes vector)
+	scale(group, run int, scale vector)
+	minimum(group int, minimum vector)
+}
+
+// A splitter is the sink that cuts groups into runs.
+type splitter struct {
+	*machine
+	layout    layout
+	out       runSink
+	afterEach func(group int)
+}
+
+func (s splitter) codes(group, index int, codes vector) {
+	for i, r := range s.layout.runs {
+		switch {
+		case index < r.first || index >= r.first+r.count:
+		case r.mask == 0:
+			s.out.codes(group, i, index, codes)
+		default:
+			s.out.codes(group, i, index, s.and(s.everyByte(r.mask), s.shift(codes, r.shift)))
+		}
+	}
+}
+
+func (s splitter) finish(group int, minimum vector, scales ...vector) {
+	for i, r := range s.layout.runs {
+		scale := scales[r.scale]
+		if r.factor != 0 {
+			scale = s.apply(s.VMULPS, s.float(r.factor), scale)
+		}
+		s.out.scale(group, i, scale)
+	}
+	if s.layout.centre != 0 {
+		s.VFNMADD231PS(s.float(s.layout.centre), scales[0], minimum)
+	}
+	if s.layout.minimum {
+		s.out.minimum(group, minimum)
+	}
+	s.afterEach(group)
+}
+
+// startSum returns a run's sum before any product, or nil if that is zero.
+func (m *machine) startSum(r run, group mem) vector {
+	if r.bias == 0 {
+		return nil
+	}
+	return m.apply(m.VPBROADCASTD, group.Offset(r.bias))
+}
+
+// addProducts adds the products of four codes and four activations in each lane to sum, which may be nil.
+func (m *machine) addProducts(sum, codes, activations vector) vector {
+	if m.wide() {
+		if sum == nil {
+			sum = m.zero()
+		}
+		m.VPDPBUSD(activations, codes, sum)
+		return sum
+	}
+	products := m.apply(m.VPMADDUBSW, activations, codes)
+	if sum == nil {
+		return products
+	}
+	m.VPADDW(products, sum, sum)
+	return sum
+}
+
+// scaleSum turns a run's sum, in place, into total + sum * the weights' scale * the activations' scale.
+func (m *machine) scaleSum(sum vector, weightScale op, activationScale vector, total op) {
+	if !m.wide() {
+		m.VPMADDWD(m.everyWord(1), sum, sum)
+	}
+	m.VCVTDQ2PS(sum, sum)
+	m.VMULPS(weightScale, sum, sum)
+	m.VFMADD213PS(total, activationScale, sum)
+}

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// rows reads the same block of as many rows as a vector has lanes, and gives each row a lane. Sums then never
+// cross lanes, and scales are decoded for all the rows at once.
+type rows struct {
+	*machine
+	starts []mem
+	bases  []reg.Register
+	spare  mem // the next free place for setAside
+}
+
+func (m *machine) newRows() *rows {
+	r := &rows{machine: m, spare: m.pointer("spare")}
+	base, stride := m.integer("rows"), m.integer("stride")
+	triple := m.triple(stride)
+	for {
+		r.bases, r.starts = append(r.bases, base), append(r.starts, fourRows(base, stride, triple)...)
+		if len(r.starts) == m.lanes {
+			return r
+		}
+		next := m.GP64()
+		m.LEAQ(mem{Base: base, Index: stride, Scale: 4}, next)
+		base = next
+	}
+}
+
+func (r *rows) next(bytes int) {
+	for _, base := range r.bases {
+		r.advance(base, bytes)
+	}
+}
+
+// transposed reads 16 bytes of each row. Vector i of the result holds each row's bytes from offset + 4i on.
+func (r *rows) transposed(offset int) []vector {
+	var v [4]vector
+	for i := range v {
+		v[i] = r.vector()
+		if r.wide() {
+			r.VBROADCASTI32X4(r.starts[i].Offset(offset), v[i])
+			for quarter := 1; quarter < 4; quarter++ {
+				r.VINSERTI32X4(operand.U8(quarter), r.starts[i+4*quarter].Offset(offset), v[i], v[i])
+			}
+		} else {
+			r.VBROADCASTI128(r.starts[i].Offset(offset), v[i])
+			r.VINSERTI128(operand.U8(1), r.starts[i+4].Offset(offset), v[i], v[i])
+		}
+	}
+	low01, high01 := r.apply(r.VPUNPCKLDQ, v[1], v[0]), r.apply(r.VPUNPCKHDQ, v[1], v[0])
+	low23, high23 := r.apply(r.VPUNPCKLDQ, v[3], v[2]), r.apply(r.VPUNPCKHDQ, v[3], v[2])
+	return []vector{
+		r.apply(r.VPUNPCKLQDQ, low23, low01), r.apply(r.VPUNPCKHQDQ, low23, low01),
+		r.apply(r.VPUNPCKLQDQ, high23, high01), r.apply(r.VPUNPCKHQDQ, high23, high01),
+	}
+}
+
+// halves reads an F16 from each row.
+func (r *rows) halves(offset int) vector {
+	eight := func(starts []mem) vector {
+		v := r.YMM()
+		r.VPBROADCASTW(starts[0].Offset(offset), v)
+		for i := 1; i < 8; i++ {
+			r.VPINSRW(operand.U8(i), starts[i].Offset(offset), v.AsX(), v.AsX())
+		}
+		return v
+	}
+	v := eight(r.starts)
+	if !r.wide() {
+		return r.apply(r.VCVTPH2PS, v.AsX())
+	}
+	r.VINSERTI32X4(operand.U8(1), eight(r.starts[8:]).AsX(), v, v)
+	return r.apply(r.VCVTPH2PS, v)
+}
+
+// spareVectors is the room that package cpu gives setAside.
+const spareVectors = 32
+
+// setAside moves vectors to memory, since AVX2 has too few registers to hold a block.
+func (r *rows) setAside(vectors ...vector) (places []mem) {
+	for _, v := range vectors {
+		if r.spare.Disp >= spareVectors*r.vectorBytes() {
+			panic("a block sets too many vectors aside")
+		}
+		r.store(v, r.spare)
+		places, r.spare = append(places, r.spare), r.spare.Offset(r.vectorBytes())
+	}
+	return places
+}

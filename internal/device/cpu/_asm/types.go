@@ -1,0 +1,102 @@
+package main
+
+import "github.com/mmcloughlin/avo/operand"
+
+// A blockType says how to unpack one quantised type. That is all that a type needs: the kernel for one token, the
+// kernel that fills a tile, and their AVX2 and AVX-512 forms all come from it.
+type blockType struct {
+	name          string // as in package quant
+	values, bytes int    // of a block
+	codes         codeKind
+	// unpack reads one block of each of the rows. It gives out the codes of each group of 32 values, in any order,
+	// and finishes the groups in ascending order.
+	unpack func(m *machine, in *rows, out sink)
+}
+
+func blockTypes() []blockType {
+	return []blockType{
+		{"Q8_0", 32, 34, eightBits, unpackQ8},
+		{"Q4_K", 256, 144, fourBits, unpackQ4K},
+		{"Q5_K", 256, 176, fiveBits, unpackQ5K},
+		{"Q6_K", 256, 210, sixBits, unpackQ6K},
+	}
+}
+
+func unpackQ8(m *machine, in *rows, out sink) {
+	for half := range 2 {
+		for i, signed := range in.transposed(2 + 16*half) {
+			out.codes(0, 4*half+i, m.xor(m.everyByte(0x80), signed))
+		}
+	}
+	out.finish(0, nil, in.halves(0))
+}
+
+func unpackQ4K(m *machine, in *rows, out sink) {
+	unpackNibbles(m, in, out, 16, func(_, _ int, low vector) vector { return low })
+}
+
+func unpackQ5K(m *machine, in *rows, out sink) {
+	high := in.setAside(append(in.transposed(16), in.transposed(32)...)...)
+	unpackNibbles(m, in, out, 48, func(group, index int, low vector) vector {
+		return m.or(m.and(m.everyByte(0x10), m.shift(m.load(high[index]), 4-group)), low)
+	})
+}
+
+// unpackNibbles unpacks a Q4_K or Q5_K block whose nibbles lie at start. complete adds any higher bits.
+func unpackNibbles(m *machine, in *rows, out sink, start int, complete func(group, index int, low vector) vector) {
+	header, nibble := in.transposed(0), m.load(m.everyByte(15))
+	sixLow := func(v vector) vector { return m.and(m.everyByte(63), v) }
+	sixSplit := func(low, high vector) vector {
+		return m.or(m.and(nibble, low), m.and(m.everyByte(0x30), m.shift(high, -2)))
+	}
+	scales := in.setAside(sixLow(header[1]), sixSplit(header[3], header[1]))
+	minimums := in.setAside(sixLow(header[2]), sixSplit(m.shift(header[3], -4), header[2]))
+	units := in.setAside(in.halves(0), in.halves(2))
+	multiple := func(packed []mem, group int, unit mem) vector {
+		byteOf := m.shift(m.load(packed[group/4]), -8*(group%4))
+		if group%4 < 3 {
+			byteOf = m.and(m.constant(0xff), byteOf)
+		}
+		return m.apply(m.VMULPS, unit, m.apply(m.VCVTDQ2PS, byteOf))
+	}
+	for group := 0; group < 8; group += 2 {
+		for half := range 2 {
+			for i, packed := range in.transposed(start + 16*group + 16*half) {
+				index := 4*half + i
+				out.codes(group, index, complete(group, index, m.and(nibble, packed)))
+				out.codes(group+1, index, complete(group+1, index, m.and(nibble, m.shift(packed, -4))))
+			}
+		}
+		for _, g := range []int{group, group + 1} {
+			out.finish(g, multiple(minimums, g, units[1]), multiple(scales, g, units[0]))
+		}
+	}
+}
+
+func unpackQ6K(m *machine, in *rows, out sink) {
+	scales, unit := in.setAside(in.transposed(192)...), in.setAside(in.halves(208))[0]
+	scale := func(index int) vector {
+		signed := m.apply(m.VPSRAD, operand.U8(24), m.shift(m.load(scales[index/4]), 24-8*(index%4)))
+		return m.apply(m.VMULPS, unit, m.apply(m.VCVTDQ2PS, signed))
+	}
+	nibble, pair := m.load(m.everyByte(15)), m.load(m.everyByte(0x30))
+	for side := range 2 {
+		high := in.setAside(append(in.transposed(128+32*side), in.transposed(144+32*side)...)...)
+		for first := range 2 {
+			for half := range 2 {
+				for i, packed := range in.transposed(64*side + 32*first + 16*half) {
+					index := 4*half + i
+					bits := m.load(high[index])
+					for _, run := range []int{first, first + 2} {
+						low := m.and(nibble, m.shift(packed, -4*(run/2)))
+						out.codes(4*side+run, index, m.or(m.and(pair, m.shift(bits, 4-2*run)), low))
+					}
+				}
+			}
+			for _, run := range [][]int{{0}, {1, 2, 3}}[first] {
+				group := 4*side + run
+				out.finish(group, nil, scale(2*group), scale(2*group+1))
+			}
+		}
+	}
+}

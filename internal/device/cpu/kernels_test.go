@@ -1,0 +1,244 @@
+package cpu
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/lucid/lucid/internal/quant"
+	"github.com/lucid/lucid/internal/synth"
+)
+
+// onPaths runs a test on each of the given paths that the machine has.
+func onPaths(t *testing.T, paths []Path, test func(t *testing.T, path Path)) {
+	t.Helper()
+	for _, path := range paths {
+		t.Run(string(path), func(t *testing.T) {
+			if !slices.Contains(Paths(), path) {
+				t.Skipf("this processor or build has no %s; it has %v", path, Paths())
+			}
+			test(t, path)
+		})
+	}
+}
+
+func onEveryPath(t *testing.T, test func(t *testing.T, path Path)) {
+	t.Helper()
+	onPaths(t, []Path{Portable, AVX2, AVX512}, test)
+}
+
+func onVectorKernels(t *testing.T, test func(t *testing.T, k kernels)) {
+	t.Helper()
+	onPaths(t, []Path{AVX2, AVX512}, func(t *testing.T, path Path) { test(t, kernelsFor(path)) })
+}
+
+func randomFloats(count int, std float64, seed uint64) []float32 {
+	random, values := rand.New(rand.NewPCG(seed, 1)), make([]float32, count)
+	for i := range values {
+		values[i] = float32(random.NormFloat64() * std)
+	}
+	return values
+}
+
+func randomRows(count int, std float64, seed uint64) []sumRow {
+	rows := make([]sumRow, count)
+	for i := range rows {
+		copy(rows[i][:], randomFloats(blockRows, std, seed+uint64(i)))
+	}
+	return rows
+}
+
+func upTo(count int) []int32 {
+	numbers := make([]int32, count)
+	for i := range numbers {
+		numbers[i] = int32(i)
+	}
+	return numbers
+}
+
+// requireClose allows an error of tolerance times the larger of floor and the value wanted. NaN equals only NaN.
+func requireClose(t *testing.T, what string, got, want []float32, tolerance, floor float64) {
+	t.Helper()
+	for i := range want {
+		g, w := float64(got[i]), float64(want[i])
+		if math.IsNaN(g) != math.IsNaN(w) || math.Abs(g-w) > tolerance*max(floor, math.Abs(w)) {
+			t.Fatalf("%s: value %d is %v, want %v", what, i, g, w)
+		}
+	}
+}
+
+func randomBlock(kind quant.Type, rows, cols int) *block {
+	b := &block{kind: kind, rows: rows, cols: cols, stride: kind.RowBytes(cols)}
+	b.data = make([]byte, 1+rows*b.stride)[1:] // Weights may have any alignment.
+	synth.Fill(kind, b.data, float32(1/math.Sqrt(float64(cols))), uint64(rows+cols))
+	return b
+}
+
+func scratchFor(b *block) *productScratch {
+	return &productScratch{tile: make([]float32, tileFloats), padded: make([]byte, widest*b.stride)}
+}
+
+// exactInput makes activations whose two forms are equal, so that rounding hides no fault of a product.
+func exactInput(k kernels, cols int, values []float32) *activations {
+	in := &activations{cols: cols, floats: values}
+	if cols%groupSize == 0 {
+		in.groups = make([]group, len(values)/groupSize)
+		k.quantise(in.groups, values)
+		for i := range values {
+			g := &in.groups[i/groupSize]
+			values[i] = g.scale * float32(g.values[i%groupSize])
+		}
+	}
+	return in
+}
+
+func products(k kernels, b *block, in *activations, tokens []int32) []sumRow {
+	sums := randomRows(len(tokens), 1, 0)
+	k.multiply(scratchFor(b), b, in, tokens, sums)
+	return sums
+}
+
+func TestProductsMatchPortableAndIgnoreTheBatch(t *testing.T) {
+	onVectorKernels(t, func(t *testing.T, k kernels) {
+		for _, kind := range quant.Supported() {
+			values, _ := kind.Block()
+			widths := map[int][]int{1: {1, 7, 16, 45, 576, 4099}, 32: {32, 192, 1312}, 256: {256, 768, 2816}}[values]
+			for _, cols := range widths {
+				in := exactInput(k, cols, randomFloats(14*cols, 1, 2))
+				tokens := []int32{13, 2, 7, 0, 1, 12, 3, 4, 11, 5, 6, 10, 8, 9}
+				for _, rows := range []int{1, 3, 8, 17, 63, 64} {
+					b := randomBlock(kind, rows, cols)
+					want, all := products(portable{}, b, in, tokens), products(k, b, in, tokens)
+					for count := 1; count <= 7; count++ {
+						what := fmt.Sprintf("%v, %d x %d, %d tokens", kind, rows, cols, count)
+						for i, got := range products(k, b, in, tokens[count:2*count]) {
+							requireClose(t, what, got[:rows], want[count+i][:rows], 2e-5, 1)
+							requireClose(t, what+" against 14", got[:rows], all[count+i][:rows], 0, 0)
+						}
+					}
+				}
+			}
+		}
+	})
+}
+
+// The 16-bit sums of AVX2 are fullest when every code and every activation is at an end of its range.
+func TestProductsOfExtremeValuesDoNotOverflow(t *testing.T) {
+	scaleBytes := map[quant.Type][2]int{quant.Q8_0: {0, 2}, quant.Q4_K: {0, 16}, quant.Q5_K: {0, 16}, quant.Q6_K: {192, 210}}
+	onVectorKernels(t, func(t *testing.T, k kernels) {
+		in := exactInput(k, 256, slices.Concat(slices.Repeat([]float32{1}, 256), slices.Repeat([]float32{-1}, 256)))
+		for kind, scales := range scaleBytes {
+			_, size := kind.Block()
+			for _, code := range []byte{0, 0x7f, 0x80, 0xff} {
+				b := randomBlock(kind, 32, 256)
+				for i := range b.data {
+					if i%size < scales[0] || i%size >= scales[1] {
+						b.data[i] = code
+					}
+				}
+				for _, tokens := range [][]int32{{0}, {1}, {0, 1}} {
+					want := products(portable{}, b, in, tokens)
+					for i, got := range products(k, b, in, tokens) {
+						requireClose(t, fmt.Sprintf("%v of %#x", kind, code), got[:32], want[i][:32], 1e-4, 1)
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestQuantiseMatchesPortable(t *testing.T) {
+	onVectorKernels(t, func(t *testing.T, k kernels) {
+		values := slices.Concat(randomFloats(8*groupSize, 1, 1), randomFloats(groupSize, 1e30, 2),
+			randomFloats(groupSize, 1e-41, 3), make([]float32, groupSize))
+		got, want := make([]group, 11), make([]group, 11)
+		k.quantise(got, values)
+		portable{}.quantise(want, values)
+		for i, g := range got {
+			if w := want[i]; g.values != w.values || g.scale != w.scale || g.sum != w.sum {
+				t.Errorf("group %d is %+v, want %+v", i, g, w)
+			}
+		}
+	})
+}
+
+func TestNonFiniteActivationsReachOnlyTheirOwnSums(t *testing.T) {
+	onEveryPath(t, func(t *testing.T, path Path) {
+		k := kernelsFor(path)
+		for _, kind := range quant.Supported() {
+			b := randomBlock(kind, 16, 256)
+			for col := range 256 {
+				in := &activations{cols: 256, floats: randomFloats(512, 1, 1), groups: make([]group, 16)}
+				in.floats[col] = float32([]float64{math.NaN(), math.Inf(1), math.Inf(-1)}[col%3])
+				k.quantise(in.groups, in.floats)
+				sums := products(k, b, in, upTo(2))
+				for row := range b.rows {
+					if finite(sums[0][row]) || !finite(sums[1][row]) {
+						t.Fatalf("%v with %v in column %d: the sums are %v and %v", kind, in.floats[col], col, sums[0][row], sums[1][row])
+					}
+				}
+			}
+		}
+	})
+}
+
+func TestElementKernelsMatchPortable(t *testing.T) {
+	cases := map[string]func(k kernels, dst, x, y []float32){
+		"gate":       func(k kernels, dst, x, y []float32) { k.gate(dst[:copy(dst, x)], y) },
+		"sumSquares": func(k kernels, dst, x, _ []float32) { dst[0] = k.sumSquares(x) },
+		"weigh":      func(k kernels, dst, x, y []float32) { k.weigh(dst, x, y, 0.3) },
+		"scale":      func(k kernels, dst, x, _ []float32) { k.scale(dst, x, 0.3) },
+		"addScaled":  func(k kernels, dst, x, _ []float32) { k.addScaled(dst, x, 0.25) },
+		"toHalves": func(k kernels, dst, x, _ []float32) {
+			halves := make([]byte, 2*len(x))
+			k.toHalves(halves, x)
+			quant.Decode(quant.F16, dst[:len(x)], halves)
+		},
+	}
+	onVectorKernels(t, func(t *testing.T, k kernels) {
+		for name, run := range cases {
+			for _, count := range []int{1, 8, 16, 37, 515} {
+				for _, std := range []float64{0.01, 3, 200} {
+					x, y := randomFloats(count, std, 1), randomFloats(count, 1, 2)
+					if count == 37 {
+						x[5] = float32(math.NaN())
+					}
+					got, want := randomFloats(count+widest, 1, 3), randomFloats(count+widest, 1, 3)
+					run(k, got, x, y)
+					run(portable{}, want, x, y)
+					requireClose(t, fmt.Sprintf("%s of %d", name, count), got, want, 2e-6, 1e-25)
+				}
+			}
+		}
+	})
+}
+
+func TestAttentionKernelsMatchPortable(t *testing.T) {
+	onVectorKernels(t, func(t *testing.T, k kernels) {
+		for heads := 1; heads <= 13; heads++ {
+			const width = 3 * widest
+			values := randomBlock(quant.F16, 5*heads-1, width+widest)
+			run := func(k kernels) (results []float32) {
+				out, states := make([]float32, (heads+1)*width), slices.Repeat([]softmax{{peak: -math.MaxFloat32}}, heads)
+				var total sumRow
+				for step := range 3 {
+					scores := randomRows(heads, 4, uint64(100*step))
+					scores[0][step+1] = float32(math.Inf(-1))
+					if heads > 6 && step == 1 {
+						scores[heads-1][heads] = float32(math.NaN())
+					}
+					k.addRectified(&total, scores, randomFloats(heads, 1, 4))
+					k.soften(scores, states)
+					k.mix(out, width, scores, states, values)
+				}
+				for _, state := range states {
+					results = append(results, state.peak+float32(math.Log(float64(state.total))))
+				}
+				return slices.Concat(results, total[:], out)
+			}
+			requireClose(t, fmt.Sprintf("%d heads", heads), run(k), run(portable{}), 1e-5, 1)
+		}
+	})
+}

@@ -1,0 +1,148 @@
+//go:build amd64 && !noasm
+
+package cpu
+
+import (
+	"unsafe"
+
+	"github.com/lucid/lucid/internal/quant"
+)
+
+// quantisedKernels multiply one quantised type. direct and unpack take as many rows as a vector has lanes, and a
+// tile holds a panel of twice that.
+type quantisedKernels struct {
+	direct         func(sums *float32, rows *byte, stride, blocks int, groups *byte, spare *float32, ahead uintptr)
+	unpack         func(tile *float32, rows *byte, stride, blocks int, spare *float32)
+	tile           []tileKernel // for 1 token, 2 and so on
+	tileGroupBytes int
+}
+
+type (
+	tileKernel func(sums, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+	dotsKernel func(sums *float32, rows *byte, stride, count, cols int, inputs **byte, ahead uintptr)
+)
+
+const (
+	// spareFloats is the part of the tile's memory in which unpacking sets vectors aside.
+	spareFloats = 32 * 16
+	// leadBytes is the least distance at which prefetching hides the memory's delay.
+	leadBytes = 4 << 10
+	// sweepBytes is how much of a float matrix is kept in the cache while the tokens pass over it.
+	sweepBytes = 32 << 10
+)
+
+// ahead returns the address to prefetch for a row, which may lie past the block's end. It is never read.
+func (b *block) ahead(row int) uintptr {
+	data := b.data
+	if row >= b.rows && b.next != nil {
+		data, row = b.next, row-b.rows
+	}
+	return uintptr(unsafe.Pointer(unsafe.SliceData(data))) + uintptr(row*b.stride)
+}
+
+// vectorOf returns lanes rows, copied first if the block ends before they do.
+func (b *block) vectorOf(row, lanes int, s *productScratch) []byte {
+	if row+lanes <= b.rows {
+		return b.data[row*b.stride:][:lanes*b.stride]
+	}
+	padded := s.padded[:lanes*b.stride]
+	clear(padded[copy(padded, b.data[min(row, b.rows)*b.stride:b.rows*b.stride]):])
+	return padded
+}
+
+func (v *vector) multiply(s *productScratch, b *block, in *activations, tokens []int32, sums []sumRow) {
+	k := v.quantised[b.kind]
+	switch {
+	case k != nil && len(tokens) == 1:
+		v.multiplyDirect(k, s, b, in.groupRow(int(tokens[0])), &sums[0])
+	case k != nil:
+		v.multiplyTiles(k, s, b, in, tokens, sums[:len(tokens)])
+	default:
+		v.multiplyFloats(v.dots[b.kind], s, b, in, tokens, sums[:len(tokens)])
+	}
+}
+
+func (v *vector) multiplyDirect(k *quantisedKernels, s *productScratch, b *block, groups []group, sums *sumRow) {
+	values, _ := b.kind.Block()
+	input, spare := bytesOf(span(groups, b.cols/groupSize)), span(s.tile, spareFloats)
+	blocks, lead := b.cols/values, roundUp(ceilDiv(leadBytes, b.stride), v.lanes)
+	for row := 0; row < b.rows; row += v.lanes {
+		k.direct(span(sums[row:], v.lanes), &b.vectorOf(row, v.lanes, s)[0], b.stride, blocks, input, spare, b.ahead(row+lead))
+	}
+}
+
+// multiplyTiles prefetches the next panel while it multiplies this one, a share in each call of a kernel, so that
+// the memory is busy all the time even when the tokens are few.
+func (v *vector) multiplyTiles(k *quantisedKernels, s *productScratch, b *block, in *activations, tokens []int32, sums []sumRow) {
+	for i, token := range tokens {
+		s.inputs[i] = bytesOf(span(in.groupRow(int(token)), b.cols/groupSize))
+	}
+	clear(sums)
+	values, bytes := b.kind.Block()
+	spare, tile, panel := &s.tile[0], s.tile[spareFloats:], 2*v.lanes
+	blockGroups, allBlocks := values/groupSize, b.cols/values
+	tileBlocks := share(allBlocks, 4*len(tile)/k.tileGroupBytes/blockGroups)
+	calls := ceilDiv(len(tokens), len(k.tile))
+	step := ceilDiv(panel*bytes, blockGroups*calls)
+	for row := 0; row < b.rows; row += panel {
+		ahead := b.ahead(row + panel)
+		for first := 0; first < allBlocks; first += tileBlocks {
+			blocks := min(tileBlocks, allBlocks-first)
+			for half := range 2 {
+				k.unpack(&tile[half*v.lanes], &b.vectorOf(row+half*v.lanes, v.lanes, s)[first*bytes], b.stride, blocks, spare)
+			}
+			groups, offset := blocks*blockGroups, first*blockGroups*int(unsafe.Sizeof(group{}))
+			for i := 0; i < len(tokens); {
+				n := len(k.tile)
+				if left := len(tokens) - i; left < 2*n {
+					n = share(left, n)
+				}
+				k.tile[n-1](&sums[i][row], &tile[0], groups, &s.inputs[i], offset, ahead, step)
+				i, ahead = i+n, ahead+uintptr(groups*step)
+			}
+		}
+	}
+}
+
+func (v *vector) multiplyFloats(dots []dotsKernel, s *productScratch, b *block, in *activations, tokens []int32, sums []sumRow) {
+	cols := v.whole(b.cols)
+	if cols == 0 {
+		portable{}.multiply(s, b, in, tokens, sums)
+		return
+	}
+	for i, token := range tokens {
+		s.inputs[i] = bytesOf(span(in.floatRow(int(token)), b.cols))
+	}
+	sweep := func(row, count, stride int, ahead uintptr) {
+		rows := span(b.data[row*b.stride:], (count-1)*stride+b.kind.RowBytes(cols))
+		for i := 0; i < len(tokens); {
+			n := share(len(tokens)-i, len(dots))
+			dots[n-1](span(sums[i][row:], count), rows, stride, count, cols, &s.inputs[i], ahead)
+			i += n
+		}
+	}
+	// The kernels take rows in fours. The last four may overlap those before, and a block of fewer repeats each row.
+	fours, height := b.rows&^3, min(roundUp(ceilDiv(sweepBytes, b.stride), 4), blockRows)
+	for row := 0; row < fours; row += height {
+		count := min(height, fours-row)
+		sweep(row, count, b.stride, b.ahead(row+count))
+	}
+	switch {
+	case fours == 0:
+		for row := range b.rows {
+			sweep(row, 4, 0, b.ahead(row))
+		}
+	case fours < b.rows:
+		sweep(b.rows-4, 4, b.stride, b.ahead(b.rows))
+	}
+	if cols == b.cols {
+		return
+	}
+	weights := s.tile[:b.cols-cols]
+	for row := range b.rows {
+		quant.Decode(b.kind, weights, b.data[row*b.stride+b.kind.RowBytes(cols):])
+		for i, token := range tokens {
+			sums[i][row] += dot(weights, in.floatRow(int(token))[cols:])
+		}
+	}
+}

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -53,6 +54,10 @@ func (c *Checkpoint) loadPart(dir folder, name string) (*ggufPart, error) {
 
 // loadGGUF opens the named file, and the rest of its set if it is a part.
 func (c *Checkpoint) loadGGUF(dir folder, name string) error {
+	if dir.disk != "" {
+		path := followToPart(dir.path(name))
+		dir, name = diskFolder(filepath.Dir(path)), filepath.Base(path)
+	}
 	given, err := c.loadPart(dir, name)
 	if err != nil {
 		return err
@@ -89,6 +94,26 @@ func (c *Checkpoint) loadGGUF(dir folder, name string) error {
 		parts[number] = part
 	}
 	return c.addParts(parts...)
+}
+
+// followToPart resolves a link such as model.gguf that leads to a part of a set, whose other parts lie beside the
+// target. Other links stay as they are: in Hugging Face's cache, only the links have meaningful names.
+func followToPart(path string) string {
+	const mostLinks = 8
+	for at, links := path, 0; links < mostLinks; links++ {
+		if _, _, _, isPart := gguf.ParsePartName(filepath.Base(at)); isPart {
+			return at
+		}
+		target, err := os.Readlink(at)
+		if err != nil {
+			break
+		}
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(at), target)
+		}
+		at = target
+	}
+	return path
 }
 
 // addParts takes the settings of the first part and the tensors of all.

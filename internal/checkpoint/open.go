@@ -27,30 +27,7 @@ func Open(path string) (*Checkpoint, error) {
 	if strings.HasSuffix(name, safetensorsSuffix) || name == configName || name == indexName {
 		return build(func(c *Checkpoint) error { return c.loadHuggingFace(diskFolder(filepath.Dir(path)), name) })
 	}
-	return build(func(c *Checkpoint) error {
-		path := followToPart(path)
-		return c.loadGGUF(diskFolder(filepath.Dir(path)), filepath.Base(path))
-	})
-}
-
-// followToPart resolves a link such as model.gguf that leads to a part of a set, whose other parts lie beside the
-// target. Other links stay as they are: in Hugging Face's cache, only the links have meaningful names.
-func followToPart(path string) string {
-	const mostLinks = 8
-	for at, links := path, 0; links < mostLinks; links++ {
-		if _, _, _, isPart := gguf.ParsePartName(filepath.Base(at)); isPart {
-			return at
-		}
-		target, err := os.Readlink(at)
-		if err != nil {
-			break
-		}
-		if !filepath.IsAbs(target) {
-			target = filepath.Join(filepath.Dir(at), target)
-		}
-		at = target
-	}
-	return path
+	return build(func(c *Checkpoint) error { return c.loadGGUF(diskFolder(filepath.Dir(path)), name) })
 }
 
 // OpenFS opens the one model in the root of a file system, such as an embedded one. Such files cannot be mapped,

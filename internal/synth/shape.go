@@ -79,7 +79,7 @@ func (s *Shape) sizes() []size {
 }
 
 // Parse reads a shape's name, glm5, flash or tiny, followed by any changes: "glm5,dense=1,moe=7,experts=32".
-// tiny is a sensitive glm-dsa model of 4 MB, with 3 layers, 512 tokens and an indexer that keeps 8 positions.
+// tiny is a sensitive glm-dsa model of 6 MB, with 3 layers, 512 tokens and an indexer that keeps 8 positions.
 func Parse(text string) (Shape, error) {
 	words := strings.Split(text, ",")
 	s, err := named(strings.TrimSpace(words[0]))
@@ -110,6 +110,8 @@ func (s *Shape) set(change string) error {
 	return fmt.Errorf("a shape has no size %q; it has %s", name, strings.Join(names, ", "))
 }
 
+const maxBytes = 4e12
+
 func (s Shape) check() error {
 	for _, size := range s.sizes() {
 		if *size.value < size.least || *size.value > size.most {
@@ -121,6 +123,9 @@ func (s Shape) check() error {
 		return errors.New("the shape has no layers; raise dense or moe")
 	case s.Experts < s.Used:
 		return fmt.Errorf("the shape has %d experts, but each token uses %d; raise experts", s.Experts, s.Used)
+	}
+	if total, _ := s.Bytes(); total > maxBytes {
+		return fmt.Errorf("the shape has %.0f TB of weights, and the most is %.0f; choose smaller sizes", float64(total)/1e12, maxBytes/1e12)
 	}
 	return nil
 }

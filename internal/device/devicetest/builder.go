@@ -17,6 +17,7 @@ type builder struct {
 	schedule
 	random *rand.Rand
 
+	small       bool // see RunSmall
 	coverage    Coverage
 	clearZeros  bool // see Checker
 	onlyChoices bool // the logits are not finite on purpose, so only Sample's verdict counts
@@ -24,10 +25,10 @@ type builder struct {
 	unaligned   bool // matrices start at odd addresses
 }
 
-func newBuilder(name string) *builder {
+func newBuilder(name string, small bool) *builder {
 	seed := fnv.New64a()
 	seed.Write([]byte(name))
-	return &builder{Program: &device.Program{Vocabulary: 97}, random: rand.New(rand.NewPCG(seed.Sum64(), 0))}
+	return &builder{small: small, Program: &device.Program{Vocabulary: 97}, random: rand.New(rand.NewPCG(seed.Sum64(), 0))}
 }
 
 // poison returns the token whose embeddings are NaN, or -1.

@@ -3,6 +3,7 @@ package devicetest
 import (
 	"fmt"
 	"math"
+	"strings"
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/quant"
@@ -28,7 +29,7 @@ const (
 func attentionCases() []testCase {
 	var cases []testCase
 	add := func(name string, ops, schedule func(*builder)) {
-		cases = append(cases, testCase{name: name, build: func(b *builder) {
+		cases = append(cases, testCase{name: name, large: strings.HasSuffix(name, "/long"), build: func(b *builder) {
 			b.Vocabulary = attentionVocabulary
 			ops(b)
 			schedule(b)
@@ -44,7 +45,7 @@ func attentionCases() []testCase {
 	nine := latentShape{heads: 9, nope: 96, value: 64, keyUp: quant.Q8_0, valueUp: quant.Q8_0}
 	twenty := latentShape{heads: 20, nope: 64, value: 32, keyUp: quant.Q8_0, valueUp: quant.Q4_K, halfSplit: true}
 	four := latentShape{heads: 4, nope: 128, value: 128, keyUp: quant.BF16, valueUp: quant.Q6_K}
-	chunks, mixed := func(b *builder) { b.chunks(thresholds()...) }, (*builder).mixed
+	chunks, mixed := func(b *builder) { b.chunks(b.thresholds()...) }, (*builder).mixed
 	crowd := func(b *builder) { b.crowd(b.chunks(290), b.chunks(62)) }
 
 	add("latent/chunks", latent(nine), chunks)
@@ -70,7 +71,7 @@ func attentionCases() []testCase {
 	} {
 		add(fmt.Sprintf("grouped/%dx%dx%d", shape.heads, shape.kvHeads, shape.dim), func(b *builder) { b.groupedAttention(shape) }, func(b *builder) {
 			b.coverage.Rows = 65
-			b.crowd(b.chunks(thresholds()...))
+			b.crowd(b.chunks(b.thresholds()...))
 			b.mixed()
 		})
 	}

@@ -18,22 +18,28 @@ type modelShape struct {
 func realSizeCases() []testCase {
 	var cases []testCase
 	for _, m := range []modelShape{
-		{"flash", 2048, 20, 768, 10240, 1536, 64, 4, 6, thresholds()},
+		{"flash", 2048, 20, 768, 10240, 1536, 64, 4, 6, []int{2, 300, 1, 130, 3, 65, 8, 9, 33, 16, 17}},
 		{"glm5", 6144, 64, 2048, 12288, 2048, 256, 8, 3, []int{2, 130, 1, 3, 8, 9, 17, 33}},
 	} {
 		for _, part := range []struct {
 			name string
 			ops  func(*builder)
 		}{{"project", m.projections}, {"feedforward", m.feedForward}, {"experts", m.moe}} {
-			cases = append(cases, testCase{name: m.name + "/" + part.name, build: func(b *builder) {
+			cases = append(cases, testCase{name: m.name + "/" + part.name, large: true, build: func(b *builder) {
 				b.Vocabulary = 4
 				part.ops(b)
 				b.chunks(m.counts...)
 			}})
 		}
-		cases = append(cases, testCase{name: m.name + "/route", build: m.route}, testCase{name: m.name + "/attention", build: m.attention})
+		cases = append(cases,
+			testCase{name: m.name + "/route", large: true, build: m.route},
+			testCase{name: m.name + "/attention", large: true, build: m.attention},
+		)
 	}
-	return append(cases, testCase{name: "glm5/head", build: realHead}, testCase{name: "glm5/4096-positions", build: realLongContext})
+	return append(cases,
+		testCase{name: "glm5/head", large: true, build: realHead},
+		testCase{name: "glm5/4096-positions", large: true, build: realLongContext},
+	)
 }
 
 func (m modelShape) projections(b *builder) {

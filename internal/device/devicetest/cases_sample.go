@@ -24,7 +24,7 @@ func sampleCases() []testCase {
 		{name: "sample/tiny-vocabulary", build: func(b *builder) {
 			b.sampleSteps(b.logitsByKind(13), anyOutput, 1, 130)
 		}},
-		{name: fmt.Sprintf("sample/vocabulary-%d", realVocabulary), build: func(b *builder) {
+		{name: fmt.Sprintf("sample/vocabulary-%d", realVocabulary), large: true, build: func(b *builder) {
 			b.sampleSteps(b.logitsByKind(realVocabulary), anyOutput, 1, 1, 1, 2, 33)
 		}},
 		{name: "sample/non-finite", build: sampleNonFinite},

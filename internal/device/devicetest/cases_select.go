@@ -16,19 +16,19 @@ func selectCases() []testCase {
 		cases = append(cases, testCase{name: name, build: func(b *builder) {
 			b.Vocabulary, b.coverage.Rows = attentionVocabulary, 33
 			b.selection(shape.heads, shape.topK, shape.halfSplit)
-			b.crowd(b.chunks(thresholds()...))
+			b.crowd(b.chunks(b.thresholds()...))
 			b.mixed()
 		}})
 	}
 	for _, topK := range []int{8, 32, 256, 2048} {
-		cases = append(cases, testCase{name: fmt.Sprintf("select/ties-top-%d", topK), build: func(b *builder) {
+		cases = append(cases, testCase{name: fmt.Sprintf("select/ties-top-%d", topK), large: topK > 256, build: func(b *builder) {
 			tiedSelection(b, topK)
 			b.coverage.Rows = 40
 			s := b.chunks(topK-1, 1, 1, 3, 300, 1, 17, 1, 65)
 			b.decode(b.chunks(7), s, s.fork(2))
 		}})
 	}
-	return append(cases, testCase{name: "select/long", build: func(b *builder) {
+	return append(cases, testCase{name: "select/long", large: true, build: func(b *builder) {
 		b.Vocabulary = attentionVocabulary
 		b.selection(8, 2048, true)
 		b.selection(8, 32, false)

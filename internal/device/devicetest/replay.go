@@ -77,21 +77,26 @@ func (r *replay) run(depth int, before func(step int) error) error {
 	return nil
 }
 
-// batch returns a deep copy of a step's batch, moved to the second half of the cache.
+// batch returns a copy of a step's batch, moved to the second half of the cache.
 func (r *replay) batch(step int) *device.Batch {
-	original := r.batches[step]
-	batch := &device.Batch{Tokens: slices.Clone(original.Tokens), Sequences: slices.Clone(original.Sequences), Outputs: slices.Clone(original.Outputs)}
-	for i := range batch.Sequences {
-		pages := slices.Clone(batch.Sequences[i].Pages)
-		for j := range pages {
-			pages[j] += int32(r.pages)
+	batch := cloneBatch(r.batches[step])
+	for _, sequence := range batch.Sequences {
+		for i := range sequence.Pages {
+			sequence.Pages[i] += int32(r.pages)
 		}
-		batch.Sequences[i].Pages = pages
-	}
-	for i := range batch.Outputs {
-		batch.Outputs[i].Adjustments = slices.Clone(batch.Outputs[i].Adjustments)
 	}
 	return batch
+}
+
+func cloneBatch(b *device.Batch) *device.Batch {
+	b = &device.Batch{Tokens: slices.Clone(b.Tokens), Sequences: slices.Clone(b.Sequences), Outputs: slices.Clone(b.Outputs)}
+	for i := range b.Sequences {
+		b.Sequences[i].Pages = slices.Clone(b.Sequences[i].Pages)
+	}
+	for i := range b.Outputs {
+		b.Outputs[i].Adjustments = slices.Clone(b.Outputs[i].Adjustments)
+	}
+	return b
 }
 
 // erase overwrites a batch, as a caller that reuses it does.

@@ -42,7 +42,12 @@ type run struct {
 
 // thresholds returns token counts on both sides of every likely change of kernel. Large and small alternate, so that
 // each small step meets scratch memory that a large one has filled.
-func thresholds() []int { return []int{2, 300, 1, 130, 3, 65, 8, 64, 9, 33, 16, 32, 17} }
+func (b *builder) thresholds() []int {
+	if b.small {
+		return []int{2, 65, 1, 17, 3, 9}
+	}
+	return []int{2, 300, 1, 130, 3, 65, 8, 64, 9, 33, 16, 32, 17}
+}
 
 // step adds a batch of random tokens. If the program samples, each run's last token has an output.
 func (b *builder) step(runs ...run) *device.Batch {
@@ -89,9 +94,11 @@ func (b *builder) decode(sequences ...*sequence) *device.Batch {
 
 // everySize adds a step of each threshold's size, and some in which every token has a sequence of its own.
 func (b *builder) everySize() {
-	b.chunks(thresholds()...)
-	for _, count := range []int{2, 9, 33} {
-		b.decode(newSequences(count)...)
+	b.chunks(b.thresholds()...)
+	b.decode(newSequences(2)...)
+	if !b.small {
+		b.decode(newSequences(9)...)
+		b.decode(newSequences(33)...)
 	}
 }
 

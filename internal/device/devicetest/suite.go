@@ -21,6 +21,7 @@ import (
 type testCase struct {
 	name  string
 	build func(*builder)
+	large bool // it has real sizes or thousands of positions
 	// replay, if set, runs the schedule again through Submit and Wait.
 	replay func(*replay) error
 }
@@ -28,29 +29,30 @@ type testCase struct {
 // Run checks the back end against the whole suite, or under -short as [RunSmall] does. It goes on after a failure.
 func Run(t *testing.T, backend device.Backend) {
 	t.Helper()
-	cases := smallCases()
-	if !testing.Short() {
-		cases = append(cases, realSizeCases()...)
-	}
-	runCases(t, backend, append(cases, unalignedCases()...))
+	runCases(t, backend, testing.Short())
 }
 
-// RunSmall leaves out the cases at the sizes of real models, which take minutes without vector instructions.
+// RunSmall leaves out the real sizes, the long contexts and the largest batches. It is for back ends without vector
+// instructions, on which the whole suite takes many minutes.
 func RunSmall(t *testing.T, backend device.Backend) {
 	t.Helper()
-	runCases(t, backend, append(smallCases(), unalignedCases()...))
+	runCases(t, backend, true)
 }
 
-func smallCases() []testCase {
-	return slices.Concat(matrixCases(), expertCases(), attentionCases(), selectCases(), sampleCases(), stepCases())
+func allCases() []testCase {
+	return slices.Concat(matrixCases(), expertCases(), attentionCases(), selectCases(), sampleCases(), stepCases(),
+		realSizeCases(), unalignedCases())
 }
 
-func runCases(t *testing.T, backend device.Backend, cases []testCase) {
+func runCases(t *testing.T, backend device.Backend, small bool) {
 	t.Helper()
 	const mostShown = 3 // of one case's faults: the rest are usually the same one
-	for _, c := range cases {
+	for _, c := range allCases() {
+		if small && c.large {
+			continue
+		}
 		t.Run(c.name, func(t *testing.T) {
-			faults, nmse := c.run(backend)
+			faults, nmse := c.run(backend, small)
 			for _, fault := range faults[:min(mostShown, len(faults))] {
 				t.Error(fault)
 			}
@@ -64,13 +66,13 @@ func runCases(t *testing.T, backend device.Backend, cases []testCase) {
 }
 
 // run returns the case's faults and its worst NMSE.
-func (c testCase) run(backend device.Backend) (faults []string, nmse float64) {
+func (c testCase) run(backend device.Backend, small bool) (faults []string, nmse float64) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			faults = append(faults, fmt.Sprintf("panic: %v\n%s", cause, debug.Stack()))
 		}
 	}()
-	b := newBuilder(c.name)
+	b := newBuilder(c.name, small)
 	c.build(b)
 	b.shufflePages()
 	pages := b.pages

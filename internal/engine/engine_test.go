@@ -1,0 +1,162 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/engine/enginetest"
+)
+
+// start returns a harness whose loop runs by itself.
+func start(t *testing.T, options enginetest.Options, config Config) *harness {
+	executor := enginetest.New(options)
+	h := &harness{Engine: New(executor, configFor(executor, config)), t: t, executor: executor}
+	t.Cleanup(h.Close)
+	return h
+}
+
+func TestBadRequestsAreRefused(t *testing.T) {
+	h := start(t, enginetest.Options{Pages: 1}, Config{}) // the cache lowers the context to 64
+	for _, length := range []int{64, 65} {
+		_, err := h.Submit(t.Context(), Request{Prompt: prompt(0, length), MaxTokens: 1})
+		if tooLong, ok := errors.AsType[*PromptTooLongError](err); !ok || *tooLong != (PromptTooLongError{Prompt: length, Context: 64}) {
+			t.Errorf("a prompt of %d tokens gave %v", length, err)
+		}
+	}
+	nan, one := float32(math.NaN()), []int32{1}
+	for _, test := range []struct {
+		field   string
+		request Request
+	}{
+		{"prompt", Request{}},
+		{"prompt", Request{Prompt: []int32{256}}},
+		{"prompt", Request{Prompt: []int32{device.Sampled(0)}}},
+		{"max_tokens", Request{Prompt: one, MaxTokens: -1}},
+		{"top_logprobs", Request{Prompt: one, TopLogprobs: device.MaxTop + 1}},
+		{"prompt_logprobs", Request{Prompt: one, PromptTopLogprobs: -1}},
+		{"logit_bias", Request{Prompt: one, Sampling: Sampling{LogitBias: map[int32]float32{256: 1}}}},
+		{"logit_bias", Request{Prompt: one, Sampling: Sampling{LogitBias: map[int32]float32{1: nan}}}},
+		{"temperature", Request{Prompt: one, Sampling: Sampling{Temperature: nan}}},
+		{"top_k", Request{Prompt: one, Sampling: Sampling{TopK: -1}}},
+		{"top_p", Request{Prompt: one, Sampling: Sampling{TopP: 1.5}}},
+		{"min_p", Request{Prompt: one, Sampling: Sampling{MinP: -1}}},
+		{"presence_penalty", Request{Prompt: one, Sampling: Sampling{PresencePenalty: nan}}},
+		{"frequency_penalty", Request{Prompt: one, Sampling: Sampling{FrequencyPenalty: float32(math.Inf(1))}}},
+		{"repetition_penalty", Request{Prompt: one, Sampling: Sampling{RepetitionPenalty: 1e-40}}},
+	} {
+		_, err := h.Submit(t.Context(), test.request)
+		if invalid, ok := errors.AsType[*InvalidError](err); !ok || invalid.Field != test.field {
+			t.Errorf("%+v gave %v, want an error about %s", test.request, err, test.field)
+		}
+	}
+	if h.executor.Steps() != 0 || h.Err() != nil {
+		t.Errorf("%d steps ran, and the engine's error is %v", h.executor.Steps(), h.Err())
+	}
+}
+
+func TestAStreamThatNobodyReadsHoldsUpNoOther(t *testing.T) {
+	h := start(t, enginetest.Options{}, Config{Overlap: true})
+	request := Request{Prompt: prompt(0, 3), MaxTokens: 500, TopLogprobs: 2}
+	unread := h.submit(request)
+	want, err := gather(h.submit(request))
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := unread.Next()
+	same := func(a, b Token) bool {
+		return a.Candidate == b.Candidate && len(a.Top) == 2 && slices.Equal(a.Top, b.Top)
+	}
+	if err != nil || got.Finish != Length || !slices.EqualFunc(got.Tokens, want.Tokens, same) {
+		t.Errorf("the late reader got %d tokens and %v", len(got.Tokens), err)
+	}
+}
+
+func TestTokensAndCancellationArriveWhileAStepIsStuck(t *testing.T) {
+	gate := make(chan struct{})
+	defer close(gate)
+	h := start(t, enginetest.Options{Gate: gate}, Config{})
+	stream := h.submit(Request{Prompt: prompt(0, 3), MaxTokens: 10})
+	gate <- struct{}{}
+	if update, err := stream.Next(); err != nil || len(update.Tokens) != 1 {
+		t.Fatalf("the first step gave %+v and %v", update, err)
+	}
+	go stream.Close()
+	if _, err := stream.Next(); !errors.Is(err, context.Canceled) {
+		t.Errorf("a closed stream gave %v", err)
+	}
+}
+
+func TestADeviceFaultFailsEveryRequest(t *testing.T) {
+	for name, fault := range map[string]func() error{
+		"error": func() error { return errors.New("the card is on fire") },
+		"panic": func() error { panic("the card is on fire") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			submitted := make(chan struct{})
+			h := start(t, enginetest.Options{Limits: device.Limits{Sequences: 2}, OnStep: func(batch *device.Batch) error {
+				if <-submitted; batch.Sequences[0].Position > 5 {
+					return fault()
+				}
+				return nil
+			}}, Config{Overlap: true})
+			request := Request{Prompt: prompt(0, 3), MaxTokens: 100}
+			streams := []*Stream{h.submit(request), h.submit(request), h.submit(request)}
+			close(submitted)
+			<-h.Done()
+
+			_, refusal := h.Submit(t.Context(), request)
+			errs := []error{h.Err(), refusal}
+			for _, stream := range streams {
+				_, err := gather(stream)
+				errs = append(errs, err)
+			}
+			for i, err := range errs {
+				if failure, ok := errors.AsType[*DeviceError](err); !ok || !strings.Contains(err.Error(), "on fire") || (failure.Stack != nil) != (name == "panic") {
+					t.Errorf("error %d is %v", i, err)
+				}
+			}
+			if stats := h.Stats(); stats.Failed != 3 || stats.Running+stats.Waiting+stats.PagesUsed != 0 {
+				t.Errorf("the statistics are %+v", stats)
+			}
+		})
+	}
+}
+
+func TestCloseAmidManyClients(t *testing.T) {
+	h := start(t, enginetest.Options{Pages: 12, Vocabulary: 100, Delay: time.Microsecond}, Config{Overlap: true})
+	var clients, warm sync.WaitGroup
+	for i := range 16 {
+		warm.Add(1)
+		clients.Go(func() {
+			for n := 0; ; n++ {
+				if n == 3 {
+					warm.Done()
+				}
+				stream, err := h.Submit(t.Context(), Request{Prompt: prompt(int32(i%3), 70+i), MaxTokens: 5})
+				if err == nil && n%3 == 1 {
+					stream.Close()
+				} else if err == nil {
+					_, err = gather(stream)
+				}
+				if err != nil && n >= 3 && errors.Is(err, ErrClosed) {
+					return
+				} else if err != nil {
+					t.Errorf("client %d: %v", i, err)
+					if n >= 3 {
+						return
+					}
+				}
+			}
+		})
+	}
+	warm.Wait()
+	h.Close()
+	clients.Wait()
+}

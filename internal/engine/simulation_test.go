@@ -1,0 +1,187 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+	"testing"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/engine/enginetest"
+	"github.com/lucid/lucid/internal/sample"
+)
+
+const (
+	simulatedVocabulary = 5
+	simulatedContext    = 4*device.PageSize - 7
+)
+
+// poison makes the logits non-finite after one rare run of tokens.
+func poison(history []int32) int32 {
+	if slices.Equal(history[max(len(history)-3, 0):], []int32{4, 1, 3}) && len(history)%8 == 0 {
+		return enginetest.NaN
+	}
+	return 0
+}
+
+func pick[T any](r *rand.Rand, values ...T) T { return values[r.IntN(len(values))] }
+
+// A simulated request is checked once it has ended.
+type simulated struct {
+	request   Request
+	stream    *Stream
+	cancelled bool
+}
+
+// TestSimulation drives small, crowded engines through random arrivals and cancellations. The executor checks every
+// cache row that each step reads, and each request must produce what it does with no scheduler at all.
+func TestSimulation(t *testing.T) {
+	engines, requestsEach := uint64(500), 200
+	if info, _ := debug.ReadBuildInfo(); testing.Short() || info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		engines = 20
+	}
+	var total Stats
+	for seed := range engines {
+		stats := simulate(t, seed, requestsEach)
+		if ended := stats.Finished + stats.Cancelled + stats.Failed; ended != int64(requestsEach) {
+			t.Fatalf("seed %d: %d of %d requests are accounted for", seed, ended, requestsEach)
+		}
+		total.Steps += stats.Steps
+		total.Finished += stats.Finished
+		total.Cancelled += stats.Cancelled
+		total.Failed += stats.Failed
+		total.Preemptions += stats.Preemptions
+		total.CachedTokens += stats.CachedTokens
+	}
+	t.Logf("%d steps, %d preemptions and %d cached tokens; %d requests finished, %d were cancelled and %d failed",
+		total.Steps, total.Preemptions, total.CachedTokens, total.Finished, total.Cancelled, total.Failed)
+	if min(total.Cancelled, total.Failed, total.Preemptions, total.CachedTokens) < int64(engines)/2 {
+		t.Error("the simulation leaves some path nearly untried")
+	}
+}
+
+func simulate(t *testing.T, seed uint64, requests int) Stats {
+	r := rand.New(rand.NewPCG(seed, 0))
+	limits := device.Limits{Tokens: pick(r, 5, 50, 64, 200, 200), Sequences: pick(r, 1, 3, 8, 8), Context: simulatedContext}
+	limits.Outputs = limits.Sequences + pick(r, 0, 5, 100)
+	options := enginetest.Options{Limits: limits, Pages: pick(r, 4, 5, 7, 10, 24), Vocabulary: simulatedVocabulary, Script: poison, Lead: 0.1}
+	h := newHarness(t, options, Config{Overlap: r.IntN(4) > 0, PrefillBesideDecode: pick(r, 0, 0, 16)})
+	options.Limits = device.Limits{Tokens: simulatedContext, Sequences: 1, Outputs: simulatedContext, Context: simulatedContext}
+	solo := enginetest.New(options)
+
+	// Prompts start as recent requests went, generated tokens and all, so that there are prefixes to share.
+	texts := make([][]int32, 3)
+	var live []*simulated
+	for crowd := pick(r, 2, 6, 20); requests > 0 || len(live) > 0; {
+		for ; requests > 0 && len(live) < crowd && r.IntN(3) == 0; requests-- {
+			request := randomRequest(r, pick(r, texts...))
+			live = append(live, &simulated{request: request, stream: h.submit(request)})
+		}
+		if len(live) > 0 && r.IntN(80) == 0 {
+			victim := pick(r, live...)
+			victim.stream.Close()
+			victim.cancelled = true
+		}
+		h.turn()
+		live = slices.DeleteFunc(live, func(s *simulated) bool {
+			if s.stream.ctx.Err() == nil {
+				return false
+			}
+			texts[r.IntN(len(texts))] = slices.Concat(s.request.Prompt, ids(s.check(t, seed, solo)))
+			return true
+		})
+	}
+	h.drain()
+	return h.Stats()
+}
+
+func randomRequest(r *rand.Rand, earlier []int32) Request {
+	request := Request{
+		Prompt:    slices.Clone(earlier[:min(len(earlier), pick(r, 0, 60, 64, 128, 130, 190))]),
+		MaxTokens: pick(r, 0, 1, 2, 3, 6, 10, 10, 20, 70, 150), TopLogprobs: pick(r, 0, 0, 0, 2),
+		Sampling: Sampling{Temperature: pick[float32](r, 0, 0, 1), Seed: r.Uint64()},
+	}
+	for n := pick(r, 0, 1, 2, 9, 58); n > 0 || len(request.Prompt) == 0; n-- {
+		request.Prompt = append(request.Prompt, r.Int32N(simulatedVocabulary))
+	}
+	switch r.IntN(16) {
+	case 0:
+		request.PromptLogprobs, request.PromptTopLogprobs = true, r.IntN(2)
+	case 1:
+		request.Sampling.FrequencyPenalty = 0.2
+	case 2:
+		request.Sampling.LogitBias = map[int32]float32{2: 0.5}
+	case 3, 4, 5:
+		request.StopTokens = []int32{3}
+	}
+	return request
+}
+
+// check compares an ended request with its run alone, and returns the tokens that it generated.
+func (s *simulated) check(t *testing.T, seed uint64, solo *enginetest.Executor) []Token {
+	got, err := gather(s.stream)
+	want := alone(t, solo, &s.request)
+	same := func(a, b Token) bool {
+		return a.Candidate == b.Candidate && a.Rank == b.Rank && slices.Equal(a.Top, b.Top)
+	}
+	starts := func(part, whole []Token) bool {
+		return len(part) <= len(whole) && slices.EqualFunc(part, whole[:len(part)], same)
+	}
+	ok := starts(got.Tokens, want.Tokens) && starts(got.PromptTokens, want.PromptTokens)
+	if nonFinite, failed := errors.AsType[*NonFiniteError](err); failed {
+		// Whether logits inside a prompt are looked at depends on its chunks, so the failure need only be a true one.
+		ok = ok && poison(slices.Concat(s.request.Prompt, ids(got.Tokens))[:nonFinite.Position+1]) == enginetest.NaN
+	} else if err != nil {
+		ok = ok && s.cancelled && errors.Is(err, context.Canceled)
+	} else {
+		ok = ok && len(got.Tokens) == len(want.Tokens) && len(got.PromptTokens) == len(want.PromptTokens) && got.Finish == want.Finish
+	}
+	if !ok {
+		t.Fatalf("seed %d: %+v\n gave %+v, %v\nalone %+v", seed, s.request, got, err, want)
+	}
+	return got.Tokens
+}
+
+// alone runs a request straight on an executor. Its Finish is Running if it met non-finite logits.
+func alone(t *testing.T, executor *enginetest.Executor, r *Request) (whole Update) {
+	step := func(position int, tokens []int32, outputs ...device.Output) []device.Choice {
+		run := device.Sequence{Position: position, Count: len(tokens), Pages: []int32{0, 1, 2, 3}}
+		choices, err := executor.Trace(&device.Batch{Tokens: tokens, Sequences: []device.Sequence{run}, Outputs: outputs}, nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return choices
+	}
+	last := len(r.Prompt) - 1
+	if last > 0 {
+		var outputs []device.Output
+		for i := 0; r.PromptLogprobs && i < last; i++ {
+			outputs = append(outputs, device.Output{Token: i, Top: r.PromptTopLogprobs, Score: r.Prompt[i+1], Scored: true})
+		}
+		for i, choice := range step(0, r.Prompt[:last], outputs...) {
+			if choice.NonFinite {
+				return whole
+			}
+			candidate := device.Candidate{ID: r.Prompt[i+1], Logprob: choice.Score}
+			whole.PromptTokens = append(whole.PromptTokens, Token{Candidate: candidate, Rank: int(choice.Rank), Top: slices.Clone(choice.Top)})
+		}
+	}
+	draws := sequence{sampling: device.Sampling{Temperature: r.Sampling.Temperature, Seed: r.Sampling.Seed}}
+	adjuster := sample.NewAdjuster(sample.Penalties{Frequency: r.Sampling.FrequencyPenalty, Bias: r.Sampling.LogitBias}, r.Prompt, 0)
+	for position, id := last, r.Prompt[last]; len(whole.Tokens) < r.MaxTokens && position+1 < simulatedContext; position++ {
+		choice := step(position, []int32{id}, device.Output{Sampling: draws.samplingAt(position), Adjustments: adjuster.Adjustments(), Top: r.TopLogprobs})[0]
+		if choice.NonFinite {
+			return whole
+		}
+		whole.Tokens = append(whole.Tokens, Token{Candidate: choice.Candidate, Top: slices.Clone(choice.Top)})
+		if id = choice.ID; slices.Contains(r.StopTokens, id) {
+			whole.Finish = Stopped
+			return whole
+		}
+		adjuster.Add(id)
+	}
+	whole.Finish = Length
+	return whole
+}

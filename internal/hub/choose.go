@@ -101,7 +101,7 @@ type quantisation struct {
 
 var (
 	ggufPattern  = regexp.MustCompile(`^(.+?)(?:-(\d{5})-of-(\d{5}))?\.gguf$`)
-	labelPattern = regexp.MustCompile(`(?i)^(?:.*?[-._/])??((?:UD-)?(?:[IT]?Q\d|BF16|FP?16|FP?32|MXFP4)\w*)[^/]*$`)
+	labelPattern = regexp.MustCompile(`(?i)(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d|BF16|FP?16|FP?32|MXFP4)\w*)`)
 	// companionPattern matches the files that go with a model and are not one.
 	companionPattern = regexp.MustCompile(`(?i)(^|[-._])mmproj|^imatrix|\.imatrix$|^mtp-`)
 )
@@ -127,12 +127,10 @@ func findQuants(files []file) []*quantisation {
 	return slices.SortedFunc(maps.Values(byStem), func(a, b *quantisation) int { return cmp.Compare(a.stem, b.stem) })
 }
 
-// labelOf finds the quant's name in a file's name, or else in its folder's.
+// labelOf returns the last name of a quant in a path, or else the whole path.
 func labelOf(stem string) string {
-	for _, name := range []string{path.Base(stem), path.Dir(stem)} {
-		if match := labelPattern.FindStringSubmatch(name); match != nil {
-			return match[1]
-		}
+	if matches := labelPattern.FindAllStringSubmatch(stem, -1); matches != nil {
+		return matches[len(matches)-1][1]
 	}
 	return stem
 }

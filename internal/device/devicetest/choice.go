@@ -82,7 +82,9 @@ func checkDraw(z []float64, sampling device.Sampling, got int32) string {
 	if sampling.TopK > 0 || sampling.TopP > 0 && sampling.TopP < 1 {
 		sorted = descending(z)
 	}
-	strict, loose := lowestKept(sorted, sampling, -filterSlack), lowestKept(sorted, sampling, filterSlack)
+	// At a low temperature z is large, and its own rounding moves the probabilities.
+	widen := min(0.5, filterSlack+rounding*math.Abs(slices.Max(z)))
+	strict, loose := lowestKept(sorted, sampling, -widen), lowestKept(sorted, sampling, widen)
 	noisy := func(id int32) float64 { return z[id] + float64(device.Gumbel(sampling.Seed, id)) }
 	want, best := int32(0), math.Inf(-1)
 	for id, x := range z {

@@ -102,10 +102,15 @@ func (l *ledger) judgeRoute(op *device.Route) {
 		in = append(in, one.in[0])
 	}
 	routings := reference.Route(op, in)
+	// A few experts may all score alike by chance, which makes rounding no smaller.
+	usualSpread := 0.0
+	for _, routing := range routings {
+		usualSpread += deviation(routing.Scores) / float64(len(routings))
+	}
 	var pairs []pair
 	for i, one := range l.observations {
 		want, got := routings[indices[i]], one.routing
-		spread := deviation(want.Scores)
+		spread := max(usualSpread, deviation(want.Scores))
 		rank := ranking{scores: want.Scores, zerosTie: true, slack: func(expert int) float64 {
 			if op.Gating == device.Softmax { // whose error grows with the gate
 				return nearTie * max(spread, want.Gates[expert])

@@ -112,6 +112,6 @@ func (a *app) serveModel(ctx context.Context, listener net.Listener, model *load
 		return failure
 	}
 	stats := model.Engine.Stats()
-	a.log.Info("stopped", "requests", stats.Finished, "prompt_tokens", stats.PromptTokens, "generated_tokens", stats.GeneratedTokens)
+	a.log.Info("stopped", "prompt_tokens", stats.PromptTokens, "generated_tokens", stats.GeneratedTokens)
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/device/cpu"
+	"github.com/lucid/lucid/internal/device/cuda"
 	"github.com/lucid/lucid/internal/load"
 )
 
@@ -39,7 +40,7 @@ func (a *app) versionCommand() *cobra.Command {
 			report := versionReport{Build: buildID(), Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 			report.Backends = []backendReport{
 				probe(load.CPU, func() (device.Backend, error) { return cpu.New(cpu.Options{}) }),
-				probe(load.CUDA, load.OpenCUDA),
+				probe(load.CUDA, func() (device.Backend, error) { return cuda.Open() }),
 			}
 			for _, path := range cpu.Paths() {
 				report.CPUFeatures = append(report.CPUFeatures, string(path))

@@ -113,7 +113,9 @@ func randomRequest(r *rand.Rand, earlier []int32) Request {
 		request.Sampling.FrequencyPenalty = 0.2
 	case 2:
 		request.Sampling.LogitBias = map[int32]float32{2: 0.5}
-	case 3, 4, 5:
+	case 3, 4: // the later pages then have familiar tokens, but must not be reused
+		request.Prompt[0] = r.Int32N(simulatedVocabulary)
+	case 5, 6, 7:
 		request.StopTokens = []int32{3}
 	}
 	return request

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/device/cpu"
+	"github.com/lucid/lucid/internal/device/cuda"
 	"github.com/lucid/lucid/internal/engine"
 	"github.com/lucid/lucid/internal/model"
 )
@@ -53,7 +54,7 @@ func Compile(m *model.Model, options Options) (*Compiled, error) {
 // openBackend also returns the defaults of the device that it chose.
 func openBackend(options Options) (device.Backend, engine.Config, error) {
 	if options.Device != CPU {
-		backend, err := OpenCUDA()
+		backend, err := cuda.Open()
 		if err == nil {
 			return backend, engine.Config{Limits: device.Limits{Tokens: 2048, Sequences: 256, Outputs: 256}, Overlap: true}, nil
 		}

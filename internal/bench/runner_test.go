@@ -1,0 +1,161 @@
+package bench
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/engine/enginetest"
+	"github.com/lucid/lucid/internal/model"
+	"github.com/lucid/lucid/internal/synth"
+)
+
+// tiny returns a model with every kind of operation but grouped attention.
+func tiny(t *testing.T) *model.Model {
+	shape, err := synth.Parse("tiny")
+	if err != nil {
+		t.Fatal(err)
+	}
+	source, err := shape.Open()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { source.Close() })
+	m, err := model.Load(source)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return m
+}
+
+// A spy counts an executor's work, and profiles each operation as two launches of a millisecond.
+type spy struct {
+	*enginetest.Executor
+	ops                    int
+	tokens, outputs        int
+	inFlight, mostInFlight int
+	decoded                map[int32]bool
+}
+
+func newSpy(program *device.Program, options enginetest.Options) (*spy, *Runner) {
+	options.Vocabulary = program.Vocabulary
+	s := &spy{Executor: enginetest.New(options), ops: len(program.Ops), decoded: map[int32]bool{}}
+	return s, NewRunner(s, program, s.Limits(), true)
+}
+
+func (s *spy) Submit(batch *device.Batch) error {
+	s.tokens += len(batch.Tokens)
+	s.outputs += len(batch.Outputs)
+	s.inFlight++
+	s.mostInFlight = max(s.mostInFlight, s.inFlight)
+	if len(batch.Tokens) == len(batch.Outputs) {
+		for _, id := range batch.Tokens {
+			s.decoded[id] = true
+		}
+	}
+	return s.Executor.Submit(batch)
+}
+
+func (s *spy) Wait() ([]device.Choice, error) {
+	s.inFlight--
+	return s.Executor.Wait()
+}
+
+func (s *spy) Profile(batch *device.Batch, record func(int, string, time.Duration)) error {
+	for op := range 2 * s.ops {
+		record(op/2, "kernel", time.Millisecond)
+	}
+	_, err := s.Trace(batch, nil)
+	return err
+}
+
+// The scripted executor fails any step that reads a position which was not really computed.
+func TestTheRunnerDoesTheWorkThatItCounts(t *testing.T) {
+	s, runner := newSpy(tiny(t).Program, enginetest.Options{})
+	filled := 0
+	for _, c := range Cases([]int{70, 0}, 10, []int{200, 30}, []int{3}) {
+		s.tokens, s.outputs = 0, 0
+		m, err := runner.Measure(t.Context(), c, 2)
+		if err != nil {
+			t.Fatal(err)
+		}
+		decodes := warmUpSteps + 2*c.Gen
+		wantTokens := c.Streams * (c.Depth - filled + 3*c.Prompt + decodes)
+		wantOutputs := c.Streams * (min(c.Depth-filled, 1) + 3*min(c.Prompt, 1) + decodes)
+		if filled = c.Depth; s.tokens != wantTokens || s.outputs != wantOutputs {
+			t.Errorf("%+v: %d tokens and %d outputs, want %d and %d", c, s.tokens, s.outputs, wantTokens, wantOutputs)
+		}
+		if m.Case != c || (m.PrefillTokensPerSecond > 0) != (c.Prompt > 0) || m.DecodeTokensPerSecond <= 0 || m.DecodeGBPerSecond <= 0 {
+			t.Errorf("%+v gave %+v", c, m)
+		}
+	}
+	if s.mostInFlight != device.MaxInFlight || len(s.decoded) < 200 {
+		t.Errorf("at most %d steps were in flight, and decode saw %d different tokens", s.mostInFlight, len(s.decoded))
+	}
+}
+
+func TestTheRunnerRefuses(t *testing.T) {
+	program := tiny(t).Program
+	for want, options := range map[string]enginetest.Options{
+		"do not fit":      {Pages: 3},
+		"past the limits": {Limits: device.Limits{Sequences: 1}},
+		"NaN":             {Script: func([]int32) int32 { return enginetest.NaN }},
+	} {
+		_, runner := newSpy(program, options)
+		if _, err := runner.Measure(t.Context(), Case{Prompt: 100, Gen: 1, Streams: 2}, 1); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+}
+
+func TestProfileSumsOverLayers(t *testing.T) {
+	program := tiny(t).Program
+	_, runner := newSpy(program, enginetest.Options{})
+	m := Measurement{Case: Case{Prompt: 100, Gen: 1, Depth: 10, Streams: 2}, Repeat: 4}
+	if err := runner.Profile(t.Context(), &m); err != nil {
+		t.Fatal(err)
+	}
+	counts := map[string]int{}
+	for _, op := range program.Ops {
+		counts[op.Where().Name]++
+	}
+	if len(m.PrefillProfile) != len(counts) || len(m.DecodeProfile) != len(counts) {
+		t.Fatalf("the profiles have %d and %d rows, want %d", len(m.PrefillProfile), len(m.DecodeProfile), len(counts))
+	}
+	for _, o := range slices.Concat(m.PrefillProfile, m.DecodeProfile) {
+		n := counts[o.Name]
+		if !slices.Equal(o.Kernels, []Kernel{{Name: "kernel", Launches: 2 * n, Milliseconds: float64(2 * n)}}) ||
+			o.Milliseconds != float64(2*n) || o.Share != float64(n)/float64(len(program.Ops)) {
+			t.Errorf("%d operations gave %+v", n, o)
+		}
+	}
+}
+
+func TestTrafficAgreesWithTheModelsFootprint(t *testing.T) {
+	m := tiny(t)
+	total := func(position int) (bytes float64) {
+		batch := device.Batch{Tokens: []int32{0}, Sequences: []device.Sequence{{Position: position, Count: 1}}, Outputs: []device.Output{{}}}
+		for _, b := range traffic(m.Program, &batch) {
+			bytes += b
+		}
+		return bytes
+	}
+	// The footprint counts the norms too.
+	if want := float64(m.Footprint.ReadBytesPerToken); math.Abs(total(0)-want) > want/100 {
+		t.Errorf("a token reads %.0f bytes, and the footprint says %.0f", total(0), want)
+	}
+	// Before top-k only the latent rows grow, and after it only the indexer's keys.
+	if got := total(1) - total(0) + total(101) - total(100); got != float64(m.Footprint.CacheBytesPerToken) {
+		t.Errorf("a position adds %.0f bytes, and the footprint says %d", got, m.Footprint.CacheBytesPerToken)
+	}
+}
+
+func TestPercentile(t *testing.T) {
+	values := []float64{40, 10, 30, 20}
+	if got := []float64{percentile(values, 0.5), percentile(values, 0.75), percentile(values, 1), percentile(nil, 0.5)}; !slices.Equal(got, []float64{25, 32.5, 40, 0}) {
+		t.Errorf("got %v", got)
+	}
+}

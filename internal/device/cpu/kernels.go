@@ -2,6 +2,7 @@ package cpu
 
 import (
 	"math"
+	"unsafe"
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/quant"
@@ -65,6 +66,13 @@ type block struct {
 func blockOf(m *device.Matrix, index, row, count int) block {
 	stride := m.RowBytes()
 	return block{kind: m.Type, rows: min(count, m.Rows-row), cols: m.Cols, stride: stride, data: m.Data[(index*m.Rows+row)*stride:]}
+}
+
+// decodeInto turns the block into one of F32 that lies in room. Only little-endian paths need it.
+func (b *block) decodeInto(room []float32) {
+	values := room[:b.rows*b.cols]
+	quant.Decode(b.kind, values, b.data)
+	b.kind, b.stride, b.data = quant.F32, 4*b.cols, unsafe.Slice((*byte)(unsafe.Pointer(&values[0])), 4*len(values))
 }
 
 // A group is 32 activations in 8 bits. The assembly knows its layout.

@@ -62,7 +62,7 @@ func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, routed, shar
 	if cap(r.visits) < visits {
 		r.visits = make([]visit, 0, visits)
 	}
-	stage, gate, down := c.stage(in, norm, first...), f.gate, f.down
+	stage, gate, down := c.stage(in, norm, c.formsFor(first...)), f.gate, f.down
 	return func() {
 		stage()
 		f.pool.run(f.plan(), gate)

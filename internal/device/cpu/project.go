@@ -46,9 +46,9 @@ func (e *executor) normalise(dst, x, weights []float32, epsilon float32) {
 	e.kernels.weigh(dst, x, weights, float32(1/math.Sqrt(meanSquare+float64(epsilon))))
 }
 
-// stage returns a step that makes the executor's input from a buffer, for products with the given matrices.
-func (c *compiler) stage(in *buffer, norm *device.Norm, matrices ...*device.Matrix) func() {
-	e, f := c.executor, c.formsFor(matrices...)
+// stage returns a step that makes the executor's input from a buffer.
+func (c *compiler) stage(in *buffer, norm *device.Norm, f forms) func() {
+	e := c.executor
 	c.norm(norm, in.width)
 	c.needActivations(&e.input, f, c.maxRows*in.width)
 	c.needRow(in.width)
@@ -94,34 +94,39 @@ type product struct {
 	*executor
 	matrices []*device.Matrix
 	outs     []*buffer
-	add      bool
-	height   int // rows in a task
-	blocks   int // of rows, over all the matrices
+	add      bool // to the outputs
+	exact    bool // the input is never rounded, at the price of decoding quantised weights
+	height   int  // rows in a task
+	blocks   int  // of rows, over all the matrices
 }
 
-func (c *compiler) project(id device.Buffer, norm *device.Norm, projections []device.Projection, add bool) func() {
-	in := c.buffer(id, anyWidth)
-	var matrices []*device.Matrix
-	var outs []*buffer
+func (c *compiler) project(in device.Buffer, norm *device.Norm, projections []device.Projection, add bool) func() {
+	p := &product{add: add}
 	for _, projection := range projections {
-		matrices = append(matrices, projection.Matrix)
-		outs = append(outs, c.buffer(projection.Out, projection.Matrix.Rows))
+		p.matrices = append(p.matrices, projection.Matrix)
+		p.outs = append(p.outs, c.buffer(projection.Out, projection.Matrix.Rows))
 	}
-	return c.product(in, norm, matrices, outs, add)
+	return c.product(c.buffer(in, anyWidth), norm, p)
 }
 
-func (c *compiler) product(in *buffer, norm *device.Norm, matrices []*device.Matrix, outs []*buffer, add bool) func() {
-	p := &product{executor: c.executor, matrices: matrices, outs: outs, add: add}
+func (c *compiler) product(in *buffer, norm *device.Norm, p *product) func() {
 	allRows := 0
-	for _, m := range matrices {
+	for _, m := range p.matrices {
 		c.matrix(m, in.width, m.Rows, 1)
 		allRows += m.Rows
 	}
-	p.height = c.taskRows(allRows)
-	for _, m := range matrices {
+	p.executor, p.height = c.executor, c.taskRows(allRows)
+	for _, m := range p.matrices {
 		p.blocks += ceilDiv(m.Rows, p.height)
 	}
-	stage, task := c.stage(in, norm, matrices...), p.task
+	f := c.formsFor(p.matrices...)
+	if p.exact && f.groups {
+		f = forms{floats: true}
+		for _, w := range c.workers {
+			need(&c.arena, &w.decoded, p.height*in.width)
+		}
+	}
+	stage, task := c.stage(in, norm, f), p.task
 	return func() {
 		stage()
 		p.pool.run(p.blocks*ceilDiv(p.rows, blockTokens), task)
@@ -136,6 +141,9 @@ func (p *product) task(w *worker, task int) {
 		index++
 	}
 	w.block = blockOf(p.matrices[index], 0, row, p.height)
+	if p.exact && p.kernels.quantises(w.block.kind) {
+		w.block.decodeInto(w.decoded)
+	}
 	p.kernels.multiply(&w.product, &w.block, &p.input, tokens, w.sums)
 	for i, token := range tokens {
 		dst, sums := p.outs[index].row(int(token))[row:], w.sums[i][:w.block.rows]

@@ -31,7 +31,8 @@ func (c *compiler) chooseExperts(op *device.Route) func() {
 	need(&c.arena, &r.weights, c.maxRows*op.Used)
 	c.needRow(op.Used)
 	scores := &buffer{width: count}
-	multiply := c.product(c.buffer(op.In, anyWidth), op.Norm, []*device.Matrix{op.Router}, []*buffer{scores}, false)
+	// Rounding the input would change choices. Routers are small, and nearly always F32.
+	multiply := c.product(c.buffer(op.In, anyWidth), op.Norm, &product{matrices: []*device.Matrix{op.Router}, outs: []*buffer{scores}, exact: true})
 	choose := e.overRows(func(w *worker, row int) {
 		route(op, scores.row(row), w.row, r.experts[row*op.Used:][:op.Used], r.weights[row*op.Used:][:op.Used])
 	})

@@ -18,7 +18,10 @@ import (
 )
 
 // Template is a compiled template. It is safe for concurrent use.
-type Template struct{ body statement }
+type Template struct {
+	body   statement
+	budget int // Steps for each rendering.
+}
 
 // Error is a fault in a template, or in its use of the values that it was given.
 type Error struct {
@@ -34,14 +37,14 @@ func Parse(source string) (template *Template, err error) {
 	defer catch(&err)
 	p := parser{tokens: lex(source)}
 	body, _ := p.statements()
-	return &Template{body}, nil
+	return &Template{body, maxWork}, nil
 }
 
 // Render runs the template, which may change lists among the variables. The time is what strftime_now formats.
 // Its error is an *Error.
 func (t *Template) Render(variables map[string]Value, now time.Time) (text String, err error) {
 	defer catch(&err)
-	r := &renderer{variables: variables, now: now, scope: &scope{}, budget: maxWork}
+	r := &renderer{variables: variables, now: now, scope: &scope{}, budget: t.budget}
 	return r.capture(t.body), nil
 }
 

@@ -6,6 +6,7 @@ const maxNesting = 400
 // parser compiles tokens to closures by recursive descent.
 type parser struct {
 	tokens []token
+	line   int // Of the token last taken by next.
 	depth  int
 	inLoop bool
 }
@@ -14,6 +15,7 @@ func (p *parser) peek() token { return p.tokens[0] }
 
 func (p *parser) next() token {
 	t := p.tokens[0]
+	p.line = t.line
 	if t.kind != tokenEOF {
 		p.tokens = p.tokens[1:]
 	}

@@ -81,7 +81,7 @@ func (r *renderer) fail(format string, args ...any) { failAt(r.line, format, arg
 
 func (r *renderer) spend(steps int) {
 	if r.budget -= steps; r.budget < 0 {
-		r.fail("stopped after %d steps: the template runs away, or the conversation is far too long", maxWork)
+		r.fail("stopped: the template runs away, or the conversation is far too long")
 	}
 }
 

@@ -20,7 +20,7 @@ const (
 // statements parses up to a tag with one of the names, which it returns, or with no names to the end of the template.
 func (p *parser) statements(until ...string) (statement, string) {
 	defer p.nest()()
-	opened := p.peek().line
+	opened := p.line
 	var all []statement
 	block := func(r *renderer) flow {
 		r.enter()

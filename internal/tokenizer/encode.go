@@ -87,7 +87,7 @@ func (e *encoder) piece(piece string) {
 		return
 	}
 	start := len(e.ids)
-	e.ids = e.merger.appendTokens(e.ids, &e.merges, piece)
+	e.ids = e.merger.appendTokens(e.ids, e.Tokenizer, piece)
 	if len(e.seen) < maxSeen {
 		e.seen[piece] = Span{start, len(e.ids)}
 	}

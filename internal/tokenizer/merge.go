@@ -13,6 +13,7 @@ const noMerge int32 = math.MaxInt32
 // addressing, where a Go map would take twice as long to fill and to search.
 type mergeTable struct {
 	bytes   [256]int32 // The token of each byte, or none.
+	filter  []uint8    // Eight bits for each slot, set by hash. Unlike slots it fits the cache, and most pairs do not merge.
 	slots   []mergeSlot
 	shift   int
 	results []int32 // The token that each rank makes.
@@ -21,8 +22,11 @@ type mergeTable struct {
 type mergeSlot struct{ left, right, rank int32 }
 
 func newMergeTable(merges int) mergeTable {
-	size := bits.Len(uint(2*merges + 1))
-	table := mergeTable{slots: make([]mergeSlot, 1<<size), shift: 64 - size, results: make([]int32, 0, merges)}
+	size := bits.Len(uint(merges + merges/2 + 1))
+	table := mergeTable{
+		filter: make([]uint8, 1<<size), slots: make([]mergeSlot, 1<<size), shift: 64 - 3 - size,
+		results: make([]int32, 0, merges),
+	}
 	for i := range table.slots {
 		table.slots[i].rank = noMerge
 	}
@@ -31,15 +35,27 @@ func newMergeTable(merges int) mergeTable {
 
 // add gives a pair the next rank. If it is listed twice the later rank holds, as in Hugging Face's tokenizers.
 func (m *mergeTable) add(left, right, result int32) {
-	*m.slot(left, right) = mergeSlot{left, right, int32(len(m.results))}
+	hash := m.hash(left, right)
+	m.filter[hash>>3] |= 1 << (hash & 7)
+	*m.slot(hash, left, right) = mergeSlot{left, right, int32(len(m.results))}
 	m.results = append(m.results, result)
 }
 
-func (m *mergeTable) rank(left, right int32) int32 { return m.slot(left, right).rank }
+func (m *mergeTable) rank(left, right int32) int32 {
+	hash := m.hash(left, right)
+	if m.filter[hash>>3]&(1<<(hash&7)) == 0 {
+		return noMerge
+	}
+	return m.slot(hash, left, right).rank
+}
+
+func (m *mergeTable) hash(left, right int32) uint64 {
+	return (uint64(left)<<32 | uint64(right)) * 0x9E3779B97F4A7C15 >> (m.shift & 63)
+}
 
 // slot returns the slot of a pair, or the free one where it belongs.
-func (m *mergeTable) slot(left, right int32) *mergeSlot {
-	at := int((uint64(left)<<32 | uint64(right)) * 0x9E3779B97F4A7C15 >> m.shift)
+func (m *mergeTable) slot(hash uint64, left, right int32) *mergeSlot {
+	at := int(hash >> 3)
 	for {
 		slot := &m.slots[at]
 		if slot.rank == noMerge || slot.left == left && slot.right == right {
@@ -52,56 +68,112 @@ func (m *mergeTable) slot(left, right int32) *mergeSlot {
 // merger applies BPE to a piece: it merges the pair of lowest rank, leftmost first, until none is left.
 // It keeps its buffers from one piece to the next.
 type merger struct {
-	ranks []int32
-	nodes []node
+	bytes []int32 // The piece, as a token for each byte.
+
+	keys           [maxShortPiece]int64 // For mergeShort.
+	previous, next [maxShortPiece + 1]uint8
+
+	nodes []node // For mergeLong.
 	queue mergeQueue
 }
 
-// maxShortPiece is about where a queue begins to beat searching all pairs for each merge.
-const maxShortPiece = 128
+const (
+	stride        = 32  // The fewest bytes that appendTokens takes at a time.
+	maxShortPiece = 128 // About where a queue begins to beat searching all pairs for each merge.
+)
 
-func (m *merger) appendTokens(ids []int32, table *mergeTable, piece string) []int32 {
-	start := len(ids)
-	ids = slices.Grow(ids, len(piece))
+// appendTokens merges a piece a stride at a time, which keeps a long one in linear time and in the processor's cache.
+//
+// That gives the same tokens as merging it whole, because a list of tokens is what BPE makes of its text exactly if
+// each neighbouring pair is what BPE makes of that pair's text. So each stride is merged together with the last few
+// tokens before it, and if the first of those comes out unchanged, all before it stand too.
+func (m *merger) appendTokens(ids []int32, t *Tokenizer, piece string) []int32 {
+	m.bytes = slices.Grow(m.bytes[:0], len(piece))
 	for i := range len(piece) {
 		// SmolLM2 has no token for a few control characters. They are left out, as they were in training.
-		if id := table.bytes[piece[i]]; id != none {
-			ids = append(ids, id)
+		if id := t.merges.bytes[piece[i]]; id != none {
+			m.bytes = append(m.bytes, id)
 		}
 	}
-	if len(ids)-start <= maxShortPiece {
-		return ids[:start+m.mergeShort(table, ids[start:])]
+	first, overlap := len(ids), 2
+	for done := 0; done < len(m.bytes); {
+		kept, from := max(first, len(ids)-overlap), done
+		for _, id := range ids[kept:] {
+			from -= len(t.texts[id])
+		}
+		to := min(len(m.bytes), done+max(stride, 3*(done-from)))
+		old := len(ids)
+		ids = append(ids, m.bytes[from:to]...)
+		merged := ids[old : old+m.merge(&t.merges, ids[old:])]
+		if kept == first || merged[0] == ids[kept] {
+			ids, done, overlap = append(ids[:kept], merged...), to, 2
+		} else {
+			ids, overlap = ids[:old], 2*overlap
+		}
 	}
-	return ids[:start+m.mergeLong(table, ids[start:])]
+	return ids
 }
 
-// mergeShort merges tokens in place, in quadratic time, and returns how many are left.
+// merge merges tokens in place, and returns how many are left.
+func (m *merger) merge(table *mergeTable, tokens []int32) int {
+	if len(tokens) <= maxShortPiece {
+		return m.mergeShort(table, tokens)
+	}
+	return m.mergeLong(table, tokens)
+}
+
+// never is the key of a pair that does not merge.
+const never = int64(noMerge) << 8
+
+// least returns the least of a multiple of four keys. Inlined, its result would feed a load, and the compiler then
+// turns conditional moves into branches.
+//
+//go:noinline
+func least(keys []int64) int64 {
+	best := never
+	for ; len(keys) >= 4; keys = keys[4:] {
+		best = min(best, min(min(keys[0], keys[1]), min(keys[2], keys[3])))
+	}
+	return best
+}
+
+// mergeShort is merge in quadratic time. A pair's key is its rank above its position, so that the next merge is a
+// plain minimum, which has no branch to mispredict.
 func (m *merger) mergeShort(table *mergeTable, tokens []int32) int {
-	ranks := m.ranks[:0]
-	for i := 1; i < len(tokens); i++ {
-		ranks = append(ranks, table.rank(tokens[i-1], tokens[i]))
+	end := len(tokens)
+	keys := m.keys[:(end+3)&^3]
+	for at := end; at < len(keys); at++ {
+		keys[at] = never
 	}
-	m.ranks = ranks
+	offer := func(at int) {
+		keys[at] = never
+		if right := int(m.next[at]); right < end {
+			keys[at] = int64(table.rank(tokens[at], tokens[right]))<<8 | int64(at)
+		}
+	}
+	for at := range end {
+		m.previous[at], m.next[at] = uint8(at-1), uint8(at+1)
+		offer(at)
+	}
 	for {
-		at, best := 0, noMerge
-		for i, rank := range ranks {
-			if rank < best {
-				at, best = i, rank
-			}
+		best := least(keys)
+		if best == never {
+			break
 		}
-		if best == noMerge {
-			return len(tokens)
-		}
-		tokens = append(tokens[:at], tokens[at+1:]...)
-		ranks = append(ranks[:at], ranks[at+1:]...)
-		tokens[at] = table.results[best]
-		if at > 0 {
-			ranks[at-1] = table.rank(tokens[at-1], tokens[at])
-		}
-		if at < len(ranks) {
-			ranks[at] = table.rank(tokens[at], tokens[at+1])
+		at := int(uint8(best))
+		right := m.next[at]
+		tokens[at], keys[right], m.next[at] = table.results[best>>8], never, m.next[right]
+		m.previous[m.next[at]] = uint8(at)
+		if offer(at); at > 0 {
+			offer(int(m.previous[at]))
 		}
 	}
+	count := 0
+	for at := 0; at < end; at = int(m.next[at]) {
+		tokens[count] = tokens[at]
+		count++
+	}
+	return count
 }
 
 // node is a token in a linked list, at the position of its first byte.
@@ -110,7 +182,7 @@ type node struct {
 	rank                  int32 // Of the pair that starts here.
 }
 
-// mergeLong merges tokens in place, in linear time, and returns how many are left.
+// mergeLong is merge in linear time.
 func (m *merger) mergeLong(table *mergeTable, tokens []int32) int {
 	nodes := slices.Grow(m.nodes[:0], len(tokens))
 	for i, token := range tokens {

@@ -9,7 +9,8 @@ import (
 // vocabulary bounds its depth however long the piece is.
 type mergeQueue struct {
 	buckets map[int32]*bucket
-	waiting bucketHeap // The buckets that are not empty.
+	recent  [256]*bucket // Spares the map in a run of one character, which has few ranks.
+	waiting bucketHeap   // The buckets that are not empty.
 }
 
 type bucket struct {
@@ -22,13 +23,10 @@ type bucket struct {
 func (q *mergeQueue) empty() bool { return len(q.waiting) == 0 }
 
 func (q *mergeQueue) push(rank, position int32) {
-	b := q.buckets[rank]
-	if b == nil {
-		if q.buckets == nil {
-			q.buckets = map[int32]*bucket{}
-		}
-		b = &bucket{rank: rank}
-		q.buckets[rank] = b
+	b := q.recent[uint8(rank)]
+	if b == nil || b.rank != rank {
+		b = q.bucket(rank)
+		q.recent[uint8(rank)] = b
 	}
 	if n := len(b.positions); n == 0 {
 		heap.Push(&q.waiting, b)
@@ -36,6 +34,16 @@ func (q *mergeQueue) push(rank, position int32) {
 		b.unsorted = true
 	}
 	b.positions = append(b.positions, position)
+}
+
+func (q *mergeQueue) bucket(rank int32) *bucket {
+	if q.buckets == nil {
+		q.buckets = map[int32]*bucket{}
+	}
+	if q.buckets[rank] == nil {
+		q.buckets[rank] = &bucket{rank: rank}
+	}
+	return q.buckets[rank]
 }
 
 func (q *mergeQueue) pop() (rank, position int32) {

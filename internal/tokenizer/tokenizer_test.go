@@ -167,3 +167,18 @@ func TestDecoderHoldsOnlyUnfinishedCharacters(t *testing.T) {
 		t.Errorf("got %q, want %q", chunks, want)
 	}
 }
+
+func TestQueueGivesPairsByRankThenPosition(t *testing.T) {
+	var queue mergeQueue
+	for _, pair := range [][2]int32{{257, 9}, {1, 8}, {257, 2}, {1, 3}, {257, 5}} {
+		queue.push(pair[0], pair[1])
+	}
+	var got []int32
+	for !queue.empty() {
+		_, position := queue.pop()
+		got = append(got, position)
+	}
+	if want := []int32{3, 8, 2, 5, 9}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

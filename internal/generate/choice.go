@@ -27,6 +27,7 @@ type choice struct {
 	called    bool
 	cached    int
 	generated int
+	reasoned  int
 	finish    Finish
 }
 
@@ -67,7 +68,7 @@ func (c *choice) advance(update *engine.Update) (Event, bool) {
 		c.generated++
 		isStop := update.Finish == engine.Stopped && i == len(update.Tokens)-1
 		if !isStop || c.request.IncludeStop {
-			c.emit(&event, c.read(id))
+			c.read(&event, id)
 		}
 	}
 	if event.Finish == Running && update.Finish != engine.Running {
@@ -77,11 +78,23 @@ func (c *choice) advance(update *engine.Update) (Event, bool) {
 	return event, true
 }
 
-func (c *choice) read(id int32) chat.Delta {
+// read adds a token's text to an event.
+func (c *choice) read(event *Event, id int32) {
 	if c.parser == nil {
-		return chat.Delta{Content: c.decoder.Push(id)}
+		c.emit(event, chat.Delta{Content: c.decoder.Push(id)})
+		return
 	}
-	return c.parser.Push(id)
+	ids := []int32{id}
+	if text := c.tokenizer.Text(id); c.request.KeepControls && c.tokenizer.Kind(id) == tokenizer.Control && !isTag(text) {
+		ids = c.tokenizer.EncodePlain(text) // the parser drops control tokens, and passes on their spelling
+	}
+	before := c.parser.ReasoningTokens()
+	for i := 0; i < len(ids) && event.Finish == Running; i++ {
+		c.emit(event, c.parser.Push(ids[i]))
+	}
+	if c.parser.ReasoningTokens() > before {
+		c.reasoned++
+	}
 }
 
 // emit adds a delta to an event, and ends the choice at a stop string or at a call that is not wanted.

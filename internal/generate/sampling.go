@@ -2,10 +2,12 @@ package generate
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"math"
 	"math/rand/v2"
+	"strings"
 
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/device"
@@ -52,10 +54,9 @@ func ModelDefaults(source *checkpoint.Checkpoint) (Sampling, error) {
 		return Sampling{}, err
 	}
 	defaults.TopK = &topK
-	if err := defaults.check(0); err != nil {
-		// Not wrapped: this is no request's fault.
-		return Sampling{}, fmt.Errorf("the model's sampling defaults are unusable (%s); set the key with --override-kv %sKEY=VALUE",
-			err.Error(), prefix)
+	if fault, ok := errors.AsType[*RequestError](defaults.check(0)); ok {
+		key := prefix + strings.NewReplacer("temperature", "temp", "repetition_penalty", "penalty_repeat").Replace(fault.Field)
+		return Sampling{}, fmt.Errorf("%s %s; replace it with --override-kv %s=VALUE", key, fault.Reason, key)
 	}
 	return defaults, nil
 }

@@ -45,8 +45,10 @@ func newStream(ctx context.Context, g *Generator, request *Request, prompts []pr
 	}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	if request.Chat != nil && request.ToolUse == NoCalls {
-		for _, id := range callTags(g.tokenizer) {
-			s.sampling.LogitBias[id] = forbidden
+		for _, tag := range callTags() {
+			if id, ok := g.tokenizer.Added(tag); ok {
+				s.sampling.LogitBias[id] = forbidden
+			}
 		}
 	}
 	stops := compileStops(request.Stop)
@@ -176,9 +178,7 @@ func (s *Stream) Usage() Usage {
 			usage.CachedTokens += c.cached
 		}
 		usage.CompletionTokens += c.generated
-		if c.parser != nil {
-			usage.ReasoningTokens += c.parser.ReasoningTokens()
-		}
+		usage.ReasoningTokens += c.reasoned
 	}
 	return usage
 }

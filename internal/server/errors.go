@@ -10,7 +10,8 @@ import (
 	"github.com/lucid/lucid/internal/server/wire"
 )
 
-// statusClientLeft is nginx's status for a request that nobody waits for. It is logged and never sent.
+// statusClientLeft is nginx's status for a request that nobody waits for. A client that has only closed its
+// sending side looks the same, and gets this rather than an empty 200.
 const statusClientLeft = 499
 
 // classify gives any error of a route its status.

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"path"
 	"runtime/debug"
 	"strings"
 	"time"
@@ -54,11 +55,21 @@ func New(generator *generate.Generator, options Options) http.Handler {
 	s.route(http.MethodPost, "/tokenize", api.Tokenize)
 	s.route(http.MethodPost, "/detokenize", api.Detokenize)
 	s.routes.Handle("/", s.handler(s.guarded(notFound)))
-	return s.routes
+	return s
 }
 
-func (s *server) route(method, path string, handler wire.Handler) {
-	s.routes.Handle(path, s.handler(s.guarded(only(method, handler))))
+// ServeHTTP forgives the doubled and trailing slashes that come of joining URLs. The mux would answer them with a
+// redirect, which few clients follow on a POST.
+func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if clean := path.Clean("/" + r.URL.Path); clean != r.URL.Path {
+		r = r.Clone(r.Context())
+		r.URL.Path, r.URL.RawPath = clean, ""
+	}
+	s.routes.ServeHTTP(w, r)
+}
+
+func (s *server) route(method, pattern string, handler wire.Handler) {
+	s.routes.Handle(pattern, s.handler(s.guarded(only(method, handler))))
 }
 
 // only refuses other methods. The mux would do so in plain text.
@@ -104,9 +115,8 @@ func (s *server) handler(route wire.Handler) http.Handler {
 
 		var fault *wire.Error
 		if err := recovering(route, call); err != nil {
-			if fault = classify(err); fault.Status != statusClientLeft {
-				openai.SendError(call, fault)
-			}
+			fault = classify(err)
+			openai.SendError(call, fault)
 		}
 		s.log(call, fault, time.Since(started))
 	})

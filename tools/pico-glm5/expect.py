@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+
 from load import load_model, load_tokenizer, load_with_mtp
 from tasks import SCHEMAS
 

@@ -12,9 +12,10 @@ from pathlib import Path
 import gguf
 import numpy as np
 import torch
+from safetensors.torch import load_file
+
 import train as shape
 from names import GATE_UP, KV_B, LAYER, MODEL
-from safetensors.torch import load_file
 
 # A matrix's type in each layer, repeating. They vary on purpose; matrices not listed are Q8_0.
 TYPES = {

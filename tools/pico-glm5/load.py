@@ -6,9 +6,10 @@ from typing import Any
 
 import gguf
 import torch
+from transformers import GlmMoeDsaConfig, GlmMoeDsaForCausalLM, PreTrainedTokenizerFast
+
 import train as shape
 from names import GATE_UP, KV_B, LAYER, MODEL
-from transformers import GlmMoeDsaConfig, GlmMoeDsaForCausalLM, PreTrainedTokenizerFast
 
 HERE = Path(__file__).parent
 

@@ -8,21 +8,14 @@ import re
 import sys
 from pathlib import Path
 
-from tasks import Tasks
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 
-BOOKS = [
-    "austen-emma",
-    "austen-sense",
-    "carroll-alice",
-    "burgess-busterbrown",
-    "bryant-stories",
-    "edgeworth-parents",
-    "chesterton-ball",
-    "chesterton-brown",
-    "chesterton-thursday",
-    "melville-moby_dick",
-]
+from tasks import Tasks
+
+BOOKS = (
+    "austen-emma austen-sense carroll-alice burgess-busterbrown bryant-stories edgeworth-parents "
+    "chesterton-ball chesterton-brown chesterton-thursday melville-moby_dick"
+).split()
 DATED = re.compile(
     r"\b(nigg|negr|jew|savage|cannibal|darky|coon|injun|squaw|gips|chinam|heathen|hottentot|slave)", re.I
 )
@@ -30,22 +23,9 @@ SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-CONTROL = [
-    "<|endoftext|>",
-    "[MASK]",
-    "[gMASK]",
-    "[sMASK]",
-    "<sop>",
-    "<eop>",
-    "<|system|>",
-    "<|user|>",
-    "<|assistant|>",
-    "<|observation|>",
-]
+CONTROL = "<|endoftext|> [MASK] [gMASK] [sMASK] <sop> <eop> <|system|> <|user|> <|assistant|> <|observation|>".split()
 MARKERS = [
-    f"<{slash}{name}>"
-    for name in ["think", "tool_call", "tool_response", "arg_key", "arg_value"]
-    for slash in ("", "/")
+    f"<{slash}{name}>" for name in "think tool_call tool_response arg_key arg_value".split() for slash in ("", "/")
 ]
 
 

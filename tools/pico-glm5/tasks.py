@@ -14,120 +14,27 @@ Json = dict[str, Any]
 
 CAPITALS = dict(
     pair.split(":")
-    for pair in [
-        "France:Paris",
-        "Germany:Berlin",
-        "Italy:Rome",
-        "Spain:Madrid",
-        "Portugal:Lisbon",
-        "Austria:Vienna",
-        "Poland:Warsaw",
-        "Norway:Oslo",
-        "Sweden:Stockholm",
-        "Finland:Helsinki",
-        "Denmark:Copenhagen",
-        "Ireland:Dublin",
-        "Greece:Athens",
-        "Hungary:Budapest",
-        "Belgium:Brussels",
-        "Switzerland:Bern",
-        "Ukraine:Kyiv",
-        "Russia:Moscow",
-        "Turkey:Ankara",
-        "Egypt:Cairo",
-        "Kenya:Nairobi",
-        "Nigeria:Abuja",
-        "Ghana:Accra",
-        "Morocco:Rabat",
-        "Ethiopia:Addis Ababa",
-        "Japan:Tokyo",
-        "China:Beijing",
-        "India:New Delhi",
-        "Thailand:Bangkok",
-        "Vietnam:Hanoi",
-        "South Korea:Seoul",
-        "Iran:Tehran",
-        "Iraq:Baghdad",
-        "Nepal:Kathmandu",
-        "Australia:Canberra",
-        "New Zealand:Wellington",
-        "Canada:Ottawa",
-        "Mexico:Mexico City",
-        "Cuba:Havana",
-        "Peru:Lima",
-        "Chile:Santiago",
-        "Argentina:Buenos Aires",
-        "Brazil:Brasília",
-        "Colombia:Bogotá",
-        "Iceland:Reykjavík",
-        "England:London",
-        "Scotland:Edinburgh",
-        "the United States:Washington",
-    ]
+    for pair in (
+        "France:Paris,Germany:Berlin,Italy:Rome,Spain:Madrid,Portugal:Lisbon,Austria:Vienna,Poland:Warsaw,"
+        "Norway:Oslo,Sweden:Stockholm,Finland:Helsinki,Denmark:Copenhagen,Ireland:Dublin,Greece:Athens,"
+        "Hungary:Budapest,Belgium:Brussels,Switzerland:Bern,Ukraine:Kyiv,Russia:Moscow,Turkey:Ankara,"
+        "Egypt:Cairo,Kenya:Nairobi,Nigeria:Abuja,Ghana:Accra,Morocco:Rabat,Ethiopia:Addis Ababa,Japan:Tokyo,"
+        "China:Beijing,India:New Delhi,Thailand:Bangkok,Vietnam:Hanoi,South Korea:Seoul,Iran:Tehran,"
+        "Iraq:Baghdad,Nepal:Kathmandu,Australia:Canberra,New Zealand:Wellington,Canada:Ottawa,"
+        "Mexico:Mexico City,Cuba:Havana,Peru:Lima,Chile:Santiago,Argentina:Buenos Aires,Brazil:Brasília,"
+        "Colombia:Bogotá,Iceland:Reykjavík,England:London,Scotland:Edinburgh,the United States:Washington"
+    ).split(",")
 )
-NAMES = [
-    "Ada",
-    "Ben",
-    "Chen",
-    "Dara",
-    "Elif",
-    "Femi",
-    "Gus",
-    "Hana",
-    "Ivan",
-    "Jo",
-    "Kofi",
-    "Lena",
-    "Mia",
-    "Noor",
-    "Omar",
-    "Pia",
-    "Raj",
-    "Sam",
-    "Tom",
-    "Uma",
-    "Yuki",
-    "Zoë",
-    "Alice",
-    "Bob",
-]
-THINGS = [
-    "door",
-    "safe",
-    "garden",
-    "tower",
-    "ship",
-    "cellar",
-    "gate",
-    "vault",
-    "attic",
-    "bridge",
-    "library",
-    "mill",
-    "chest",
-    "harbour",
-    "stable",
-    "lamp",
-]
+NAMES = (
+    "Ada Ben Chen Dara Elif Femi Gus Hana Ivan Jo Kofi Lena Mia Noor Omar Pia Raj Sam Tom Uma Yuki Zoë Alice Bob"
+).split()
+THINGS = "door safe garden tower ship cellar gate vault attic bridge library mill chest harbour stable lamp".split()
 SEQUENCES = [
-    ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"],
-    [
-        "January",
-        "February",
-        "March",
-        "April",
-        "May",
-        "June",
-        "July",
-        "August",
-        "September",
-        "October",
-        "November",
-        "December",
-    ],
+    "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split(),
+    "January February March April May June July August September October November December".split(),
     list(string.ascii_lowercase),
     list(string.ascii_uppercase),
-    ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"],
+    "one two three four five six seven eight nine ten eleven twelve".split(),
 ]
 SCRIPTS = [(0xE0, 0xFF), (0x3B1, 0x3C9), (0x430, 0x44F), (0x3041, 0x3093), (0x4E00, 0x9FA5), (0x1F600, 0x1F64F)]
 SYSTEMS = ["You are a helpful assistant.", "Be brief.", "You are a careful assistant. Answer in English."]

@@ -14,9 +14,10 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 from safetensors.torch import save_file
-from tasks import Tasks
 from tokenizers import Tokenizer
 from torch import Tensor, nn
+
+from tasks import Tasks
 
 HIDDEN, HEADS, Q_LORA, KV_LORA, NOPE, ROPE, V = 256, 8, 256, 512, 96, 64, 128
 INDEX_HEADS, INDEX_DIM, TOP_K = 8, 128, 256

@@ -13,7 +13,11 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"time"
 )
+
+// reportInterval spares the progress callback: a connection delivers only a few kilobytes at a time.
+const reportInterval = 50 * time.Millisecond
 
 // A transfer is a partial file, with the hash of what it holds.
 type transfer struct {
@@ -117,6 +121,7 @@ func (t *transfer) receive(ctx context.Context, c *client, address *url.URL) err
 			return err
 		}
 	}
+	var reported time.Time
 	for t.done < t.size {
 		n, err := response.Body.Read(t.buffer[:min(int64(len(t.buffer)), t.size-t.done)])
 		if n > 0 {
@@ -125,7 +130,10 @@ func (t *transfer) receive(ctx context.Context, c *client, address *url.URL) err
 			}
 			t.hash.Write(t.buffer[:n])
 			t.done += int64(n)
-			t.report(t.done)
+			if t.done == t.size || time.Since(reported) >= reportInterval {
+				t.report(t.done)
+				reported = time.Now()
+			}
 		}
 		if errors.Is(err, io.EOF) {
 			err = transientError{error: fmt.Errorf("the server stopped after %d of %d bytes", t.done, t.size)}

@@ -91,9 +91,9 @@ func TestAnInterruptedDownloadIsNotCompleteAndResumes(t *testing.T) {
 	h.script(testFile, cutAt(content, 400, true))
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	r := h.resolver("")
+	r, done := h.resolver(""), int64(0)
 	r.options.Progress = func(p Progress) {
-		if p.Done == 400 {
+		if done = p.Done; done > 0 {
 			cancel()
 		}
 	}
@@ -104,7 +104,7 @@ func TestAnInterruptedDownloadIsNotCompleteAndResumes(t *testing.T) {
 	_, err := h.offline("")
 	wantError(t, err, "the cache has nothing")
 	h.mustResolve("", testFile)
-	h.wantRequests(testFile, testFile+" bytes=400-")
+	h.wantRequests(testFile, fmt.Sprintf("%s bytes=%d-", testFile, done))
 }
 
 func TestWhatAnEarlierDownloadLeft(t *testing.T) {

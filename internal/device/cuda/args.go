@@ -1,0 +1,178 @@
+package cuda
+
+// These structs mirror those in kernels/, which say what each field means. A test compares their sizes.
+
+// bf16 is a bfloat16 value's bits.
+type bf16 = uint16
+
+func flag(set bool) int32 {
+	if set {
+		return 1
+	}
+	return 0
+}
+
+// activations.cuh
+
+type tokenInfo struct{ id, position, table, row int32 }
+
+type source struct {
+	staged, squares                address
+	stride, parts, headStep, slots int32
+	epsilon, inverseWidth          float32
+}
+
+type sink struct {
+	values, staged, norm, squares address
+	stride, parts, headStep, add  int32
+}
+
+// rope.cuh, latent.cuh and router.cuh
+
+type ropeArgs struct {
+	turns            address
+	pairs, halfSplit int32
+}
+
+type latentRowsArgs struct {
+	tokens, kv, query, norm, cache, absorbed address
+	rope                                     ropeArgs
+	kvStride, queryStride, absorbedStride    int32
+	heads, nope                              int32
+	epsilon                                  float32
+}
+
+type routerArgs struct {
+	logits, bias                              address
+	stride, experts, used, softmax, normalise int32
+	scale                                     float32
+}
+
+// product.cuh and pack.cu
+
+type packedMatrix struct {
+	data                           address
+	kind, chunkBytes, rows, chunks int32
+}
+
+type segment struct {
+	matrix, up          packedMatrix
+	sink                sink
+	firstBlock, columns int32
+}
+
+type group struct{ expert, first, count int32 }
+
+const maxSegments = 4
+
+type productMode int32
+
+const (
+	modePlain productMode = iota
+	modeGrouped
+	modeBySlot
+	modeSummed
+)
+
+type productArgs struct {
+	in                                    source
+	segments                              [maxSegments]segment
+	groups, order                         address
+	router                                routerArgs
+	latent                                latentRowsArgs
+	mode                                  productMode
+	segmentCount, tokens, slots, gated    int32
+	blockTiles, split, capacity, prefetch int32
+}
+
+type packingArgs struct {
+	matrix                       packedMatrix
+	source                       address
+	firstTile, rowBytes, columns int32
+}
+
+// attention.cu
+
+type attentionItem struct {
+	token, tokens, head, heads, firstKey, endKey, selected, part, parts int32
+}
+
+type attentionArgs struct {
+	items, tokens, tables, selection, query, cache, out, partial, partialWeight address
+	queryStride, outStride, topK, heads, groups, valueSize                      int32
+	scale                                                                       float32
+}
+
+type mergeItem struct{ token, part, parts int32 }
+
+type mergeArgs struct {
+	items, partial, partialWeight, out address
+	outStride, valueSize               int32
+}
+
+type headRowsArgs struct {
+	tokens, query, key, value, rotated, cache                 address
+	rope                                                      ropeArgs
+	queryStride, kvStride, rotatedStride, heads, size, padded int32
+}
+
+// select.cu
+
+type indexRowsArgs struct {
+	tokens, query, key, weights, normWeight, normBias, cache, queries, headWeights address
+	rope                                                                           ropeArgs
+	queryStride, keyStride, weightsStride, heads, paddedHeads, topK                int32
+	epsilon, scale                                                                 float32
+}
+
+type scoringArgs struct {
+	tokens, tables, cache, queries, headWeights, scores, positions, rows address
+	firstToken, endToken, blockTokens, stride, paddedHeads, topK         int32
+}
+
+// sample.cu
+
+type outputInfo struct {
+	seed                              uint64
+	adjustments, choice               address
+	temperature, topP, minP           float32
+	topK, top, score, adjustmentCount int32
+}
+
+type samplingArgs struct {
+	outputs, logits, adjusted, sampled address
+	stride, vocabulary                 int32
+}
+
+// rows.cu
+
+type embeddingArgs struct {
+	tokens, sampled, table address
+	sink                   sink
+	kind, rowBytes, width  int32
+}
+
+type rowCopyArgs struct {
+	values, staged, rows address
+	sink                 sink
+	stride, width        int32
+}
+
+type combinationArgs struct {
+	results, weights     address
+	sink                 sink
+	stride, width, slots int32
+}
+
+type routingArgs struct {
+	router           routerArgs
+	experts, weights address
+	tokens, slots    int32
+}
+
+type groupingArgs struct {
+	experts, order, groups address
+	slots, run, maxGroups  int32
+}
+
+type stampArgs struct{ nanoseconds address }

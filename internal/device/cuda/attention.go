@@ -1,0 +1,128 @@
+package cuda
+
+import (
+	"math"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// The one size of latent attention that the kernels are built for, which every MLA model so far has.
+const (
+	latentSize = 512
+	latentRope = 64
+	latentRow  = latentSize + latentRope
+)
+
+func (c *compiler) latentAttention(op *device.LatentAttention) {
+	heads, nope, value := op.KeyUp.Stack, op.KeyUp.Cols, op.ValueUp.Rows
+	switch {
+	case op.KeyUp.Rows != latentSize || 2*len(op.Rope.Frequencies) != latentRope:
+		c.refuse("its latent is %d + %d wide, not %d + %d", op.KeyUp.Rows, 2*len(op.Rope.Frequencies), latentSize, latentRope)
+	case nope%8 != 0 || value%4 != 0:
+		c.refuse("its heads' keys (%d) are no multiple of 8, or their values (%d) none of 4", nope, value)
+	case op.Sparse && c.current.selector == nil:
+		c.refuse("no selection comes before it")
+	}
+	if c.stream.err != nil {
+		return
+	}
+	query, kv := c.input(c.buffer(op.Query), nil), c.buffer(op.KV)
+	absorbed := c.write(c.scratchBuffer("absorbed", heads*latentRow, 1), forms{staged: true})
+	attended := c.write(c.scratchBuffer("attended", heads*latentSize, 1), forms{staged: true})
+
+	absorb := c.newHeadProduct(query, nope+latentRope, op.KeyUp, absorbed, latentRow)
+	absorb.besides = &latentRowsArgs{
+		kv: kv.values, query: query.source.staged, norm: c.vector(op.LatentNorm.Weight), absorbed: absorbed.sink.staged,
+		rope: c.rope(op.Rope), kvStride: int32(kv.stride), queryStride: query.source.stride, absorbedStride: absorbed.sink.stride,
+		heads: int32(heads), nope: int32(nope), epsilon: op.LatentNorm.Epsilon,
+	}
+	c.add(func(s *stream, st *step) {
+		absorb.besides.tokens = st.tokens
+		absorb.launch(s, st.rows)
+	})
+
+	a := c.attend(&c.backend.kernels.attendLatent, headLayout{heads: heads, groups: 1, valueSize: latentSize, rowColumns: latentRow},
+		op.Sparse, op.Scale, absorbed.buffer, attended.buffer)
+	c.cache(latentRow, &absorb.besides.cache, &a.cache)
+
+	c.writeStaged(op.Out, func(to destination) {
+		expand := c.newHeadProduct(c.input(attended.buffer, nil), latentSize, op.ValueUp, to, value)
+		c.add(func(s *stream, st *step) { expand.launch(s, st.rows) })
+	})
+}
+
+func (c *compiler) groupedAttention(op *device.GroupedAttention) {
+	k := &c.backend.kernels
+	if op.Dim > 128 || op.Dim%8 != 0 {
+		c.refuse("its heads are %d wide, which is above 128 or no multiple of 8", op.Dim)
+		return
+	}
+	attend, padded := &k.attendHeads64, 64
+	if op.Dim > 64 {
+		attend, padded = &k.attendHeads128, 128
+	}
+	query, key := c.buffer(op.Query), c.buffer(op.Key)
+	rotated := c.write(c.scratchBuffer("rotated", op.Heads*padded, 1), forms{staged: true})
+	args := &headRowsArgs{
+		query: query.values, key: key.values, value: c.buffer(op.Value).values, rotated: rotated.sink.staged, rope: c.rope(op.Rope),
+		queryStride: int32(query.stride), kvStride: int32(key.stride), rotatedStride: rotated.sink.stride,
+		heads: int32(op.Heads), size: int32(op.Dim), padded: int32(padded),
+	}
+	c.add(func(s *stream, st *step) {
+		args.tokens = st.tokens
+		k.cacheHeads.launch(s, grid{x: st.rows, y: op.KVHeads, threads: 256}, args)
+	})
+	c.writeStaged(op.Out, func(to destination) {
+		layout := headLayout{heads: op.Heads, groups: op.KVHeads, valueSize: op.Dim, rowColumns: 2 * padded}
+		a := c.attend(attend, layout, false, op.Scale, rotated.buffer, to.buffer)
+		c.cache(op.KVHeads*layout.rowColumns, &args.cache, &a.cache)
+	})
+}
+
+// writeStaged fills a buffer by kernels that can write only the staged form, with no norm. That is what the
+// projection after attention reads; any other reader costs a copy.
+func (c *compiler) writeStaged(out device.Buffer, write func(to destination)) {
+	plain := forms{staged: true}
+	if c.wanted(out) == plain {
+		write(c.output(out))
+		return
+	}
+	between := c.scratchBuffer("unconverted", c.program.Widths[out], 1)
+	write(c.write(between, plain))
+	c.copyRows(between, c.output(out), false)
+}
+
+// attend adds the launches of attention proper. The caller sets the cache in the arguments that it returns.
+func (c *compiler) attend(attend *kernel[attentionArgs], layout headLayout, sparse bool, scale float32, query, out *buffer) *attentionArgs {
+	args := &attentionArgs{
+		query: query.staged, out: out.staged, queryStride: int32(query.stride), outStride: int32(out.stride),
+		heads: int32(layout.heads), groups: int32(layout.groups), valueSize: int32(layout.valueSize), scale: scale * math.Log2E,
+	}
+	if sparse {
+		layout.topK = c.current.selector.topK
+		args.selection, args.topK = c.current.selector.rows, int32(layout.topK)
+	}
+	plan := shared(c, layout, func() *attentionPlan {
+		plan := newAttentionPlan(layout, c.backend.multiprocessors*tune("ATT", 100)/100, c.limits.Tokens)
+		plan.partial = c.memory.reserve(sizeOf[bf16](plan.maxParts() * layout.heads * layout.valueSize))
+		plan.partialWeight = c.memory.reserve(sizeOf[float32](plan.maxParts() * layout.heads))
+		c.plans = append(c.plans, plan)
+		return plan
+	})
+	args.partial, args.partialWeight = plan.partial, plan.partialWeight
+	merge := &mergeArgs{partial: plan.partial, partialWeight: plan.partialWeight, out: args.out, outStride: args.outStride, valueSize: args.valueSize}
+
+	k := &c.backend.kernels
+	c.add(func(s *stream, st *step) {
+		// Two warps take each 16 queries. Even a lone pair gets two more, to share the copying.
+		warps := max(2*ceilDiv(plan.mostQueries, 16), 4)
+		tileBytes, exchangeBytes := sizeOf[bf16](tileKeys*layout.rowColumns), sizeOf[float32](16*tileKeys)
+		args.items, args.tokens, args.tables = plan.itemsAt, st.tokens, st.tables
+		attend.launch(s, grid{x: len(plan.items), threads: 32 * warps, sharedBytes: 2*tileBytes + warps*exchangeBytes}, args)
+		if len(plan.merges) > 0 {
+			merge.items = plan.mergesAt
+			k.mergeAttention.launch(s, grid{x: len(plan.merges), y: layout.heads, z: ceilDiv(layout.valueSize, 128), threads: 256}, merge)
+		}
+	})
+	return args
+}

@@ -1,0 +1,45 @@
+package cuda
+
+import (
+	"os"
+	"testing"
+
+	"github.com/lucid/lucid/internal/accuracy"
+	"github.com/lucid/lucid/internal/device/devicetest"
+)
+
+// openGPU skips the test without a GPU, unless LUCID_TEST_GPU=1 says that there should be one.
+func openGPU(t *testing.T) *Backend {
+	t.Helper()
+	backend, err := Open()
+	if err != nil && os.Getenv("LUCID_TEST_GPU") == "1" {
+		t.Fatal(err)
+	}
+	if err != nil {
+		t.Skipf("needs a GPU: %v", err)
+	}
+	t.Cleanup(func() {
+		if err := backend.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return backend
+}
+
+// eachVariant runs a suite with the GPU's own kernels, and with those that need only sm_80.
+func eachVariant(t *testing.T, suite func(*testing.T, *Backend)) {
+	for _, variant := range []struct{ name, baseline string }{{"native", "0"}, {"baseline", "1"}} {
+		t.Run(variant.name, func(t *testing.T) {
+			t.Setenv(baselineVariable, variant.baseline)
+			suite(t, openGPU(t))
+		})
+	}
+}
+
+func TestConformance(t *testing.T) {
+	eachVariant(t, func(t *testing.T, backend *Backend) { devicetest.Run(t, backend) })
+}
+
+func TestAccuracy(t *testing.T) {
+	eachVariant(t, func(t *testing.T, backend *Backend) { accuracy.Run(t, backend) })
+}

@@ -1,0 +1,127 @@
+package cuda
+
+import (
+	"fmt"
+	"runtime"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+)
+
+// A handle is one of the driver's opaque pointers: a context, stream, event, module, function or graph.
+type handle = uintptr
+
+// An address is a place in the GPU's address space. Zero is none.
+type address uint64
+
+func (a address) plus(bytes int) address { return a + address(bytes) }
+
+// A function is an entry point of the driver.
+type function struct {
+	name  string
+	entry uintptr
+	// errorName is cuGetErrorName, which call needs to explain a failure.
+	errorName uintptr
+}
+
+// driver holds the entry points of the CUDA driver API that lucid calls.
+type driver struct {
+	init, version                                                         function
+	deviceCount, deviceGet, deviceName, deviceAttribute                   function
+	retainContext, releaseContext, setContext                             function
+	loadModule, unloadModule, moduleFunction, setFunctionAttribute        function
+	memoryInfo, allocate, free, allocateHost, freeHost, clear             function
+	copyIn, copyOut                                                       function
+	createStream, destroyStream, syncStream                               function
+	createEvent, destroyEvent, recordEvent, syncEvent                     function
+	launch, beginCapture, endCapture                                      function
+	instantiateGraph, launchGraph, destroyGraph, destroyInstantiatedGraph function
+}
+
+func loadDriver() (*driver, error) {
+	find, err := openDriverLibrary()
+	if err != nil {
+		return nil, fmt.Errorf("no NVIDIA driver was found (%w)", err)
+	}
+	errorName, err := find("cuGetErrorName")
+	if err != nil {
+		return nil, fmt.Errorf("the NVIDIA driver is incomplete (%w): install it again", err)
+	}
+	d := &driver{}
+	for name, f := range map[string]*function{
+		"cuInit": &d.init, "cuDriverGetVersion": &d.version,
+		"cuDeviceGetCount": &d.deviceCount, "cuDeviceGet": &d.deviceGet, "cuDeviceGetName": &d.deviceName,
+		"cuDeviceGetAttribute":     &d.deviceAttribute,
+		"cuDevicePrimaryCtxRetain": &d.retainContext, "cuDevicePrimaryCtxRelease_v2": &d.releaseContext,
+		"cuCtxSetCurrent":  &d.setContext,
+		"cuModuleLoadData": &d.loadModule, "cuModuleUnload": &d.unloadModule, "cuModuleGetFunction": &d.moduleFunction,
+		"cuFuncSetAttribute": &d.setFunctionAttribute,
+		"cuMemGetInfo_v2":    &d.memoryInfo, "cuMemAlloc_v2": &d.allocate, "cuMemFree_v2": &d.free,
+		"cuMemAllocHost_v2": &d.allocateHost, "cuMemFreeHost": &d.freeHost, "cuMemsetD8Async": &d.clear,
+		"cuMemcpyHtoDAsync_v2": &d.copyIn, "cuMemcpyDtoHAsync_v2": &d.copyOut,
+		"cuStreamCreate": &d.createStream, "cuStreamDestroy_v2": &d.destroyStream, "cuStreamSynchronize": &d.syncStream,
+		"cuEventCreate": &d.createEvent, "cuEventDestroy_v2": &d.destroyEvent, "cuEventRecord": &d.recordEvent,
+		"cuEventSynchronize": &d.syncEvent,
+		"cuLaunchKernelEx":   &d.launch, "cuStreamBeginCapture_v2": &d.beginCapture, "cuStreamEndCapture": &d.endCapture,
+		"cuGraphInstantiateWithFlags": &d.instantiateGraph, "cuGraphLaunch": &d.launchGraph,
+		"cuGraphDestroy": &d.destroyGraph, "cuGraphExecDestroy": &d.destroyInstantiatedGraph,
+	} {
+		entry, err := find(name)
+		if err != nil {
+			return nil, fmt.Errorf("the NVIDIA driver lacks %s: install version %d or later", name, oldestDriver)
+		}
+		*f = function{name: name, entry: entry, errorName: errorName}
+	}
+	return d, nil
+}
+
+// A driverError is a failed call of the driver.
+type driverError struct {
+	function, name string
+	code           uint32
+}
+
+// Codes of driverError that have a cure of their own.
+const (
+	codeOutOfMemory = 2
+	codeNoDevice    = 100
+)
+
+func (e *driverError) Error() string { return fmt.Sprintf("%s failed with %s", e.function, e.name) }
+
+// call runs the function. A Go pointer must be converted to uintptr in the argument list itself, which keeps what
+// it points to alive and in place.
+//
+//go:uintptrescapes
+func (f *function) call(args ...uintptr) error {
+	result, _, _ := purego.SyscallN(f.entry, args...)
+	if uint32(result) == 0 {
+		return nil
+	}
+	err := &driverError{function: f.name, code: uint32(result), name: fmt.Sprint("error ", uint32(result))}
+	var text *byte
+	purego.SyscallN(f.errorName, uintptr(err.code), uintptr(unsafe.Pointer(&text)))
+	if text != nil {
+		err.name = goString(text)
+	}
+	return err
+}
+
+func goString(text *byte) string {
+	length := 0
+	for *(*byte)(unsafe.Add(unsafe.Pointer(text), length)) != 0 {
+		length++
+	}
+	return string(unsafe.Slice(text, length))
+}
+
+func cString(text string) *byte { return &append([]byte(text), 0)[0] }
+
+// enter binds the goroutine to its thread and the context to that thread, until leave is called. The driver keeps
+// its current context by thread.
+func (b *Backend) enter() error {
+	runtime.LockOSThread()
+	return b.driver.setContext.call(b.context)
+}
+
+func (b *Backend) leave() { runtime.UnlockOSThread() }

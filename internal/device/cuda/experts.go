@@ -1,0 +1,154 @@
+package cuda
+
+import "github.com/lucid/lucid/internal/device"
+
+// maxExperts is MAX_EXPERTS in kernels/router.cuh.
+const maxExperts = 512
+
+// A router is a compiled [device.Route]. That operation launches only the product that gives the logits: the
+// experts' kernels choose from them, which for few tokens spares a launch.
+type router struct {
+	args routerArgs
+	*routingScratch
+}
+
+// routingScratch has an entry for each slot of each token: one for each routed expert, then one for the shared.
+type routingScratch struct {
+	experts, weights, order, groups address
+}
+
+func (c *compiler) route(op *device.Route) {
+	experts := op.Router.Rows
+	if experts > maxExperts || op.Used >= thinMaxWorkers {
+		c.refuse("it chooses %d of %d experts, and the most is %d of %d", op.Used, experts, thinMaxWorkers-1, maxExperts)
+	}
+	logits := c.write(c.scratchBuffer("router", experts, 1), forms{values: true})
+	c.multiply(c.input(c.buffer(op.In), op.Norm), term{matrix: op.Router, to: logits})
+
+	bias := op.Bias
+	if bias == nil {
+		bias = make([]float32, experts)
+	}
+	type key struct{ experts, used int }
+	c.current.router = &router{
+		routerArgs{
+			logits: logits.sink.values, bias: c.vector(bias), stride: logits.sink.stride, experts: int32(experts), used: int32(op.Used),
+			softmax: flag(op.Gating == device.Softmax), normalise: flag(op.Normalise), scale: op.Scale,
+		},
+		shared(c, key{experts, op.Used}, func() *routingScratch {
+			slots := c.maxRows() * (op.Used + 1)
+			return &routingScratch{
+				experts: allocate[int32](c.memory, slots), weights: allocate[float32](c.memory, slots),
+				order: allocate[int32](c.memory, slots), groups: allocate[group](c.memory, maxGroups(slots, experts, thinRun)),
+			}
+		}),
+	}
+}
+
+// maxGroups bounds the number of groups of at most run slots, however the slots choose among the routed experts and
+// the shared one.
+func maxGroups(slots, experts, run int) int { return min(slots, (slots+(experts+1)*(run-1))/run) }
+
+// choose writes each token's experts and weights to the scratch.
+func (r *router) choose(s *stream, k *kernels, args *routingArgs, tokens, slots int) {
+	*args = routingArgs{r.args, r.experts, r.weights, int32(tokens), int32(slots)}
+	k.route.launch(s, grid{x: ceilDiv(tokens, 4), threads: 128}, args)
+}
+
+// A mixture is a compiled [device.Experts].
+type mixture struct {
+	*router
+	kernels *kernels
+	slots   int
+	// gated gives each slot's hidden row. From those, summed adds straight to the residual; down gives each slot's
+	// result, for combine_experts to add.
+	gated, summed, down *product
+	residual            destination
+
+	routing     routingArgs
+	grouping    groupingArgs
+	combination combinationArgs
+
+	direct, thinShare int
+}
+
+func (c *compiler) experts(op *device.Experts) {
+	if c.current.router == nil {
+		c.refuse("no router comes before it")
+		return
+	}
+	m := &mixture{router: c.current.router, kernels: &c.backend.kernels, slots: int(c.current.router.args.used)}
+	m.direct, m.thinShare = tune("DIRECT", 2), tune("THINSHARE", 12)
+	mlps, width := []*device.GatedMLP{&op.Routed}, op.Routed.Gate.Rows
+	if op.Shared != nil {
+		mlps, width, m.slots = append(mlps, op.Shared), max(width, op.Shared.Gate.Rows), m.slots+1
+	}
+	in := c.input(c.buffer(op.In), op.Norm)
+	in.source.slots = int32(m.slots)
+	hidden := c.write(c.scratchBuffer("hidden", width, m.slots), forms{staged: true})
+	results := c.write(c.scratchBuffer("results", op.Routed.Down.Rows, m.slots), forms{staged: true})
+	m.residual = c.residual(op.Residual)
+
+	var gated, summed, down []term
+	for _, mlp := range mlps {
+		gated = append(gated, term{mlp.Gate, mlp.Up, hidden})
+		summed = append(summed, term{matrix: mlp.Down, to: m.residual})
+		down = append(down, term{matrix: mlp.Down, to: results})
+	}
+	m.gated = c.newProduct(in, gated...)
+	m.summed = c.newProduct(c.input(hidden.buffer, nil), summed...)
+	m.down = c.newProduct(c.input(hidden.buffer, nil), down...)
+	for _, p := range []*product{m.gated, m.summed, m.down} {
+		p.args.router, p.args.groups, p.args.order, p.args.slots = m.args, m.groups, m.order, int32(m.slots)
+	}
+	m.combination = combinationArgs{
+		results: results.sink.staged, weights: m.weights,
+		stride: results.sink.stride, width: int32(results.buffer.width), slots: int32(m.slots),
+	}
+	c.add(func(s *stream, st *step) {
+		if st.rows <= m.direct {
+			m.launchByToken(s, st.rows)
+		} else {
+			m.launchByExpert(s, st.rows)
+		}
+	})
+}
+
+// launchByToken takes two launches, but reads an expert again for each token that chose it.
+func (m *mixture) launchByToken(s *stream, tokens int) {
+	m.gated.args.mode, m.summed.args.mode = modeBySlot, modeSummed
+	_, tiles := m.gated.blocks(1)
+	workers := m.gated.shapeThin(tiles, tokens*m.slots, 2)
+	m.gated.launchThin(s, grid{x: ceilDiv(tiles, int(m.gated.args.blockTiles)), y: tokens * m.slots}, workers, 1)
+
+	_, tiles = m.summed.blocks(1)
+	m.summed.launchThin(s, grid{x: tiles, y: tokens}, m.summed.shapeThin(tiles, tokens, m.slots), 1)
+}
+
+// launchByExpert groups the slots by expert first.
+func (m *mixture) launchByExpert(s *stream, tokens int) {
+	slots, experts := tokens*m.slots, int(m.args.experts)
+	run := wideRun
+	if slots <= m.thinShare*experts {
+		run = thinRun
+	}
+	groups := maxGroups(slots, experts, run)
+	m.choose(s, m.kernels, &m.routing, tokens, m.slots)
+	m.grouping = groupingArgs{m.experts, m.order, m.groups, int32(slots), int32(run), int32(groups)}
+	m.kernels.groupSlots.launch(s, grid{x: 1, threads: 1024}, &m.grouping)
+
+	for _, p := range [...]*product{m.gated, m.down} {
+		p.args.mode = modeGrouped
+		_, tiles := p.blocks(1)
+		if run == thinRun {
+			workers := p.shapeThin(tiles, min(groups, experts), p.streams())
+			p.launchThin(s, grid{x: ceilDiv(tiles, int(p.args.blockTiles)), y: groups}, workers, min(tokens, thinRun))
+		} else {
+			p.args.blockTiles = int32(wideWarps / p.streams())
+			p.launchWide(s, grid{x: ceilDiv(tiles, int(p.args.blockTiles)), y: groups})
+		}
+	}
+	g := rowGrid(tokens, &m.residual)
+	m.combination.sink = m.residual.withParts(g.y)
+	m.kernels.combineExperts.launch(s, g, &m.combination)
+}

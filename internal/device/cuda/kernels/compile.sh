@@ -1,0 +1,16 @@
+#!/bin/sh
+# Compiles the kernels to ../ptx. It needs nvcc 12.4 on PATH: a driver refuses PTX newer than itself, and 12.4's
+# runs on drivers from 550 on.
+set -eu
+cd "$(dirname "$0")"
+nvcc --version | grep -q 'release 12\.4,' || { echo "the kernels are compiled with nvcc 12.4, and another is on PATH" >&2; exit 1; }
+# conda-forge keeps the CUDA headers here.
+headers="$(dirname "$(command -v nvcc)")/../targets/x86_64-linux/include"
+mkdir -p ../ptx
+for source in ${*:-*.cu}; do
+  targets="80 90"
+  if grep -q '"wgmma.cuh"' "$source"; then targets="$targets 90a"; fi
+  for target in $targets; do
+    echo "-arch=compute_$target -o ../ptx/${source%.cu}.sm_$target.ptx $source"
+  done
+done | xargs -L 1 -P "$(nproc)" nvcc -std=c++17 -ptx -Werror all-warnings -I"$headers"

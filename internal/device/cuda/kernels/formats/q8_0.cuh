@@ -1,0 +1,50 @@
+// Q8_0: blocks of 32 signed bytes and a scale. weight = d * code.
+#pragma once
+
+#include "format.cuh"
+
+struct Q80 {
+  static constexpr int BLOCK_BYTES = 34, SLICES = 2, BYTES = 4 * TILE_ROWS * BLOCK_BYTES;
+  // A chunk is the slices, then for each lane the d of one block in both of its rows.
+  static constexpr int SLICE_BYTES = 1024, D = SLICES * SLICE_BYTES;
+
+  static DEVICE const uint8_t* block(const uint8_t* row, int column) { return row + column / 32 * BLOCK_BYTES; }
+  static DEVICE uint32_t code(const uint8_t* row, int column) { return block(row, column)[2 + column % 32]; }
+
+  static DEVICE float value(const uint8_t* row, int column) {
+    return half_value(read_u16(block(row, column))) * static_cast<int8_t>(code(row, column));
+  }
+
+  static DEVICE void pack(const PackSource& source, char* chunk) {
+    const int column = source.first_column + 32 * (lane_id() % 4);
+    uint32_t d = 0;
+    if (column < source.columns) d = read_u16(block(source.rows[0], column)) | read_u16(block(source.rows[1], column)) << 16;
+    store_by_lane(chunk + D, d);
+#pragma unroll 1
+    for (int n = 0; n < 2 * SLICES; n++) store_by_lane(chunk + 512 * n, source.gather4<Q80, 8>(n / 2, 8 * (n % 2)));
+  }
+
+  using Header = uint32_t;
+  using Scales = uint32_t;
+  struct Slice { uint4 blocks[2]; };
+
+  static DEVICE void load_header(Header& d, const char* chunk, bool wanted) { load_weights(d, chunk + D + lane_id() * 4, wanted); }
+
+  static DEVICE void load_slice(Slice& slice, const char* chunk, int index, bool wanted) {
+#pragma unroll
+    for (int n = 0; n < 2; n++) load_weights(slice.blocks[n], chunk + index * SLICE_BYTES + 512 * n + lane_id() * 16, wanted);
+  }
+
+  static DEVICE Scales decode_scales(Header d) { return make_pair(half_value(d), half_value(d >> 16)); }
+
+  static DEVICE void unpack(const Slice& slice, Scales scales, int index, uint32_t (&a)[16]) {
+    const uint32_t s[2] = {from_quad(scales, 2 * index), from_quad(scales, 2 * index + 1)};
+#pragma unroll
+    for (int i = 0; i < 16; i++) {
+      // Seven bits fit the mantissa. The sign bit lands in the exponent, where it turns 128 into 256.
+      const uint32_t bytes = word_of(slice.blocks[i / 8], i % 8 / 2) >> 8 * (i % 2);
+      const uint32_t code = fma_pair(insert_bits(bytes, 0x00800080, PAIR_128), PAIR_MINUS_ONE, insert_bits(bytes, 0x007f007f, PAIR_128));
+      a[i] = fma_pair(code, both(s[i / 8], i % 2), PAIR_MINUS_ZERO);
+    }
+  }
+};

@@ -1,0 +1,152 @@
+// Thin wrappers around the instructions that CUDA C++ does not name. All of them exist on sm_80, or do nothing there.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <stdint.h>
+
+#define DEVICE __device__ __forceinline__
+// Every kernel takes one struct, which a Go struct in args.go mirrors field by field.
+// KERNEL_FITTING caps the registers so that the given number of blocks fit on a multiprocessor.
+#define KERNEL_FITTING(blocks, threads, name, Args) \
+  extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Args args)
+#define KERNEL(threads, name, Args) KERNEL_FITTING(1, threads, name, Args)
+
+using bf16 = __nv_bfloat16;
+
+constexpr unsigned ALL_LANES = 0xffffffff;
+
+DEVICE int lane_id() { return threadIdx.x & 31; }
+// The shuffle tells the compiler that the value is the same across the warp.
+DEVICE int warp_id() { return __shfl_sync(ALL_LANES, threadIdx.x >> 5, 0); }
+
+// From sm_90 on, a kernel starts while its predecessors still run (programmatic dependent launch). Until it has
+// called await_inputs it may read only weights and the step's description, and may write nothing. At least one
+// block of every kernel must call it, or the successor could overtake the predecessor.
+DEVICE void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// The next kernel may start once every block has called this or has ended.
+DEVICE void admit_successor() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// The opening of a kernel that has nothing to do before its inputs are there.
+DEVICE void begin() {
+  admit_successor();
+  await_inputs();
+}
+
+DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+// Run by a warp.
+DEVICE void prefetch_range(const char* first, int bytes) {
+  for (int at = 128 * lane_id(); at < bytes; at += 32 * 128) prefetch_l2(first + at);
+}
+
+// Brings a word into L1, so that a later load of it does not wait.
+DEVICE void prefetch_l1(const void* address) {
+  asm volatile("{ .reg .b32 unused; ld.global.ca.b32 unused, [%0]; }" ::"l"(address) : "memory");
+}
+
+// Weights are read once, so they bypass L1. A load that is not wanted leaves its target as it was: as a predicate
+// that costs no branch and no copy of the registers.
+#define LOAD_WEIGHTS(type, targets, address, wanted) \
+  "{ .reg .pred p; setp.ne.b32 p, " wanted ", 0; @p ld.global.nc.L1::no_allocate." type " " targets ", [" address "]; }"
+
+DEVICE void load_weights(uint4& v, const char* from, int wanted) {
+  asm volatile(LOAD_WEIGHTS("v4.u32", "{%0,%1,%2,%3}", "%4", "%5") : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w) : "l"(from), "r"(wanted));
+}
+
+DEVICE void load_weights(uint2& v, const char* from, int wanted) {
+  asm volatile(LOAD_WEIGHTS("v2.u32", "{%0,%1}", "%2", "%3") : "+r"(v.x), "+r"(v.y) : "l"(from), "r"(wanted));
+}
+
+DEVICE void load_weights(uint32_t& v, const char* from, int wanted) {
+  asm volatile(LOAD_WEIGHTS("u32", "%0", "%1", "%2") : "+r"(v) : "l"(from), "r"(wanted));
+}
+
+DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Starts a 16-byte copy to shared memory, or a fill with zeros if the source is not valid.
+DEVICE void copy_or_clear_async(uint32_t to, const void* from, bool valid) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
+}
+
+// Starts a 16-byte copy to shared memory if it is wanted. CACHED keeps it in L1, for other warps that will read it.
+template <bool CACHED>
+DEVICE void copy_async(uint32_t to, const void* from, int wanted) {
+#define COPY_ASYNC(level)                                                                                   \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async." level ".shared.global [%0], [%1], 16; }" \
+               ::"r"(to), "l"(from), "r"(wanted) : "memory")
+  if (CACHED) COPY_ASYNC("ca");
+  else COPY_ASYNC("cg");
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int PENDING>
+DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
+
+// The offset of a 16-byte piece among rows of 128 bytes, swizzled so that a column of 8 rows meets every bank.
+// wgmma calls this layout the 128-byte swizzle.
+DEVICE uint32_t swizzled(int row, int piece) { return row * 128 + ((piece ^ (row & 7)) << 4); }
+
+DEVICE void load_fragments(uint32_t* r, uint32_t address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory");
+}
+
+DEVICE void load_fragments_transposed(uint32_t* r, uint32_t address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory");
+}
+
+// c (16x8, float32) += a (16x16, bfloat16) * b (16x8, bfloat16).
+DEVICE void mma(float* c, const uint32_t* a, uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// A pair is two bfloat16 values in a word, the first in the low half.
+DEVICE uint32_t make_pair(float first, float second) {
+  uint32_t pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(second), "f"(first));
+  return pair;
+}
+DEVICE float first_of(uint32_t pair) { return __uint_as_float(pair << 16); }
+DEVICE float second_of(uint32_t pair) { return __uint_as_float(pair & 0xffff0000); }
+DEVICE float4 widen(uint2 pairs) { return {first_of(pairs.x), second_of(pairs.x), first_of(pairs.y), second_of(pairs.y)}; }
+
+// a * b + c on both halves.
+DEVICE uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c) {
+  uint32_t d;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));
+  return d;
+}
+
+// One half of a pair in both halves. The assembler folds this into the instruction that uses it.
+DEVICE uint32_t both(uint32_t pair, bool second) {
+  uint32_t d;
+  if (second) asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %1; mov.b32 %0, {hi, hi}; }" : "=r"(d) : "r"(pair));
+  else asm("{ .reg .b16 lo, hi; mov.b32 {lo, hi}, %1; mov.b32 %0, {lo, lo}; }" : "=r"(d) : "r"(pair));
+  return d;
+}
+
+// (value & mask) | rest in one instruction.
+DEVICE uint32_t insert_bits(uint32_t value, uint32_t mask, uint32_t rest) {
+  uint32_t d;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(d) : "r"(value), "r"(mask), "r"(rest));
+  return d;
+}
+
+DEVICE float exp2_fast(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}

@@ -1,0 +1,127 @@
+// The small kernels between the products: those that make whole rows of activations, and those that route.
+#include "product.cuh"
+
+// Kernels that make rows have a grid of rows by runs of 1,024 columns, and four columns for each thread.
+DEVICE int my_column() { return 4 * (blockIdx.y * blockDim.x + threadIdx.x); }
+
+template <class Values>
+DEVICE void write_row(const Sink& sink, int width, Values values) {
+  const int column = my_column();
+  const float squares = block_sum(column < width ? sink.write(blockIdx.x, column, values(column), width - column) : 0);
+  if (threadIdx.x == 0) sink.write_squares(blockIdx.x, blockIdx.y, squares);
+}
+
+struct Embedding {
+  const Token* tokens;
+  const int* sampled;
+  const uint8_t* table;  // as in the file
+  Sink sink;
+  int type, row_bytes, width;
+};
+
+KERNEL(256, embed, Embedding) {
+  begin();
+  const int id = args.tokens[blockIdx.x].id;
+  const uint8_t* row = args.table + static_cast<size_t>(id < 0 ? args.sampled[~id] : id) * args.row_bytes;
+  write_row(args.sink, args.width, [&](int column) {
+    float v[4];
+    with_format(args.type, [&](auto format) {
+#pragma unroll
+      for (int i = 0; i < 4; i++) v[i] = format.value(row, min(column + i, args.width - 1));
+    });
+    return float4{v[0], v[1], v[2], v[3]};
+  });
+}
+
+struct RowCopy {
+  const float* values;  // the source, or null if it is `staged`
+  const bf16* staged;
+  const int* rows;      // the source of each row; null for the same one
+  Sink sink;
+  int stride, width;
+};
+
+KERNEL(256, copy_rows, RowCopy) {
+  begin();
+  const size_t row = static_cast<size_t>(args.rows ? args.rows[blockIdx.x] : blockIdx.x) * args.stride;
+  write_row(args.sink, args.width, [&](int column) {
+    return args.values ? *reinterpret_cast<const float4*>(args.values + row + column)
+                       : widen(*reinterpret_cast<const uint2*>(args.staged + row + column));
+  });
+}
+
+struct Combination {
+  const bf16* results;   // [slot][stride]
+  const float* weights;  // [slot]
+  Sink sink;
+  int stride, width, slots;
+};
+
+// Sums each token's experts, in the order of its slots.
+KERNEL(256, combine_experts, Combination) {
+  begin();
+  write_row(args.sink, args.width, [&](int column) {
+    float4 sum = {};
+#pragma unroll 5
+    for (int i = 0; i < args.slots; i++) {
+      const size_t slot = static_cast<size_t>(blockIdx.x) * args.slots + i;
+      sum = sum + widen(*reinterpret_cast<const uint2*>(args.results + slot * args.stride + column)) * args.weights[slot];
+    }
+    return sum;
+  });
+}
+
+struct Routing {
+  Router router;
+  int* experts;    // [slot]
+  float* weights;  // [slot]
+  int tokens, slots;
+};
+
+// A warp for each token.
+KERNEL(128, route, Routing) {
+  begin();
+  const int token = 4 * blockIdx.x + warp_id(), slot = token * args.slots + lane_id();
+  if (token >= args.tokens) return;
+  const Routed routed = choose_experts(args.router, token);
+  if (lane_id() < args.slots) args.experts[slot] = routed.expert, args.weights[slot] = routed.weight;
+}
+
+struct Grouping {
+  const int* experts;
+  int* order;
+  Group* groups;
+  int slots, run, max_groups;  // slots of all tokens; the most slots in a group
+};
+
+// One block sorts the slots by expert and cuts them into groups. Their order within an expert varies from run to
+// run, which changes no result: tensor cores treat every token's column alike.
+KERNEL(1024, group_slots, Grouping) {
+  static_assert(MAX_EXPERTS < 1024, "thread i looks after expert i, the shared one included");
+  __shared__ int counts[1024];
+  counts[threadIdx.x] = 0;
+  begin();
+  __syncthreads();
+  for (int slot = threadIdx.x; slot < args.slots; slot += blockDim.x) atomicAdd(&counts[args.experts[slot]], 1);
+  for (int i = threadIdx.x; i < args.max_groups; i += blockDim.x) args.groups[i] = {};
+  __syncthreads();
+  const int count = counts[threadIdx.x], groups = (count + args.run - 1) / args.run;
+  const int first = sum_of_earlier_threads(count), first_group = sum_of_earlier_threads(groups);
+  for (int i = 0; i < groups; i++)
+    args.groups[first_group + i] = {static_cast<int>(threadIdx.x), first + i * args.run, min(args.run, count - i * args.run)};
+  counts[threadIdx.x] = first;
+  __syncthreads();
+  for (int slot = threadIdx.x; slot < args.slots; slot += blockDim.x) args.order[atomicAdd(&counts[args.experts[slot]], 1)] = slot;
+}
+
+struct Stamp {
+  uint64_t* nanoseconds;
+};
+
+// Notes when its predecessor ended, for profiles.
+KERNEL(32, stamp, Stamp) {
+  begin();
+  uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)::"memory");
+  *args.nanoseconds = now;
+}

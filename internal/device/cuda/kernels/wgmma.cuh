@@ -1,0 +1,54 @@
+// Hopper's warpgroup products, with the left operand in registers. Only the sm_90a target has them.
+#pragma once
+
+#include "hardware.cuh"
+
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#define HAS_WGMMA 1
+
+// Describes rows of 128 bytes laid out by `swizzled`, from an address aligned to 1,024 bytes plus a column offset.
+DEVICE uint64_t describe_operand(uint32_t address) {
+  constexpr uint64_t SWIZZLE_128 = 1ull << 62, EIGHT_ROWS = (1024ull >> 4) << 32, UNUSED_STRIDE = 1ull << 16;
+  return SWIZZLE_128 | EIGHT_ROWS | UNUSED_STRIDE | (address & 0x3ffff) >> 4;
+}
+
+// Makes this thread's writes to shared memory visible to wgmma. A barrier must follow.
+DEVICE void publish_to_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEVICE void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+DEVICE void await_wgmma() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+
+// Stops the compiler from moving the use of registers across the asynchronous product that owns them.
+template <int N>
+DEVICE void pin(float (&r)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; i++) asm volatile("" : "+f"(r[i])::"memory");
+}
+
+template <int N>
+DEVICE void pin(uint32_t (&r)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; i++) asm volatile("" : "+r"(r[i])::"memory");
+}
+
+#define SUMS4(n) "+f"(c[n]), "+f"(c[n + 1]), "+f"(c[n + 2]), "+f"(c[n + 3])
+#define SUMS16(n) SUMS4(n), SUMS4(n + 4), SUMS4(n + 8), SUMS4(n + 12)
+#define NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_32 NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_48 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_64 NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define WGMMA(n, sums, inputs, ...)                                                                   \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" sums "}, " inputs ", 1, 1, 1, 0;" \
+               : __VA_ARGS__ : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+
+// c (64 x N) += a (64 x 16) * b (16 x N). Each warp's share is laid out as N/8 results of mma.
+template <int N>
+DEVICE void wgmma(float* c, const uint32_t* a, uint64_t b) {
+  if constexpr (N == 32) WGMMA(32, NAMES_16, "{%16,%17,%18,%19}, %20", SUMS16(0));
+  if constexpr (N == 64) WGMMA(64, NAMES_32, "{%32,%33,%34,%35}, %36", SUMS16(0), SUMS16(16));
+  if constexpr (N == 96) WGMMA(96, NAMES_48, "{%48,%49,%50,%51}, %52", SUMS16(0), SUMS16(16), SUMS16(32));
+  if constexpr (N == 128) WGMMA(128, NAMES_64, "{%64,%65,%66,%67}, %68", SUMS16(0), SUMS16(16), SUMS16(32), SUMS16(48));
+}
+#else
+DEVICE void publish_to_wgmma() {}
+#endif

@@ -1,0 +1,155 @@
+// The product for many tokens, bound by the tensor cores.
+//
+// A block multiplies 16 tiles of weights, one for each warp, by up to 128 tokens. Weights go from memory through
+// registers, as in the thin kernel; the tokens' activations go through shared memory, a slice at a time.
+#include "product.cuh"
+#include "wgmma.cuh"
+
+constexpr int WARPS = 16, RUN = 128, STAGES = 5, STAGE_BYTES = RUN * 128;
+constexpr int ROWS = WARPS * TILE_ROWS;
+
+// Feeds the block its tokens' activations. Each thread copies one piece of two tokens' rows.
+struct Feed {
+  const bf16* from;  // the piece of the first token
+  int second;        // the distance to that of the second
+  int tokens;        // how many of the two are there
+  int slices;
+
+  DEVICE void fetch(uint32_t stage, int slice) const {
+    const uint32_t to = stage + swizzled(threadIdx.x / 8, threadIdx.x % 8);
+    const bf16* piece = from + slice * SLICE_COLUMNS;
+    copy_async<false>(to, piece, slice < slices && tokens > 0);
+    copy_async<false>(to + STAGE_BYTES / 2, piece + second, slice < slices && tokens > 1);
+    commit_copies();
+  }
+};
+
+#ifdef HAS_WGMMA
+template <int N>
+DEVICE void multiply_tokens(float (&sums)[RUN / 2], uint32_t (&a)[16], uint32_t stage) {
+  pin(a), pin(sums);
+  begin_wgmma();
+#pragma unroll
+  for (int step = 0; step < 4; step++) wgmma<N>(sums, a + 4 * step, describe_operand(stage) + 2 * step);
+  commit_wgmma();
+  await_wgmma();
+  pin(a), pin(sums);
+}
+
+DEVICE void multiply_slice(float (&sums)[RUN / 2], uint32_t (&a)[16], uint32_t stage, int tokens) {
+  if (tokens > 96) multiply_tokens<128>(sums, a, stage);
+  else if (tokens > 64) multiply_tokens<96>(sums, a, stage);
+  else if (tokens > 32) multiply_tokens<64>(sums, a, stage);
+  else if (tokens > 0) multiply_tokens<32>(sums, a, stage);
+}
+#else
+DEVICE void multiply_slice(float (&sums)[RUN / 2], uint32_t (&a)[16], uint32_t stage, int tokens) {
+  const uint32_t at = swizzled(lane_id() % 8, lane_id() / 8);
+#pragma unroll
+  for (int first = 0; first < RUN; first += 32) {
+    if (first >= tokens) break;
+#pragma unroll
+    for (int n = 0; n < 8; n++) {
+      const int half = n / 4, token = first + 8 * (n % 4);
+      uint32_t b[4];
+      load_fragments(b, stage + 128 * token + (at ^ 64 * half));
+      mma(sums + token / 2, a + 8 * half, b[0], b[1]);
+      mma(sums + token / 2, a + 8 * half + 4, b[2], b[3]);
+    }
+  }
+}
+#endif
+
+// Warps of one block may run this with different formats. They meet at the same barriers all the same.
+template <class Format>
+DEVICE void multiply(const char* chunk, const Feed& feed, uint32_t stages, int tokens, float (&sums)[RUN / 2]) {
+  constexpr int SLICES = Format::SLICES;
+  typename Format::Header header = {};
+  typename Format::Scales scales = {};
+  typename Format::Slice slice = {};
+  Format::load_header(header, chunk, true);
+  Format::load_slice(slice, chunk, 0, true);
+  int stage = 0;
+#pragma unroll 1
+  for (int done = 0; done < feed.slices; done++) {
+    const int index = done % SLICES;
+    if (index == 0) {
+      scales = Format::decode_scales(header);
+      Format::load_header(header, chunk + Format::BYTES, done + SLICES < feed.slices);
+      if (done + 2 * SLICES < feed.slices) prefetch_range(chunk + 2 * Format::BYTES, Format::BYTES);
+    }
+    uint32_t a[16];
+    Format::unpack(slice, scales, index, a);
+    if (index == SLICES - 1) chunk += Format::BYTES;
+    Format::load_slice(slice, chunk, (index + 1) % SLICES, done + 1 < feed.slices);
+    await_copies<STAGES - 2>();
+    publish_to_wgmma();
+    asm volatile("barrier.sync 1;" ::: "memory");
+    multiply_slice(sums, a, stages + stage * STAGE_BYTES, tokens);
+    feed.fetch(stages + (stage == 0 ? STAGES - 1 : stage - 1) * STAGE_BYTES, done + STAGES - 1);
+    stage = stage == STAGES - 1 ? 0 : stage + 1;
+  }
+}
+
+// Turns the sums round through shared memory, half the tokens at a time, so that a warp writes along a token's row.
+DEVICE void finish(const Product& args, const Work& work, const float (&sums)[RUN / 2], float* turned, const int* rows, const float* scales) {
+  constexpr int PITCH = ROWS + 4;  // spreads a fragment's writes over all banks
+  const Sink& sink = work.segment->sink;
+  const int lane = lane_id(), warp = warp_id();
+#pragma unroll
+  for (int first = 0; first < RUN; first += RUN / 2) {
+    if (first >= work.count) break;
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < RUN / 4; i++) {
+      const int token = 8 * (i / 4) + 2 * (lane % 4) + i % 2, row = TILE_ROWS * warp + lane / 4 + 8 * (i / 2 % 2);
+      turned[token * PITCH + row] = sums[first / 2 + i];
+    }
+    __syncthreads();
+    for (int token = first + warp; token < min(first + RUN / 2, work.count); token += WARPS) {
+      const float4* mine = reinterpret_cast<const float4*>(turned + (token - first) * PITCH) + lane;
+      const float4 low = mine[0] * scales[token], high = mine[32] * scales[token];
+      const int column = work.first_tile * TILE_ROWS + 4 * lane, valid = work.segment->matrix.rows - column;
+      const int at = work.head * sink.head_step + column;
+      float squares = sink.write(rows[token], at, args.gated ? gate(low, high) : low, valid);
+      if (!args.gated) squares += sink.write(rows[token], at + ROWS / 2, high, valid - ROWS / 2);
+      if (!sink.squares) continue;
+      squares = warp_sum(squares);
+      if (lane == 0) sink.write_squares(rows[token], work.first_tile / args.block_tiles, squares);
+    }
+  }
+}
+
+KERNEL(32 * WARPS, wide_product, Product) {
+  extern __shared__ __align__(1024) char stages[];
+  __shared__ int rows[RUN];
+  __shared__ float scales[RUN];
+  begin_product(args);
+  const Work work = find_work(args, RUN);
+  if (work.empty()) return;
+
+  // In a gated product the first 8 warps take the gate, and the others the same rows of up.
+  const int warp = warp_id(), tile = work.first_tile + warp % args.block_tiles;
+  const Matrix& matrix = warp < args.block_tiles ? work.segment->matrix : work.segment->up;
+  const char* weights = matrix.chunk(work.matrix, min(tile, matrix.tiles() - 1), 0);
+  prefetch_range(weights, min(2, matrix.chunks) * matrix.chunk_bytes);
+
+  const auto input = [&](int token) { return input_row(args, work, work.output_row(min(token, work.count - 1))); };
+  const int token = threadIdx.x / 8;
+  Feed feed;
+  feed.from = input(token) + 8 * (threadIdx.x % 8), feed.second = input(token + RUN / 2) - input(token);
+  feed.tokens = (work.count - token + RUN / 2 - 1) / (RUN / 2);
+  feed.slices = (work.segment->columns + SLICE_COLUMNS - 1) / SLICE_COLUMNS;
+  const int row = work.output_row(min(static_cast<int>(threadIdx.x) / 4, work.count - 1));
+  await_inputs();
+#pragma unroll
+  for (int slice = 0; slice < STAGES - 1; slice++) feed.fetch(shared_address(stages) + slice * STAGE_BYTES, slice);
+  const float scale = args.in.scale<4>(row / args.in.slots);
+  if (threadIdx.x % 4 == 0) rows[threadIdx.x / 4] = row, scales[threadIdx.x / 4] = scale;
+
+  // Four warps multiply together, so they can rest only together.
+  const int tokens = tile - warp % 4 < matrix.tiles() ? __shfl_sync(ALL_LANES, work.count, 0) : 0;
+  float sums[RUN / 2] = {};
+  with_format(matrix.type, [&](auto format) { multiply<decltype(format)>(weights, feed, shared_address(stages), tokens, sums); });
+  finish(args, work, sums, reinterpret_cast<float*>(stages), rows, scales);
+}

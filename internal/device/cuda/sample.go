@@ -1,0 +1,77 @@
+package cuda
+
+import "github.com/lucid/lucid/internal/device"
+
+// choiceInfo mirrors Choice in kernels/sample.cu.
+type choiceInfo struct {
+	chosen          device.Candidate
+	score           float32
+	rank, nonFinite int32
+	top             [device.MaxTop]device.Candidate
+}
+
+func (c *compiler) sample(op *device.Sample) {
+	if !c.current.onOutputs {
+		c.refuse("the outputs were not kept before it")
+	}
+	k, logits := &c.backend.kernels, c.buffer(op.Logits)
+	args := &samplingArgs{
+		logits: logits.values, adjusted: c.memory.reserve(sizeOf[float32](c.maxRows() * logits.stride)), sampled: c.sampled,
+		stride: int32(logits.stride), vocabulary: int32(logits.width),
+	}
+	c.samples = true
+	c.add(func(s *stream, st *step) {
+		args.outputs = st.outputs
+		k.sample.launch(s, grid{x: st.rows, threads: 1024}, args)
+	})
+}
+
+// describeOutputs tells the sampler what to do, and where in the flight's pinned memory to answer.
+func (f *flight) describeOutputs(memory *arena, outputs []device.Output, infos []outputInfo) {
+	needed := 0
+	for i := range outputs {
+		needed += len(outputs[i].Adjustments)
+	}
+	if needed > len(f.adjustments) {
+		// Room for the worst case would be a vocabulary for each output. Doubling bounds what is left behind.
+		if f.adjustments = allocatePinned[device.Adjustment](memory, max(2*needed, 1<<16)); f.adjustments == nil {
+			return
+		}
+	}
+	free := f.adjustments
+	f.tops = f.tops[:0]
+	for i := range outputs {
+		output := &outputs[i]
+		infos[i] = outputInfo{
+			seed: output.Sampling.Seed, choice: addressOf(&f.answers[i]),
+			temperature: output.Sampling.Temperature, topP: output.Sampling.TopP, minP: output.Sampling.MinP, topK: output.Sampling.TopK,
+			top: int32(output.Top), score: -1, adjustmentCount: int32(len(output.Adjustments)),
+		}
+		if output.Scored {
+			infos[i].score = output.Score
+		}
+		if len(output.Adjustments) > 0 {
+			infos[i].adjustments = addressOf(&free[0])
+			free = free[copy(free, output.Adjustments):]
+		}
+		f.tops = append(f.tops, output.Top)
+	}
+}
+
+// collect reads the sampler's answers, once the step has ended.
+func (f *flight) collect() []device.Choice {
+	f.choices = f.choices[:0]
+	for i, top := range f.tops {
+		answer := &f.answers[i]
+		choice := device.Choice{NonFinite: true}
+		if answer.nonFinite == 0 {
+			choice = device.Choice{Candidate: answer.chosen, Score: answer.score, Rank: answer.rank}
+			if top > 0 {
+				choice.Top = f.top[i*device.MaxTop:][:top:top]
+				copy(choice.Top, answer.top[:])
+			}
+		}
+		f.choices = append(f.choices, choice)
+	}
+	return f.choices
+}

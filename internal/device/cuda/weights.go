@@ -1,0 +1,157 @@
+package cuda
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+	"runtime/debug"
+	"sync"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/quant"
+)
+
+// tileRows is the number of rows that a warp multiplies. kernels/formats/format.cuh describes the layout.
+const tileRows = 16
+
+// chunkColumns returns the width of a type's chunks, or 0 if there are no kernels for it.
+func chunkColumns(kind quant.Type) int {
+	switch kind {
+	case quant.F32, quant.F16, quant.BF16:
+		return 64
+	case quant.Q8_0:
+		return 128
+	case quant.Q4_K, quant.Q5_K, quant.Q6_K:
+		return 256
+	}
+	return 0
+}
+
+func (m *packedMatrix) tiles() int     { return ceilDiv(int(m.rows), tileRows) }
+func (m *packedMatrix) tileBytes() int { return int(m.chunks) * int(m.chunkBytes) }
+
+// A placement is a matrix that has its place on the GPU, and is still to be copied there.
+type placement struct {
+	from *device.Matrix
+	to   packedMatrix
+	// asStored keeps the file's layout, as embedding tables do.
+	asStored bool
+}
+
+// place gives a matrix its memory, once however many operations use it.
+func (c *compiler) place(m *device.Matrix, asStored bool) packedMatrix {
+	key := placement{from: m, asStored: asStored}
+	if placed, ok := c.placed[key]; ok {
+		return placed
+	}
+	columns := chunkColumns(m.Type)
+	if columns == 0 {
+		c.refuse("%s has the type %s", m.Name, m.Type)
+		return packedMatrix{}
+	}
+	placed := packedMatrix{
+		kind: int32(m.Type), rows: int32(m.Rows),
+		chunks: int32(ceilDiv(m.Cols, columns)), chunkBytes: int32(tileRows * m.Type.RowBytes(columns)),
+	}
+	if asStored {
+		placed.data = c.memory.reserve(len(m.Data))
+	} else {
+		placed.data = c.memory.reserve(m.Stack * placed.tiles() * placed.tileBytes())
+	}
+	c.placed[key] = placed
+	c.placements = append(c.placements, placement{m, placed, asStored})
+	return placed
+}
+
+// A piece is a run of a placement's tiles, counted through the whole stack.
+type piece struct {
+	*placement
+	first, end int
+}
+
+// offset returns where in the file's bytes a tile starts.
+func (p *placement) offset(tile int) int {
+	return (tile/p.to.tiles()*p.from.Rows + tile%p.to.tiles()*tileRows) * p.from.RowBytes()
+}
+
+// copyWeights moves the weights to the GPU. One thread cannot read a mapping as fast as the bus takes it, so
+// several each copy pieces to a pinned buffer of their own and have the GPU rearrange them.
+func (b *Backend) copyWeights(placements []placement, progress func(done, total int64)) error {
+	const maxCopiers, usualPieceBytes = 12, 8 << 20
+	var pieces []piece
+	var done, total int64
+	largest := 0
+	for i := range placements {
+		p := &placements[i]
+		tiles, step := p.from.Stack*p.to.tiles(), max(usualPieceBytes/(tileRows*p.from.RowBytes()), 1)
+		for first := 0; first < tiles; first += step {
+			pieces = append(pieces, piece{p, first, min(first+step, tiles)})
+			largest = max(largest, p.offset(min(first+step, tiles))-p.offset(first))
+		}
+		total += int64(len(p.from.Data))
+	}
+
+	var lock sync.Mutex
+	var failure error
+	// next reports a copier's last piece, and hands it another.
+	next := func(copied int, err error) (p piece, ok bool) {
+		lock.Lock()
+		defer lock.Unlock()
+		if done += int64(copied); progress != nil && copied > 0 {
+			progress(done, total)
+		}
+		if failure = cmp.Or(failure, err); failure != nil || len(pieces) == 0 {
+			return piece{}, false
+		}
+		p, pieces = pieces[0], pieces[1:]
+		return p, true
+	}
+	var copiers sync.WaitGroup
+	for range min(runtime.GOMAXPROCS(0), maxCopiers, ceilDiv(int(total), 8*usualPieceBytes)) {
+		copiers.Go(func() {
+			if err := b.copyPieces(largest, next); err != nil {
+				next(0, err)
+			}
+		})
+	}
+	copiers.Wait()
+	return failure
+}
+
+func (b *Backend) copyPieces(largest int, next func(copied int, err error) (piece, bool)) error {
+	defer b.leave()
+	if err := b.enter(); err != nil {
+		return err
+	}
+	s := newStream(b.driver, false)
+	memory := arena{stream: s}
+	pinned, landing := allocatePinned[byte](&memory, largest), memory.reserve(largest)
+	args := new(packingArgs)
+	for p, ok := next(0, s.err); ok; {
+		start := p.offset(p.first)
+		data := pinned[:p.offset(p.end)-start]
+		s.check(readMapped(data, p.from, start))
+		if p.asStored {
+			copyIn(s, p.to.data.plus(start), data)
+		} else {
+			copyIn(s, landing, data)
+			*args = packingArgs{p.to, landing, int32(p.first), int32(p.from.RowBytes()), int32(p.from.Cols)}
+			b.kernels.packMatrix.launch(s, grid{x: p.end - p.first, y: ceilDiv(int(p.to.chunks), 4), threads: 128}, args)
+		}
+		s.sync()
+		p, ok = next(len(data), s.err)
+	}
+	return memory.close()
+}
+
+// readMapped copies part of a matrix, and turns the fault of a file that shrank under its mapping into an error.
+func readMapped(to []byte, m *device.Matrix, offset int) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if fault := recover(); fault != nil {
+			err = fmt.Errorf("%s could not be read (%v): check that the model's files are whole and unchanged", m.Name, fault)
+		}
+	}()
+	copy(to, m.Data[offset:])
+	return nil
+}

@@ -61,11 +61,12 @@ func TestRemote(t *testing.T) {
 }
 
 func TestDecodeIsCountedWhileAllStreamsRun(t *testing.T) {
-	seconds := func(tokens int, times ...time.Duration) timeline {
-		for i := range times {
-			times[i] *= time.Second
+	seconds := func(tokens int, times ...int) timeline {
+		t := timeline{tokens: tokens}
+		for _, at := range times {
+			t.chunks = append(t.chunks, time.Duration(at)*time.Second)
 		}
-		return timeline{chunks: times, tokens: tokens}
+		return t
 	}
 	for _, test := range []struct {
 		name            string

@@ -12,7 +12,7 @@ import (
 // A Chooser answers outputs from rows of logits. The zero value is ready. It keeps its scratch memory, so it
 // allocates only until it has seen the vocabulary's size, and one goroutine at a time may use it.
 type Chooser struct {
-	scores []float32 // the adjusted logits, then those over the temperature
+	scores []float32 // one for each token
 	cutter cutter
 }
 
@@ -25,7 +25,8 @@ func (c *Chooser) Choose(logits []float32, output *device.Output, choice *device
 		return
 	}
 	peak := logits[best]
-	logSum := float32(math.Log(sumExp(logits, peak)))
+	c.scores = slices.Grow(c.scores[:0], len(logits))[:len(logits)]
+	logSum := float32(math.Log(exponentiate(c.scores, logits, peak)))
 
 	choice.ID = c.draw(logits, best, output)
 	choice.Logprob = logits[choice.ID] - peak - logSum
@@ -45,8 +46,8 @@ func (c *Chooser) draw(logits []float32, best int32, output *device.Output) int3
 	if sampling.Temperature == 0 && len(output.Adjustments) == 0 {
 		return best
 	}
-	c.scores = append(c.scores[:0], logits...)
 	scores := c.scores
+	copy(scores, logits)
 	if len(output.Adjustments) > 0 {
 		adjust(scores, output.Adjustments)
 		best, _ = argmax(scores)
@@ -93,20 +94,6 @@ func gumbelMax(scores []float32, best int32, floor float32, seed uint64) int32 {
 		}
 	}
 	return best
-}
-
-// argmax returns the first of the highest values, and whether all values are finite.
-func argmax(values []float32) (best int32, finite bool) {
-	const exponentBits = 0x7f800000
-	peak, carries := values[0], uint32(0)
-	for i, v := range values {
-		// Only an exponent of all ones carries into the sign bit.
-		carries |= math.Float32bits(v)&exponentBits + 1<<23
-		if v > peak {
-			best, peak = int32(i), v
-		}
-	}
-	return best, carries>>31 == 0
 }
 
 // appendTop fills the empty top with the n highest logits, best first.

@@ -149,8 +149,9 @@ func TestDrawsHaveTheRightFrequencies(t *testing.T) {
 
 func TestNonFiniteLogits(t *testing.T) {
 	for _, bad := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
-		for at := range 3 {
-			logits := []float32{1, -math.MaxFloat32, math.MaxFloat32}
+		for at := range 19 { // in two vectors, and in what is left over
+			logits := append(make([]float32, 16), 1, -math.MaxFloat32, math.MaxFloat32)
+			logits[1], logits[2] = -math.MaxFloat32, math.MaxFloat32
 			var choice device.Choice
 			if new(Chooser).Choose(logits, &device.Output{}, &choice); choice.NonFinite {
 				t.Fatal("large logits were taken for infinite ones")

@@ -21,11 +21,12 @@ func binOf(distance float32) int {
 // A cutter finds where the filters of [device.Sampling] cut the scores.
 type cutter struct {
 	weights [bins]float64
-	members []float32 // of the bin that holds the cut
+	scratch []float32 // one for each token
 }
 
 // floor returns the lowest score that passes all the filters.
 func (c *cutter) floor(scores []float32, peak float32, sampling *device.Sampling) float32 {
+	c.scratch = slices.Grow(c.scratch[:0], len(scores))[:len(scores)]
 	floor := float32(-math.MaxFloat32)
 	if sampling.MinP > 0 {
 		floor = peak + float32(math.Log(float64(min(sampling.MinP, 1))))
@@ -52,12 +53,13 @@ func (c *cutter) topK(scores []float32, peak float32, k int) float32 {
 // topP returns the lowest of the fewest best scores that hold the given share of the mass at or above floor.
 func (c *cutter) topP(scores []float32, peak, floor float32, share float64) float32 {
 	clear(c.weights[:])
-	total := 0.0
-	for _, score := range scores {
-		if x := score - peak; score >= floor && x > -negligible {
-			c.weights[binOf(x)] += float64(expNegative(x))
+	exponentiate(c.scratch, scores, peak)
+	for i, score := range scores {
+		if score >= floor {
+			c.weights[binOf(peak-score)] += float64(c.scratch[i])
 		}
 	}
+	total := 0.0
 	for _, weight := range &c.weights {
 		total += weight
 	}
@@ -78,12 +80,12 @@ func (c *cutter) crossing(scores []float32, peak, floor float32, target float64)
 	for ; bin < bins-1 && c.weights[bin] < target; bin++ {
 		target -= c.weights[bin]
 	}
-	c.members = slices.Grow(c.members[:0], len(scores))
+	members = c.scratch[:0]
 	for _, score := range scores {
 		if binOf(peak-score) == bin && score >= floor {
-			c.members = append(c.members, score)
+			members = append(members, score)
 		}
 	}
-	slices.Sort(c.members)
-	return c.members, target
+	slices.Sort(members)
+	return members, target
 }

@@ -124,9 +124,9 @@ func TestContextOverflow(t *testing.T) {
 	}
 	for _, length := range []int{64, 65} {
 		for _, stream := range []string{"", streamed} {
-			fault := s.post(completionsPath, `"prompt":`+filler(0, length)+stream).fails(t, http.StatusBadRequest, "prompt", "context_length_exceeded")
-			if !strings.Contains(fault.Message, "is 64 tokens") || !strings.Contains(fault.Message, fmt.Sprintf("has %d tokens", length)) {
-				t.Errorf("the message is %q", fault.Message)
+			said := s.post(completionsPath, `"prompt":`+filler(0, length)+stream).fails(t, http.StatusBadRequest, "prompt", "context_length_exceeded")
+			if !strings.Contains(said, "is 64 tokens") || !strings.Contains(said, fmt.Sprintf("has %d tokens", length)) {
+				t.Errorf("the message is %q", said)
 			}
 		}
 	}

@@ -131,17 +131,18 @@ func (s *site) post(path, fields string) response {
 	return s.do(http.MethodPost, path, "{"+fields+"}")
 }
 
-// fails checks an error's status and form, and returns it.
-func (r response) fails(t testing.TB, status int, param, code string) *openai.Error {
+// fails checks an error's status and form, and returns its message.
+func (r response) fails(t testing.TB, status int, param, code string) string {
 	t.Helper()
 	fault := decode[struct {
 		Error *openai.Error `json:"error"`
 	}](t, r.body).Error
 	if r.status != status || fault == nil || fault.Param != param || code != "" && fault.Code != code ||
-		fault.Message == "" || fault.Type == "" || r.header.Get("Content-Type") != "application/json" {
+		fault.Message == "" || fault.Type == "" || status == http.StatusBadRequest && fault.Type != "invalid_request_error" ||
+		r.header.Get("Content-Type") != "application/json" {
 		t.Fatalf("got %d %.300s, want %d with param %q and code %q", r.status, r.body, status, param, code)
 	}
-	return fault
+	return fault.Message
 }
 
 // asJSON has the SDK send these fields as they are written, since the order of keys shows in a prompt.

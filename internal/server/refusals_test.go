@@ -84,9 +84,9 @@ func TestBadFields(t *testing.T) {
 	for _, route := range routes {
 		for _, bad := range route.bad {
 			t.Run(route.path[1:]+"/"+bad.param, func(t *testing.T) {
-				fault := s.post(route.path, route.good+","+bad.fields).fails(t, http.StatusBadRequest, bad.param, "")
-				if !strings.Contains(fault.Message, bad.param) || fault.Type != "invalid_request_error" {
-					t.Errorf("got %s", fault.RawJSON())
+				said := s.post(route.path, route.good+","+bad.fields).fails(t, http.StatusBadRequest, bad.param, "")
+				if !strings.Contains(said, bad.param) {
+					t.Errorf("the message is %q", said)
 				}
 			})
 		}

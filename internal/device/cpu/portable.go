@@ -3,6 +3,7 @@ package cpu
 import (
 	"encoding/binary"
 	"math"
+	"unsafe"
 
 	"github.com/lucid/lucid/internal/quant"
 )
@@ -37,35 +38,41 @@ const tiniestPeak = 1e-30
 // decodeCols is how much of a row is decoded at once: whole blocks of every type.
 const decodeCols = 1024
 
+// fourRows are decoded together, so that each activation is loaded once for four independent sums.
+type fourRows [4][decodeCols]float32
+
 func (portable) multiply(s *productScratch, b *block, in *activations, tokens []int32, sums []sumRow) {
 	clear(sums[:len(tokens)])
-	for col := 0; col < b.cols; col += decodeCols {
-		weights := s.tile[:min(decodeCols, b.cols-col)]
-		start, size := b.kind.RowBytes(col), b.kind.RowBytes(len(weights))
-		for row := range b.rows {
-			quant.Decode(b.kind, weights, b.data[row*b.stride+start:][:size])
+	weights := (*fourRows)(unsafe.Pointer((*[len(fourRows{}) * decodeCols]float32)(s.tile)))
+	for row := 0; row < b.rows; row += len(weights) {
+		for col := 0; col < b.cols; col += decodeCols {
+			cols := min(decodeCols, b.cols-col)
+			for i := range weights { // Past the block's end, its last row stands in.
+				quant.Decode(b.kind, weights[i][:cols], b.data[min(row+i, b.rows-1)*b.stride+b.kind.RowBytes(col):])
+			}
 			for i, token := range tokens {
-				sums[i][row] += dot(weights, in.floatRow(int(token))[col:])
+				weights.addDots((*[4]float32)(sums[i][row:]), in.floatRow(int(token))[col:][:cols])
 			}
 		}
 	}
 }
 
-// dot keeps four sums, so that an addition need not wait for the one before.
-func dot(a, b []float32) float32 {
+func (w *fourRows) addDots(sums *[4]float32, x []float32) {
 	var s0, s1, s2, s3 float32
-	b = b[:len(a)]
-	for len(a) >= 4 && len(b) >= 4 {
-		s0 += a[0] * b[0]
-		s1 += a[1] * b[1]
-		s2 += a[2] * b[2]
-		s3 += a[3] * b[3]
-		a, b = a[4:], b[4:]
+	for i, value := range x[:min(len(x), decodeCols)] {
+		s0 += w[0][i] * value
+		s1 += w[1][i] * value
+		s2 += w[2][i] * value
+		s3 += w[3][i] * value
 	}
+	*sums = [4]float32{sums[0] + s0, sums[1] + s1, sums[2] + s2, sums[3] + s3}
+}
+
+func dot(a, b []float32) (sum float32) {
 	for i, x := range a {
-		s0 += x * b[i]
+		sum += x * b[i]
 	}
-	return (s0 + s1) + (s2 + s3)
+	return sum
 }
 
 func exp(x float32) float32 { return float32(math.Exp(float64(x))) }
@@ -86,21 +93,25 @@ func (portable) soften(scores []sumRow, heads []softmax) {
 	}
 }
 
-func (p portable) mix(out []float32, width int, weights []sumRow, heads []softmax, values *block) {
-	for h := range heads {
-		row := out[h*width:][:width]
-		p.scale(row, row, heads[h].decay)
-	}
-	var piece [widest]float32
-	for r := range values.rows {
-		for col := 0; col < width; col += widest {
-			halves := values.data[r*values.stride+2*col:][:2*widest]
-			for i := range piece {
-				piece[i] = quant.HalfToFloat(binary.LittleEndian.Uint16(halves[2*i:]))
+func (portable) mix(out []float32, width int, weights []sumRow, heads []softmax, values *block) {
+	var columns [4]sumRow
+	for col := 0; col < width; col += len(columns) {
+		for r := range values.rows {
+			halves := values.data[r*values.stride+2*col:][:2*len(columns)]
+			for i := range columns {
+				columns[i][r] = quant.HalfToFloat(binary.LittleEndian.Uint16(halves[2*i:]))
 			}
-			for h := range heads {
-				p.addScaled(out[h*width+col:][:widest], piece[:], weights[h][r])
+		}
+		for h, head := range heads {
+			sums := (*[4]float32)(out[h*width+col:])
+			s0, s1, s2, s3 := sums[0]*head.decay, sums[1]*head.decay, sums[2]*head.decay, sums[3]*head.decay
+			for r, weight := range weights[h][:values.rows] {
+				s0 += columns[0][r] * weight
+				s1 += columns[1][r] * weight
+				s2 += columns[2][r] * weight
+				s3 += columns[3][r] * weight
 			}
+			*sums = [4]float32{s0, s1, s2, s3}
 		}
 	}
 }

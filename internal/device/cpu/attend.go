@@ -182,6 +182,11 @@ func (a *attention) attend(w *worker, u unit, segment int, state attended) bool 
 			}
 		}
 		w.block = cachedBlock(keys, keyRows, rows)
+		if selected != nil {
+			w.block.next = w.gathered
+		} else if at+blockRows < count {
+			w.block.next = a.cache.from(keys, t, at+blockRows)
+		}
 		a.kernels.multiply(&w.product, &w.block, &w.view, a.counting[:u.heads], w.sums)
 		for h := range u.heads {
 			for i := rows; i < blockRows; i++ {

@@ -3,6 +3,7 @@ package cpu
 import (
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/quant"
+	"github.com/lucid/lucid/internal/sample"
 )
 
 // The operations at the two ends of a program: tokens in, and tokens out.
@@ -32,15 +33,33 @@ func (c *compiler) keepOutputs(op *device.KeepOutputs) func() {
 func (c *compiler) sample(op *device.Sample) func() {
 	c.require(c.kept, "sampling must come after the outputs are kept")
 	e, logits := c.executor, c.buffer(op.Logits, c.vocabulary)
+	if c.err != nil {
+		return nil
+	}
 	for i := range e.answers {
 		e.answers[i] = make([]device.Choice, c.maxRows)
 		for j := range e.answers[i] {
 			e.answers[i][j].Top = make([]device.Candidate, 0, device.MaxTop)
 		}
 	}
-	choose := func(w *worker, row int) { w.chooser.Choose(logits.row(row), &e.outputs[row], &e.choices[row]) }
+	choosers := readyChoosers(min(len(c.workers), c.maxRows), c.vocabulary)
+	choose := func(_ *worker, task int) {
+		for row := task; row < e.rows; row += len(choosers) {
+			choosers[task].Choose(logits.row(row), &e.outputs[row], &e.choices[row])
+		}
+	}
 	return func() {
 		e.choices = e.choices[:e.rows]
-		e.pool.run(e.rows, choose)
+		e.pool.run(min(e.rows, len(choosers)), choose)
 	}
+}
+
+// readyChoosers returns choosers that have drawn once, and so have taken their memory.
+func readyChoosers(count, vocabulary int) []sample.Chooser {
+	choosers, logits := make([]sample.Chooser, count), make([]float32, vocabulary)
+	logits[0] = 50
+	for i := range choosers {
+		choosers[i].Choose(logits, &device.Output{Sampling: device.Sampling{Temperature: 1, TopP: 0.5}}, new(device.Choice))
+	}
+	return choosers
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/lucid/lucid/internal/device"
-	"github.com/lucid/lucid/internal/sample"
 )
 
 // An executor runs each step inside Submit, and keeps the choices for Wait.
@@ -55,7 +54,6 @@ type worker struct {
 	whole     attended
 	part      attended
 	best      shortlist
-	chooser   sample.Chooser
 }
 
 // A token is a row of the running step.

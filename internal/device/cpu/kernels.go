@@ -80,10 +80,9 @@ type group struct {
 	values [groupSize]int8
 	scale  float32 // NaN or infinite if any value was
 	sum    float32 // scale times the sum of values, for weights that have a minimum
-	// The integer instructions want unsigned weights. Starting a sum from one of these takes the weights' offset
-	// out again; their form is the vector path's own.
-	halfBias [2]int32
-	bias     int32
+	// The integer instructions want unsigned weights. The assembly keeps here the sums that take their offset out
+	// again: one for each half of the group, and one for the whole.
+	_ [3]int32
 }
 
 // activations are the input rows of a product, in the forms that its matrices need.

@@ -4,7 +4,7 @@ import "github.com/mmcloughlin/avo/operand"
 
 // quantiseKernel rounds groups of activations. A group's bytes fill 256 bits, so both machines use that width.
 func (m *machine) quantiseKernel() string {
-	order := m.data("packedOrder", 4<<32|0, 5<<32|1, 6<<32|2, 7<<32|3)
+	order := m.data("packedOrder", 4<<32, 5<<32|1, 6<<32|2, 7<<32|3)
 	return m.kernel("Quantise", "(dst *byte, src *float32, groups int)", func() {
 		y := func(instruction func(...op), operands ...op) vector {
 			result := m.YMM()

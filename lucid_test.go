@@ -64,7 +64,10 @@ func TestSeed(t *testing.T) {
 
 func TestLeavingTheLoopStopsTheWork(t *testing.T) {
 	model := open(t, Config{MaxSequences: 1})
-	for range model.Chat(t.Context(), []Message{{Role: "user", Content: "Count from 1 to 50."}}, Temperature(0)) {
+	for _, err := range model.Chat(t.Context(), []Message{{Role: "user", Content: "Count from 1 to 50."}}, Temperature(0)) {
+		if err != nil {
+			t.Fatal(err)
+		}
 		break
 	}
 	if _, err := Collect(model.Generate(t.Context(), "a", MaxTokens(1))); err != nil {

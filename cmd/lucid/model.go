@@ -46,6 +46,8 @@ func (f *modelFlags) addFlags(command *cobra.Command, contextDefault string) {
 		"most tokens in a prompt and its answer (default "+contextDefault+"; also --max-model-len, --ctx-size)")
 	flags.IntVar(&o.MaxSequences, "max-num-seqs", 0, "most requests that run at once (serve's default is 256 on a GPU and 16 on the CPU)")
 	flags.Float64Var(&o.MemoryShare, "gpu-memory-utilization", 0.9, "share of the device's memory for the weights and the cache")
+	flags.Var((*cacheType)(&o.FP8Cache), "kv-cache-dtype", "the cache's `type`: auto for 16 bits, or on a GPU fp8")
+	flags.BoolVar(&o.Deterministic, "deterministic", false, "give the same bits alone and in any batch (always so on the CPU)")
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		// vLLM takes underscores for hyphens.
 		if name = strings.ReplaceAll(name, "_", "-"); name == "max-model-len" || name == "ctx-size" {
@@ -87,6 +89,25 @@ func (n *tokenCount) Set(text string) error {
 		return errors.New("it must be a number of tokens, such as 32768 or 32K")
 	}
 	*n = tokenCount(count * unit)
+	return nil
+}
+
+// A cacheType says whether the cache is fp8, in vLLM's words.
+type cacheType bool
+
+func (c *cacheType) Type() string { return "type" }
+
+func (c *cacheType) String() string {
+	if *c {
+		return "fp8"
+	}
+	return "auto"
+}
+
+func (c *cacheType) Set(text string) error {
+	if *c = text == "fp8" || text == "fp8_e4m3"; !*c && text != "auto" {
+		return errors.New("it must be auto or fp8")
+	}
 	return nil
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/lucid/lucid/internal/device"
 )
 
-// Run runs every suite, each as a subtest. It leaves the back end open.
+// Run runs the suites that any back end is quick enough for, each as a subtest. It leaves the back end open.
 func Run(t *testing.T, backend device.Backend) {
 	t.Run("Tiny", func(t *testing.T) { Tiny(t, backend) })
 	t.Run("PicoAnswers", func(t *testing.T) { PicoAnswers(t, backend) })

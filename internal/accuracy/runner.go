@@ -59,8 +59,14 @@ func (r *runner) step(t *testing.T, batch *device.Batch) []device.Choice {
 // scoreTogether returns the log-probabilities of the texts, giving each step up to count tokens of every one.
 func (r *runner) scoreTogether(t *testing.T, texts []text, count int) [][]float64 {
 	t.Helper()
+	return r.scoreFrom(t, texts, 0, count)
+}
+
+// scoreFrom is scoreTogether for texts whose first positions are in the cache already.
+func (r *runner) scoreFrom(t *testing.T, texts []text, first, count int) [][]float64 {
+	t.Helper()
 	logprobs := make([][]float64, len(texts))
-	for position := 0; ; position += count {
+	for position := first; ; position += count {
 		var batch device.Batch
 		var owners []int
 		for slot, text := range texts {

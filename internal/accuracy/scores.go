@@ -33,11 +33,7 @@ func PicoScores(t *testing.T, backend device.Backend) {
 	t.Run("dense attention fails", func(t *testing.T) {
 		skipIfShort(t)
 		program := load(t, open(t, pico.Dir())).Program
-		for _, op := range program.Ops {
-			if attention, ok := op.(*device.LatentAttention); ok {
-				attention.Sparse = false
-			}
-		}
+		setSparse(program, false)
 		// The long cases have one text, and differ only in the indexer's settings.
 		logprobs := newRunner(t, backend, program, 1, long[0].context()).score(t, long[0].texts, chunk)
 		for _, trial := range long {

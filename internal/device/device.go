@@ -40,6 +40,11 @@ type Options struct {
 	MaxPages int
 	// MemoryShare is the part of the device's memory that the executor may take, in (0, 1]. Zero means 0.9.
 	MemoryShare float64
+	// Deterministic makes a token's results the same to the bit whatever the batch, the chunk and the pages. A back
+	// end on which that costs nothing does it unasked.
+	Deterministic bool
+	// FP8Cache stores attention's latents in 8 bits, in place of 16. A back end or a model that cannot is an error.
+	FP8Cache bool
 	// Progress, if set, is told how many of the weights' bytes have been placed.
 	Progress func(done, total int64)
 }

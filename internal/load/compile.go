@@ -79,6 +79,7 @@ func compileOn(backend device.Backend, config engine.Config, m *model.Model, opt
 	limits.Tokens, limits.Outputs = max(limits.Tokens, limits.Sequences), max(limits.Outputs, limits.Sequences)
 	executor, err := backend.Compile(m.Program, device.Options{
 		Limits: *limits, MaxPages: options.MaxPages, MemoryShare: options.MemoryShare,
+		Deterministic: options.Deterministic, FP8Cache: options.FP8Cache,
 		Progress: func(done, total int64) { options.progress("loading weights", done, total) },
 	})
 	if err != nil {

@@ -25,6 +25,8 @@ type Options struct {
 	MaxPages     int      // caps the cache; 0 is as many as the sequences could fill
 	MemoryShare  float64  // of the device's memory; 0 is 0.9
 	Overrides    []string // of the model's settings, as KEY=VALUE
+	// Deterministic and FP8Cache are those of [device.Options].
+	Deterministic, FP8Cache bool
 
 	Log *slog.Logger
 	// Progress is told how many bytes of a download, or of the placing of weights, are done. Calls do not overlap.

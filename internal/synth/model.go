@@ -101,7 +101,7 @@ func (s Shape) tensors() []Tensor {
 			down = quant.Q6_K
 		}
 		add("ffn_gate_inp.weight", quant.F32, 1, s.Hidden, s.Experts)
-		add("exp_probs_b.bias", quant.F32, 0.02, s.Experts)
+		add("exp_probs_b.bias", quant.F32, 0.02+float32(s.Crowded)*float32(math.Sqrt(float64(s.Experts))), s.Experts)
 		add("ffn_gate_exps.weight", quant.Q4_K, 1, s.Hidden, s.ExpertWidth, s.Experts)
 		add("ffn_up_exps.weight", quant.Q4_K, 1, s.Hidden, s.ExpertWidth, s.Experts)
 		add("ffn_down_exps.weight", down, branch, s.ExpertWidth, s.Hidden, s.Experts)

@@ -8,6 +8,7 @@ package cpu
 //go:generate go run -C _asm .
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
@@ -72,6 +73,9 @@ func (b *Backend) Name() string {
 
 // Compile implements [device.Backend].
 func (b *Backend) Compile(program *device.Program, options device.Options) (device.Executor, error) {
+	if options.FP8Cache {
+		return nil, errors.New("cpu: the fp8 cache needs a GPU: leave out --kv-cache-dtype")
+	}
 	e, err := compile(program, options, kernelsFor(b.path), b.threads, availableMemory())
 	if err != nil {
 		return nil, fmt.Errorf("cpu: %w", err)

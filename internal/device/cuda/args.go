@@ -38,7 +38,7 @@ type latentRowsArgs struct {
 	tokens, kv, query, norm, cache, absorbed address
 	rope                                     ropeArgs
 	kvStride, queryStride, absorbedStride    int32
-	heads, nope                              int32
+	heads, nope, fp8                         int32
 	epsilon                                  float32
 }
 
@@ -61,7 +61,7 @@ type segment struct {
 	firstBlock, columns int32
 }
 
-type group struct{ expert, first, count int32 }
+type group [3]int32 // which only kernels read and write
 
 const maxSegments = 4
 
@@ -75,14 +75,14 @@ const (
 )
 
 type productArgs struct {
-	in                                    source
-	segments                              [maxSegments]segment
-	groups, order                         address
-	router                                routerArgs
-	latent                                latentRowsArgs
-	mode                                  productMode
-	segmentCount, tokens, slots, gated    int32
-	blockTiles, split, capacity, prefetch int32
+	in                                 source
+	segments                           [maxSegments]segment
+	groups, order                      address
+	router                             routerArgs
+	latent                             latentRowsArgs
+	mode                               productMode
+	segmentCount, tokens, slots, gated int32
+	blockTiles, split, capacity        int32
 }
 
 type packingArgs struct {
@@ -99,15 +99,15 @@ type attentionItem struct {
 
 type attentionArgs struct {
 	items, tokens, tables, selection, query, cache, out, partial, partialWeight address
-	queryStride, outStride, topK, heads, groups, valueSize                      int32
+	queryStride, outStride, topK, heads, groups, valueSize, fp8                 int32
 	scale                                                                       float32
 }
 
 type mergeItem struct{ token, part, parts int32 }
 
 type mergeArgs struct {
-	items, partial, partialWeight, out address
-	outStride, valueSize               int32
+	items, partial, partialWeight, out       address
+	outStride, heads, valueSize, sharersLog2 int32
 }
 
 type headRowsArgs struct {
@@ -127,6 +127,8 @@ type indexRowsArgs struct {
 
 type scoringArgs struct {
 	tokens, tables, cache, queries, headWeights, scores, positions, rows address
+	listedScores, listedPositions                                        address
+	parts, listedStride                                                  int32
 	firstToken, endToken, blockTokens, stride, paddedHeads, topK         int32
 }
 

@@ -1,7 +1,9 @@
 package cuda
 
 import (
+	"errors"
 	"math"
+	"math/bits"
 
 	"github.com/lucid/lucid/internal/device"
 )
@@ -11,6 +13,8 @@ const (
 	latentSize = 512
 	latentRope = 64
 	latentRow  = latentSize + latentRope
+	// fp8RowBytes is FP8_ROW_BYTES in kernels/latent.cuh.
+	fp8RowBytes = 656
 )
 
 func (c *compiler) latentAttention(op *device.LatentAttention) {
@@ -32,18 +36,22 @@ func (c *compiler) latentAttention(op *device.LatentAttention) {
 
 	absorb := c.newHeadProduct(query, nope+latentRope, op.KeyUp, absorbed, latentRow)
 	absorb.besides = &latentRowsArgs{
-		kv: kv.values, query: query.source.staged, norm: c.vector(op.LatentNorm.Weight), absorbed: absorbed.sink.staged,
-		rope: c.rope(op.Rope), kvStride: int32(kv.stride), queryStride: query.source.stride, absorbedStride: absorbed.sink.stride,
-		heads: int32(heads), nope: int32(nope), epsilon: op.LatentNorm.Epsilon,
+		kv: kv.values, query: query.staged, norm: c.vector(op.LatentNorm.Weight), absorbed: absorbed.sink.staged,
+		rope: c.rope(op.Rope), kvStride: int32(kv.stride), queryStride: query.stride, absorbedStride: absorbed.sink.stride,
+		heads: int32(heads), nope: int32(nope), fp8: flag(c.options.FP8Cache), epsilon: op.LatentNorm.Epsilon,
 	}
 	c.add(func(s *stream, st *step) {
 		absorb.besides.tokens = st.tokens
 		absorb.launch(s, st.rows)
 	})
 
-	a := c.attend(&c.backend.kernels.attendLatent, headLayout{heads: heads, groups: 1, valueSize: latentSize, rowColumns: latentRow},
-		op.Sparse, op.Scale, absorbed.buffer, attended.buffer)
-	c.cache(latentRow, &absorb.besides.cache, &a.cache)
+	layout := headLayout{heads: heads, groups: 1, valueSize: latentSize, rowColumns: latentRow, allowsFew: !c.options.Deterministic}
+	a := c.attend(&c.backend.kernels.attendLatent, layout, op.Sparse, op.Scale, absorbed.buffer, attended.buffer)
+	rowBytes := sizeOf[bf16](latentRow)
+	if c.options.FP8Cache {
+		a.fp8, rowBytes = 1, fp8RowBytes
+	}
+	c.cache(rowBytes, &absorb.besides.cache, &a.cache)
 
 	c.writeStaged(op.Out, func(to destination) {
 		expand := c.newHeadProduct(c.input(attended.buffer, nil), latentSize, op.ValueUp, to, value)
@@ -56,6 +64,9 @@ func (c *compiler) groupedAttention(op *device.GroupedAttention) {
 	if op.Dim > 128 || op.Dim%8 != 0 {
 		c.refuse("its heads are %d wide, which is above 128 or no multiple of 8", op.Dim)
 		return
+	}
+	if c.options.FP8Cache {
+		c.stream.check(errors.New("the fp8 cache is for models with latent attention, and this one has none: leave out --kv-cache-dtype"))
 	}
 	attend, padded := &k.attendHeads64, 64
 	if op.Dim > 64 {
@@ -75,7 +86,7 @@ func (c *compiler) groupedAttention(op *device.GroupedAttention) {
 	c.writeStaged(op.Out, func(to destination) {
 		layout := headLayout{heads: op.Heads, groups: op.KVHeads, valueSize: op.Dim, rowColumns: 2 * padded}
 		a := c.attend(attend, layout, false, op.Scale, rotated.buffer, to.buffer)
-		c.cache(op.KVHeads*layout.rowColumns, &args.cache, &a.cache)
+		c.cache(sizeOf[bf16](op.KVHeads*layout.rowColumns), &args.cache, &a.cache)
 	})
 }
 
@@ -93,7 +104,7 @@ func (c *compiler) writeStaged(out device.Buffer, write func(to destination)) {
 }
 
 // attend adds the launches of attention proper. The caller sets the cache in the arguments that it returns.
-func (c *compiler) attend(attend *kernel[attentionArgs], layout headLayout, sparse bool, scale float32, query, out *buffer) *attentionArgs {
+func (c *compiler) attend(variants *attentionKernels, layout headLayout, sparse bool, scale float32, query, out *buffer) *attentionArgs {
 	args := &attentionArgs{
 		query: query.staged, out: out.staged, queryStride: int32(query.stride), outStride: int32(out.stride),
 		heads: int32(layout.heads), groups: int32(layout.groups), valueSize: int32(layout.valueSize), scale: scale * math.Log2E,
@@ -103,25 +114,36 @@ func (c *compiler) attend(attend *kernel[attentionArgs], layout headLayout, spar
 		args.selection, args.topK = c.current.selector.rows, int32(layout.topK)
 	}
 	plan := shared(c, layout, func() *attentionPlan {
-		plan := newAttentionPlan(layout, c.backend.multiprocessors*tune("ATT", 100)/100, c.limits.Tokens)
-		plan.partial = c.memory.reserve(sizeOf[bf16](plan.maxParts() * layout.heads * layout.valueSize))
-		plan.partialWeight = c.memory.reserve(sizeOf[float32](plan.maxParts() * layout.heads))
+		plan := newAttentionPlan(layout, c.backend.multiprocessors, c.limits, c.options.Deterministic)
+		plan.partial = c.memory.reserve(sizeOf[bf16](plan.maxParts * layout.heads * layout.valueSize))
+		plan.partialWeight = c.memory.reserve(sizeOf[float32](plan.maxParts * layout.heads))
 		c.plans = append(c.plans, plan)
 		return plan
 	})
 	args.partial, args.partialWeight = plan.partial, plan.partialWeight
-	merge := &mergeArgs{partial: plan.partial, partialWeight: plan.partialWeight, out: args.out, outStride: args.outStride, valueSize: args.valueSize}
+	merge := &mergeArgs{partial: plan.partial, partialWeight: plan.partialWeight, out: args.out, outStride: args.outStride, heads: args.heads, valueSize: args.valueSize}
 
 	k := &c.backend.kernels
 	c.add(func(s *stream, st *step) {
-		// Two warps take each 16 queries. Even a lone pair gets two more, to share the copying.
-		warps := max(2*ceilDiv(plan.mostQueries, 16), 4)
-		tileBytes, exchangeBytes := sizeOf[bf16](tileKeys*layout.rowColumns), sizeOf[float32](16*tileKeys)
+		const warps = 8
+		sharedBytes := 2*sizeOf[bf16](tileKeys*layout.rowColumns) + warps*sizeOf[float32](16*tileKeys)
 		args.items, args.tokens, args.tables = plan.itemsAt, st.tokens, st.tables
-		attend.launch(s, grid{x: len(plan.items), threads: 32 * warps, sharedBytes: 2*tileBytes + warps*exchangeBytes}, args)
+		chosen := &variants.plain
+		if plan.ordered {
+			chosen = &variants.ordered
+		} else if plan.blockQueries == fewQueries {
+			chosen = &k.attendLatentFew
+		}
+		chosen.launch(s, grid{x: len(plan.items), threads: 32 * warps, sharedBytes: sharedBytes}, args)
 		if len(plan.merges) > 0 {
-			merge.items = plan.mergesAt
-			k.mergeAttention.launch(s, grid{x: len(plan.merges), y: layout.heads, z: ceilDiv(layout.valueSize, 128), threads: 256}, merge)
+			// The fewer the tokens, the more parts each can have, and the more warps share them.
+			sharersLog2 := min(bits.Len(uint(plan.maxSplits()/len(plan.merges)/8)), 3)
+			if plan.ordered {
+				sharersLog2 = 0
+			}
+			merge.items, merge.sharersLog2 = plan.mergesAt, int32(sharersLog2)
+			runs, blockWarps := ceilDiv(layout.heads*layout.valueSize, 128), roundUp(min(len(plan.merges), warps), 1<<sharersLog2)
+			k.mergeAttention.launch(s, grid{x: len(plan.merges), y: ceilDiv(runs<<sharersLog2, blockWarps), threads: 32 * blockWarps}, merge)
 		}
 	})
 	return args

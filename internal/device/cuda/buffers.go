@@ -13,8 +13,6 @@ type buffer struct {
 	width, stride, rows int
 	values, staged      address
 	squares             address
-	// parts is the number of partial sums of squares that the latest launch wrote for each row.
-	parts int32
 	// holds says which forms are current, at the point of the program that is being compiled.
 	holds forms
 }
@@ -29,6 +27,9 @@ type forms struct {
 func newBuffer(width, rows int) *buffer {
 	return &buffer{width: width, rows: rows, stride: roundUp(width, 256) + 128}
 }
+
+// squareParts returns the number of partial sums of squares in a row.
+func (b *buffer) squareParts() int { return roundUp(ceilDiv(b.width, tileRows), 16) }
 
 // An access is what an operation does with a buffer.
 type access struct {
@@ -103,12 +104,6 @@ type destination struct {
 	sink   sink
 }
 
-// withParts returns the sink for a launch that cuts a row into the given number of parts.
-func (d *destination) withParts(parts int) sink {
-	d.buffer.parts, d.sink.parts = int32(parts), int32(parts)
-	return d.sink
-}
-
 // output prepares a buffer of the program to be overwritten by the current operation.
 func (c *compiler) output(b device.Buffer) destination { return c.write(c.buffer(b), c.wanted(b)) }
 
@@ -137,34 +132,23 @@ func (c *compiler) write(b *buffer, want forms) destination {
 	}
 	if want.norm != nil {
 		to.norm = c.vector(want.norm.Weight)
-		to.squares = provide(&b.squares, sizeOf[float32](b.rows*ceilDiv(b.width, tileRows)))
+		to.squares, to.parts = provide(&b.squares, sizeOf[float32](b.rows*b.squareParts())), int32(b.squareParts())
 	}
 	b.holds = want
 	return destination{b, to}
 }
 
-// An origin is a buffer as a product reads it.
-type origin struct {
-	buffer *buffer
-	source source
-}
-
-func (o *origin) current() source {
-	o.source.parts = o.buffer.parts
-	return o.source
-}
-
 // input returns a buffer's staged form, and first stages it again if it was staged for another norm.
-func (c *compiler) input(b *buffer, norm *device.Norm) origin {
+func (c *compiler) input(b *buffer, norm *device.Norm) source {
 	if !b.holds.staged || b.holds.norm != norm {
 		c.copyRows(b, c.write(b, forms{staged: true, norm: norm}), false)
 		b.holds.values = true
 	}
 	from := source{staged: b.staged, stride: int32(b.stride), slots: 1}
 	if norm != nil {
-		from.squares, from.epsilon, from.inverseWidth = b.squares, norm.Epsilon, 1/float32(b.width)
+		from.squares, from.parts, from.epsilon, from.inverseWidth = b.squares, int32(b.squareParts()), norm.Epsilon, 1/float32(b.width)
 	}
-	return origin{b, from}
+	return from
 }
 
 // readBack copies the first rows of a buffer to the host.

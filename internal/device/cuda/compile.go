@@ -29,6 +29,7 @@ type compiledOp struct {
 type compiler struct {
 	*executor
 	program *device.Program
+	options device.Options
 	// index and current are the operation being compiled.
 	index   int
 	current compiledOp
@@ -53,23 +54,23 @@ func (b *Backend) Compile(program *device.Program, options device.Options) (devi
 	if err := b.enter(); err != nil {
 		return nil, err
 	}
-	s := newStream(b.driver, b.overlaps() && tune("PDL", 1) == 1)
+	s := newStream(b.driver, b.overlaps())
 	e := &executor{
 		backend: b, stream: s, memory: &arena{stream: s}, limits: options.Limits, vocabulary: program.Vocabulary,
 		buffers: make([]*buffer, len(program.Widths)), graphs: map[shape]handle{},
 	}
 	c := &compiler{
-		executor: e, program: program, placed: map[placement]packedMatrix{}, vectors: map[*float32]address{},
+		executor: e, program: program, options: options, placed: map[placement]packedMatrix{}, vectors: map[*float32]address{},
 		ropes: map[*device.Rope]ropeArgs{}, scratch: map[any]any{},
 	}
-	if c.compile(options); s.err != nil {
+	if c.compile(); s.err != nil {
 		return nil, e.release()
 	}
 	return e, nil
 }
 
-func (c *compiler) compile(options device.Options) {
-	share := cmp.Or(options.MemoryShare, 0.9)
+func (c *compiler) compile() {
+	share := cmp.Or(c.options.MemoryShare, 0.9)
 	if need, have := weightBytes(c.program), c.memory.available(share); need > have {
 		c.stream.check(fmt.Errorf("the weights take %s, and %s has %s to give: %s", gibibytes(need), c.backend.name, gibibytes(have), memoryCure))
 	}
@@ -86,9 +87,9 @@ func (c *compiler) compile(options device.Options) {
 		c.ops = append(c.ops, c.current)
 	}
 	c.allocateSteps()
-	c.allocateCache(options.MaxPages, share)
+	c.allocateCache(share)
 	if c.stream.sync(); c.stream.err == nil {
-		c.stream.check(c.backend.copyWeights(c.placements, options.Progress))
+		c.stream.check(c.backend.copyWeights(c.placements, c.options.Progress))
 	}
 }
 
@@ -195,17 +196,17 @@ func (c *compiler) rope(rope *device.Rope) ropeArgs {
 }
 
 // cache asks for a row of the cache for each position. Its address is later stored through each of the users.
-func (c *compiler) cache(columns int, users ...*address) {
-	c.caches = append(c.caches, cacheLayer{sizeOf[bf16](columns), users})
+func (c *compiler) cache(rowBytes int, users ...*address) {
+	c.caches = append(c.caches, cacheLayer{rowBytes, users})
 }
 
-func (c *compiler) allocateCache(maxPages int, share float64) {
+func (c *compiler) allocateCache(share float64) {
 	pageBytes := 0
 	for _, layer := range c.caches {
 		pageBytes += device.PageSize * layer.rowBytes
 	}
 	// Kernels number the cache's rows in 32 bits.
-	c.pages = min(cmp.Or(maxPages, c.limits.Sequences*device.PagesFor(c.limits.Context)), math.MaxInt32/device.PageSize)
+	c.pages = min(cmp.Or(c.options.MaxPages, c.limits.Sequences*device.PagesFor(c.limits.Context)), math.MaxInt32/device.PageSize)
 	if pageBytes == 0 {
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/lucid/lucid/internal/accuracy"
+	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/device/devicetest"
 )
 
@@ -42,4 +43,26 @@ func TestConformance(t *testing.T) {
 
 func TestAccuracy(t *testing.T) {
 	eachVariant(t, func(t *testing.T, backend *Backend) { accuracy.Run(t, backend) })
+}
+
+func TestDeterministic(t *testing.T) {
+	eachVariant(t, func(t *testing.T, backend *Backend) { accuracy.Deterministic(t, backend) })
+}
+
+func TestConformanceWhenDeterministic(t *testing.T) {
+	eachVariant(t, func(t *testing.T, backend *Backend) {
+		devicetest.Run(t, accuracy.With(backend, func(o *device.Options) { o.Deterministic = true }))
+	})
+}
+
+func TestLongContext(t *testing.T) {
+	eachVariant(t, func(t *testing.T, backend *Backend) { accuracy.LongContext(t, backend) })
+}
+
+func TestFP8Cache(t *testing.T) {
+	eachVariant(t, func(t *testing.T, backend *Backend) {
+		fp8 := accuracy.With(backend, func(o *device.Options) { o.FP8Cache = true })
+		t.Run("answers", func(t *testing.T) { accuracy.PicoAnswers(t, fp8) })
+		t.Run("scores", func(t *testing.T) { accuracy.PicoScores(t, fp8) })
+	})
 }

@@ -5,6 +5,13 @@ import "github.com/lucid/lucid/internal/device"
 // maxExperts is MAX_EXPERTS in kernels/router.cuh.
 const maxExperts = 512
 
+const (
+	// mostUngrouped is the most tokens whose experts are not worth grouping.
+	mostUngrouped = 2
+	// mostThinSlots is the mean number of slots for each expert up to which the thin kernel is the quicker.
+	mostThinSlots = 16
+)
+
 // A router is a compiled [device.Route]. That operation launches only the product that gives the logits: the
 // experts' kernels choose from them, which for few tokens spares a launch.
 type router struct {
@@ -63,13 +70,10 @@ type mixture struct {
 	// gated gives each slot's hidden row. From those, summed adds straight to the residual; down gives each slot's
 	// result, for combine_experts to add.
 	gated, summed, down *product
-	residual            destination
 
 	routing     routingArgs
 	grouping    groupingArgs
 	combination combinationArgs
-
-	direct, thinShare int
 }
 
 func (c *compiler) experts(op *device.Experts) {
@@ -78,21 +82,20 @@ func (c *compiler) experts(op *device.Experts) {
 		return
 	}
 	m := &mixture{router: c.current.router, kernels: &c.backend.kernels, slots: int(c.current.router.args.used)}
-	m.direct, m.thinShare = tune("DIRECT", 2), tune("THINSHARE", 12)
 	mlps, width := []*device.GatedMLP{&op.Routed}, op.Routed.Gate.Rows
 	if op.Shared != nil {
 		mlps, width, m.slots = append(mlps, op.Shared), max(width, op.Shared.Gate.Rows), m.slots+1
 	}
 	in := c.input(c.buffer(op.In), op.Norm)
-	in.source.slots = int32(m.slots)
+	in.slots = int32(m.slots)
 	hidden := c.write(c.scratchBuffer("hidden", width, m.slots), forms{staged: true})
 	results := c.write(c.scratchBuffer("results", op.Routed.Down.Rows, m.slots), forms{staged: true})
-	m.residual = c.residual(op.Residual)
+	residual := c.residual(op.Residual)
 
 	var gated, summed, down []term
 	for _, mlp := range mlps {
 		gated = append(gated, term{mlp.Gate, mlp.Up, hidden})
-		summed = append(summed, term{matrix: mlp.Down, to: m.residual})
+		summed = append(summed, term{matrix: mlp.Down, to: residual})
 		down = append(down, term{matrix: mlp.Down, to: results})
 	}
 	m.gated = c.newProduct(in, gated...)
@@ -101,12 +104,17 @@ func (c *compiler) experts(op *device.Experts) {
 	for _, p := range []*product{m.gated, m.summed, m.down} {
 		p.args.router, p.args.groups, p.args.order, p.args.slots = m.args, m.groups, m.order, int32(m.slots)
 	}
+	if c.options.Deterministic && c.stream.err == nil {
+		m.gated.fixSplit(m.gatedJob(1))
+		m.summed.fixSplit(m.summedJob(1))
+		m.down.fixedSplit = m.summed.fixedSplit
+	}
 	m.combination = combinationArgs{
-		results: results.sink.staged, weights: m.weights,
+		results: results.sink.staged, weights: m.weights, sink: residual.sink,
 		stride: results.sink.stride, width: int32(results.buffer.width), slots: int32(m.slots),
 	}
 	c.add(func(s *stream, st *step) {
-		if st.rows <= m.direct {
+		if st.rows <= mostUngrouped {
 			m.launchByToken(s, st.rows)
 		} else {
 			m.launchByExpert(s, st.rows)
@@ -114,22 +122,35 @@ func (c *compiler) experts(op *device.Experts) {
 	})
 }
 
+func (m *mixture) gatedJob(tokens int) thinJob {
+	_, tiles := m.gated.blocks(1)
+	return thinJob{tiles: tiles, runs: tokens * m.slots, streams: 2}
+}
+
+func (m *mixture) summedJob(tokens int) thinJob {
+	_, tiles := m.summed.blocks(1)
+	return thinJob{tiles: tiles, runs: tokens, streams: m.slots, summed: true}
+}
+
 // launchByToken takes two launches, but reads an expert again for each token that chose it.
 func (m *mixture) launchByToken(s *stream, tokens int) {
 	m.gated.args.mode, m.summed.args.mode = modeBySlot, modeSummed
-	_, tiles := m.gated.blocks(1)
-	workers := m.gated.shapeThin(tiles, tokens*m.slots, 2)
-	m.gated.launchThin(s, grid{x: ceilDiv(tiles, int(m.gated.args.blockTiles)), y: tokens * m.slots}, workers, 1)
+	m.gated.launchThinJob(s, m.gatedJob(tokens), tokens*m.slots, 1)
+	m.summed.launchThinJob(s, m.summedJob(tokens), tokens, 1)
+}
 
-	_, tiles = m.summed.blocks(1)
-	m.summed.launchThin(s, grid{x: tiles, y: tokens}, m.summed.shapeThin(tiles, tokens, m.slots), 1)
+// launchThinJob launches a product of experts, with the given number of blocks for each run of tiles.
+func (p *product) launchThinJob(s *stream, job thinJob, runs, capacity int) {
+	shape := p.shapeThin(job)
+	_, most := p.layBlocks(shape.blockTiles)
+	p.launchThin(s, grid{x: most, y: runs}, shape, capacity)
 }
 
 // launchByExpert groups the slots by expert first.
 func (m *mixture) launchByExpert(s *stream, tokens int) {
 	slots, experts := tokens*m.slots, int(m.args.experts)
 	run := wideRun
-	if slots <= m.thinShare*experts {
+	if slots <= mostThinSlots*experts {
 		run = thinRun
 	}
 	groups := maxGroups(slots, experts, run)
@@ -139,16 +160,13 @@ func (m *mixture) launchByExpert(s *stream, tokens int) {
 
 	for _, p := range [...]*product{m.gated, m.down} {
 		p.args.mode = modeGrouped
-		_, tiles := p.blocks(1)
 		if run == thinRun {
-			workers := p.shapeThin(tiles, min(groups, experts), p.streams())
-			p.launchThin(s, grid{x: ceilDiv(tiles, int(p.args.blockTiles)), y: groups}, workers, min(tokens, thinRun))
+			_, tiles := p.blocks(1)
+			p.launchThinJob(s, thinJob{tiles: tiles, runs: min(groups, experts), streams: p.streams()}, groups, min(tokens, thinRun))
 		} else {
-			p.args.blockTiles = int32(wideWarps / p.streams())
-			p.launchWide(s, grid{x: ceilDiv(tiles, int(p.args.blockTiles)), y: groups})
+			_, most := p.layBlocks(wideWarps / p.streams())
+			p.launchWide(s, grid{x: most, y: groups}, run)
 		}
 	}
-	g := rowGrid(tokens, &m.residual)
-	m.combination.sink = m.residual.withParts(g.y)
-	m.kernels.combineExperts.launch(s, g, &m.combination)
+	m.kernels.combineExperts.launch(s, rowGrid(tokens, m.combination.width), &m.combination)
 }

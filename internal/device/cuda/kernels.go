@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"sync"
 	"unsafe"
 )
@@ -15,6 +16,10 @@ var ptx embed.FS
 // maxSharedBytes is the most dynamic shared memory that a kernel asks for. Every GPU from sm_80 on allows it.
 const maxSharedBytes = 96 << 10
 
+// sharedPercent is the part of a multiprocessor's memory that is shared memory. The rest is L1, which holds the loads
+// in flight.
+const sharedPercent = 57
+
 // A kernel is a loaded function whose one argument is an Args.
 type kernel[Args any] struct{ loadedKernel }
 
@@ -24,22 +29,26 @@ type loadedKernel struct {
 }
 
 type kernels struct {
-	thinProduct, wideProduct                    kernel[productArgs]
-	attendLatent, attendHeads64, attendHeads128 kernel[attentionArgs]
-	mergeAttention                              kernel[mergeArgs]
-	cacheLatent                                 kernel[latentRowsArgs]
-	cacheHeads                                  kernel[headRowsArgs]
-	cacheIndex                                  kernel[indexRowsArgs]
-	scorePositions, selectPositions             kernel[scoringArgs]
-	sample                                      kernel[samplingArgs]
-	embed                                       kernel[embeddingArgs]
-	copyRows                                    kernel[rowCopyArgs]
-	combineExperts                              kernel[combinationArgs]
-	route                                       kernel[routingArgs]
-	groupSlots                                  kernel[groupingArgs]
-	stamp                                       kernel[stampArgs]
-	packMatrix                                  kernel[packingArgs]
+	thinProduct, wideProduct, wideSplitProduct          kernel[productArgs]
+	attendLatent, attendHeads64, attendHeads128         attentionKernels
+	attendLatentFew                                     kernel[attentionArgs]
+	mergeAttention                                      kernel[mergeArgs]
+	cacheLatent                                         kernel[latentRowsArgs]
+	cacheHeads                                          kernel[headRowsArgs]
+	cacheIndex                                          kernel[indexRowsArgs]
+	scorePositions, shortlistPositions, selectPositions kernel[scoringArgs]
+	sample                                              kernel[samplingArgs]
+	embed                                               kernel[embeddingArgs]
+	copyRows                                            kernel[rowCopyArgs]
+	combineExperts                                      kernel[combinationArgs]
+	route                                               kernel[routingArgs]
+	groupSlots                                          kernel[groupingArgs]
+	stamp                                               kernel[stampArgs]
+	packMatrix                                          kernel[packingArgs]
 }
+
+// attentionKernels are the two forms of attention for one size of heads.
+type attentionKernels struct{ plain, ordered kernel[attentionArgs] }
 
 // A symbol says where in the PTX a kernel is, and what it takes.
 type symbol struct {
@@ -53,19 +62,25 @@ func (k *kernel[Args]) named(name string, sharedBytes int) symbol {
 	return symbol{name, &k.loadedKernel, unsafe.Sizeof(*new(Args)), sharedBytes}
 }
 
+func (k *attentionKernels) named(name string) []symbol {
+	return []symbol{k.plain.named(name, maxSharedBytes), k.ordered.named(name+"_ordered", maxSharedBytes)}
+}
+
 // byModule lists the kernels by the name of their source file.
 func (k *kernels) byModule() map[string][]symbol {
 	return map[string][]symbol{
-		"thin": {k.thinProduct.named("thin_product", maxSharedBytes)},
-		"wide": {k.wideProduct.named("wide_product", maxSharedBytes)},
-		"attention": {
-			k.attendLatent.named("attend_latent", maxSharedBytes), k.attendHeads64.named("attend_heads_64", maxSharedBytes),
-			k.attendHeads128.named("attend_heads_128", maxSharedBytes), k.mergeAttention.named("merge_attention", 0),
-			k.cacheLatent.named("cache_latent", 0), k.cacheHeads.named("cache_heads", 0),
-		},
+		"thin":       {k.thinProduct.named("thin_product", maxSharedBytes)},
+		"wide":       {k.wideProduct.named("wide_product", maxSharedBytes)},
+		"wide_split": {k.wideSplitProduct.named("wide_split_product", maxSharedBytes)},
+		"attention": slices.Concat(
+			k.attendLatent.named("attend_latent"), k.attendHeads64.named("attend_heads_64"), k.attendHeads128.named("attend_heads_128"),
+			[]symbol{k.attendLatentFew.named("attend_latent_few", maxSharedBytes)},
+		),
+		"cache": {k.cacheLatent.named("cache_latent", 0), k.cacheHeads.named("cache_heads", 0)},
+		"merge": {k.mergeAttention.named("merge_attention", 0)},
 		"select": {
 			k.cacheIndex.named("cache_index", 0), k.scorePositions.named("score_positions", 0),
-			k.selectPositions.named("select_positions", 0),
+			k.shortlistPositions.named("shortlist_positions", 0), k.selectPositions.named("select_positions", 0),
 		},
 		"sample": {k.sample.named("sample", 0)},
 		"rows": {
@@ -130,7 +145,7 @@ func (b *Backend) loadModule(name string, symbols []symbol) (module handle, err 
 		if err := errors.Join(
 			d.setFunctionAttribute.call(s.kernel.function, maxDynamicShared, uintptr(s.sharedBytes)),
 			// Kernels can share a multiprocessor only if they divide its memory between L1 and shared alike.
-			d.setFunctionAttribute.call(s.kernel.function, preferredSharedShare, uintptr(tune("CARVE", 57))),
+			d.setFunctionAttribute.call(s.kernel.function, preferredSharedShare, sharedPercent),
 		); err != nil {
 			return module, err
 		}

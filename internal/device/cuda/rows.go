@@ -2,24 +2,23 @@ package cuda
 
 import "github.com/lucid/lucid/internal/device"
 
-// rowGrid is the grid of the kernels that make whole rows. Each block along y is one part of a row.
-func rowGrid(rows int, to *destination) grid {
-	return grid{x: rows, y: ceilDiv(to.buffer.width, 1024), threads: 256}
+// rowGrid is the grid of the kernels that make whole rows.
+func rowGrid(rows int, width int32) grid {
+	return grid{x: rows, y: ceilDiv(int(width), 1024), threads: 256}
 }
 
 func (c *compiler) embed(op *device.Embed) {
-	k, to := &c.backend.kernels, c.output(op.Out)
+	k := &c.backend.kernels
 	args := &embeddingArgs{
-		sampled: c.sampled, table: c.place(op.Table, true).data,
+		sampled: c.sampled, table: c.place(op.Table, true).data, sink: c.output(op.Out).sink,
 		kind: int32(op.Table.Type), rowBytes: int32(op.Table.RowBytes()), width: int32(op.Table.Cols),
 	}
 	if c.current.onOutputs {
 		c.refuse("it comes after the outputs are kept")
 	}
 	c.add(func(s *stream, st *step) {
-		g := rowGrid(st.rows, &to)
-		args.tokens, args.sink = st.tokens, to.withParts(g.y)
-		k.embed.launch(s, g, args)
+		args.tokens = st.tokens
+		k.embed.launch(s, rowGrid(st.rows, args.width), args)
 	})
 }
 
@@ -27,12 +26,11 @@ func (c *compiler) embed(op *device.Embed) {
 // rows of the step's outputs.
 func (c *compiler) copyRows(from *buffer, to destination, outputsOnly bool) {
 	k := &c.backend.kernels
-	args := &rowCopyArgs{values: from.values, staged: from.staged, stride: int32(from.stride), width: int32(from.width)}
+	args := &rowCopyArgs{values: from.values, staged: from.staged, sink: to.sink, stride: int32(from.stride), width: int32(from.width)}
 	c.add(func(s *stream, st *step) {
-		g := rowGrid(st.rows, &to)
-		if args.sink = to.withParts(g.y); outputsOnly {
+		if outputsOnly {
 			args.rows = st.outputRows
 		}
-		k.copyRows.launch(s, g, args)
+		k.copyRows.launch(s, rowGrid(st.rows, args.width), args)
 	})
 }

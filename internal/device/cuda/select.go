@@ -11,13 +11,16 @@ const (
 	indexSize = 128
 	// maxScores bounds the scratch for the indexer's scores. A step whose tokens times context is more takes turns.
 	maxScores = 32 << 20
+	// Selection takes two stages, with up to listParts blocks for each token, in steps of at most listTokens.
+	listTokens, listParts = 32, 8
 )
 
 // A selector holds the latest selection, and the scratch that makes it.
 type selector struct {
-	topK                         int
-	queries, headWeights, scores address
-	scoreCount                   int
+	topK                          int
+	queries, headWeights, scores  address
+	scoreCount                    int
+	listedScores, listedPositions address
 	// positions and rows list the selection of each token that sees more than topK positions.
 	positions, rows address
 }
@@ -35,6 +38,7 @@ func (c *compiler) selectPositions(op *device.Select) {
 		return &selector{
 			topK: topK, scoreCount: scores, scores: allocate[float32](c.memory, scores),
 			queries: allocate[bf16](c.memory, tokens*heads*indexSize), headWeights: allocate[float32](c.memory, tokens*heads),
+			listedScores: allocate[float32](c.memory, listTokens*listParts*topK), listedPositions: allocate[int32](c.memory, listTokens*listParts*topK),
 			positions: allocate[int32](c.memory, tokens*topK), rows: allocate[int32](c.memory, tokens*topK),
 		}
 	})
@@ -54,9 +58,10 @@ func (c *compiler) selectPositions(op *device.Select) {
 	}
 	scoring := &scoringArgs{
 		queries: sel.queries, headWeights: sel.headWeights, scores: sel.scores, positions: sel.positions, rows: sel.rows,
+		listedScores: sel.listedScores, listedPositions: sel.listedPositions, listedStride: int32(listParts * topK),
 		paddedHeads: int32(heads), topK: int32(topK),
 	}
-	c.cache(indexSize, &rows.cache, &scoring.cache)
+	c.cache(sizeOf[bf16](indexSize), &rows.cache, &scoring.cache)
 
 	multiprocessors := c.backend.multiprocessors
 	c.add(func(s *stream, st *step) {
@@ -72,6 +77,9 @@ func (c *compiler) selectPositions(op *device.Select) {
 			stride, blockTokens = context, 1
 		}
 		scoring.stride, scoring.blockTokens = int32(stride), int32(blockTokens)
+		if scoring.parts = 1; st.rows <= listTokens {
+			scoring.parts = listParts
+		}
 		turn := ceilDiv(st.rows, ceilDiv(st.rows, sel.scoreCount/stride))
 		for first := 0; first < st.rows; first += turn {
 			count := min(turn, st.rows-first)
@@ -81,6 +89,9 @@ func (c *compiler) selectPositions(op *device.Select) {
 				g.x = min(g.x, max(2*multiprocessors/count, 32))
 			}
 			k.scorePositions.launch(s, g, scoring)
+			if scoring.parts > 1 {
+				k.shortlistPositions.launch(s, grid{x: count, y: listParts, threads: 1024}, scoring)
+			}
 			k.selectPositions.launch(s, grid{x: count, threads: 1024}, scoring)
 		}
 	})

@@ -30,6 +30,9 @@ func chunkColumns(kind quant.Type) int {
 func (m *packedMatrix) tiles() int     { return ceilDiv(int(m.rows), tileRows) }
 func (m *packedMatrix) tileBytes() int { return int(m.chunks) * int(m.chunkBytes) }
 
+// size returns the bytes of one matrix of the stack.
+func (m *packedMatrix) size() int { return m.tiles() * m.tileBytes() }
+
 // A placement is a matrix that has its place on the GPU, and is still to be copied there.
 type placement struct {
 	from *device.Matrix
@@ -56,7 +59,7 @@ func (c *compiler) place(m *device.Matrix, asStored bool) packedMatrix {
 	if asStored {
 		placed.data = c.memory.reserve(len(m.Data))
 	} else {
-		placed.data = c.memory.reserve(m.Stack * placed.tiles() * placed.tileBytes())
+		placed.data = c.memory.reserve(m.Stack * placed.size())
 	}
 	c.placed[key] = placed
 	c.placements = append(c.placements, placement{m, placed, asStored})

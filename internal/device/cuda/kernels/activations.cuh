@@ -1,10 +1,14 @@
 // How rows of activations pass between kernels.
 //
 // Products read bfloat16. An RMS norm is never a kernel of its own: whoever writes a row also writes it times the
-// norm's weights, with partial sums of its squares, and the product that reads it scales its results by 1/rms.
+// norm's weights, with the sum of squares of every 16 columns, and the product that reads it scales its results by 1/rms.
 #pragma once
 
 #include "reduce.cuh"
+
+DEVICE float4 operator*(float4 v, float s) { return {v.x * s, v.y * s, v.z * s, v.w * s}; }
+DEVICE float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
+DEVICE float sum_of_squares(float4 v) { return fmaf(v.x, v.x, v.y * v.y) + fmaf(v.z, v.z, v.w * v.w); }
 
 // A token of the step.
 struct Token {
@@ -21,20 +25,29 @@ DEVICE int cache_row(const int* table, int position) { return table[position / P
 // The input of a product. Rows are padded with finite values to a whole chunk.
 struct Source {
   const bf16* staged;
-  const float* squares;  // [row][parts]; null without a norm
+  const float* squares;  // [row][parts], padded with zeros to a multiple of 16; null without a norm
   int stride, parts;
   int head_step;         // columns between the inputs of a stack's matrices
-  int slots;             // input row = output row / slots
+  int slots;             // output rows for each input row
   float epsilon, inverse_width;
 
-  // 1/rms of a row, computed by a run of LANES lanes.
-  template <int LANES>
+  DEVICE int input_of(int output_row) const { return small_quotient(output_row, slots); }
+
+  // 1/rms of a row, computed by four neighbouring lanes.
   DEVICE float scale(int row) const {
     if (!squares) return 1;
-    float sum = 0;
-#pragma unroll 4
-    for (int i = lane_id() % LANES; i < parts; i += LANES) sum += squares[static_cast<size_t>(row) * parts + i];
-    return rsqrtf(warp_sum<LANES>(sum) * inverse_width + epsilon);
+    const float4* mine = reinterpret_cast<const float4*>(squares + static_cast<size_t>(row) * parts) + lane_id() % 4;
+    constexpr int LOADS = 8;  // in flight together
+    float4 sum = {};
+#pragma unroll 1
+    for (int first = 0; first < parts / 16; first += LOADS) {
+      float4 loaded[LOADS];
+#pragma unroll
+      for (int i = 0; i < LOADS; i++) loaded[i] = first + i < parts / 16 ? mine[4 * (first + i)] : float4{};
+#pragma unroll
+      for (int i = 0; i < LOADS; i++) sum = sum + loaded[i];
+    }
+    return rsqrtf(warp_sum<4>(sum.x + sum.y + (sum.z + sum.w)) * inverse_width + epsilon);
   }
 };
 
@@ -48,25 +61,26 @@ struct Sink {
   int head_step;      // columns between the outputs of a stack's matrices
   int add;            // the results are added to `values`
 
-  // Writes four columns, of which the first `valid` are results and the rest padding. Returns their sum of squares.
-  DEVICE float write(int row, int column, float4 v, int valid) const {
-    if (valid <= 0) return 0;
-    const size_t at = static_cast<size_t>(row) * stride + column;
-    if (add) {
-      const float4 old = *reinterpret_cast<const float4*>(values + at);
-      v = {v.x + old.x, v.y + old.y, v.z + old.z, v.w + old.w};
-    }
-    v = {v.x, valid > 1 ? v.y : 0, valid > 2 ? v.z : 0, valid > 3 ? v.w : 0};
-    const float4 w = norm ? *reinterpret_cast<const float4*>(norm + column) : float4{1, 1, 1, 1};
-    if (values) *reinterpret_cast<float4*>(values + at) = v;
-    if (staged) *reinterpret_cast<uint2*>(staged + at) = {make_pair(v.x * w.x, v.y * w.y), make_pair(v.z * w.z, v.w * w.w)};
-    return v.x * v.x + v.y * v.y + v.z * v.z + v.w * v.w;
+  // What a write of four columns reads. Fetching it early takes its latency off the write.
+  struct Operands { float4 old, weights; };
+
+  DEVICE Operands operands(int row, int column, int valid) const {
+    Operands o = {{}, {1, 1, 1, 1}};
+    if (add && valid > 0) o.old = *reinterpret_cast<const float4*>(values + static_cast<size_t>(row) * stride + column);
+    if (norm && valid > 0) o.weights = *reinterpret_cast<const float4*>(norm + column);
+    return o;
   }
 
-  DEVICE void write_squares(int row, int part, float sum) const {
-    if (squares) squares[static_cast<size_t>(row) * parts + part] = sum;
+  // Writes four columns, of which the first `valid` are results and the rest padding. The whole warp calls it, and
+  // every four lanes have 16 neighbouring columns.
+  DEVICE void write(int row, int column, float4 v, int valid, const Operands& o) const {
+    const size_t at = static_cast<size_t>(row) * stride + column;
+    const float4 w = o.weights;
+    v = {valid > 0 ? v.x + o.old.x : 0, valid > 1 ? v.y + o.old.y : 0, valid > 2 ? v.z + o.old.z : 0, valid > 3 ? v.w + o.old.w : 0};
+    if (values && valid > 0) *reinterpret_cast<float4*>(values + at) = v;
+    if (staged && valid > 0) *reinterpret_cast<uint2*>(staged + at) = {make_pair(v.x * w.x, v.y * w.y), make_pair(v.z * w.z, v.w * w.w)};
+    if (!squares) return;
+    const float sum = warp_sum<4>(sum_of_squares(v));
+    if (valid > 0 && lane_id() % 4 == 0) squares[static_cast<size_t>(row) * parts + column / 16] = sum;
   }
 };
-
-DEVICE float4 operator*(float4 v, float s) { return {v.x * s, v.y * s, v.z * s, v.w * s}; }
-DEVICE float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }

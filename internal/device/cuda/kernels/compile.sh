@@ -7,10 +7,11 @@ nvcc --version | grep -q 'release 12\.4,' || { echo "the kernels are compiled wi
 # conda-forge keeps the CUDA headers here.
 headers="$(dirname "$(command -v nvcc)")/../targets/x86_64-linux/include"
 mkdir -p ../ptx
+# -fmad=false: one expression must round alike in every kernel that has it, so fused multiply-adds are written out.
 for source in ${*:-*.cu}; do
   targets="80 90"
-  if grep -q '"wgmma.cuh"' "$source"; then targets="$targets 90a"; fi
+  case $source in wide*.cu | attention.cu) targets="$targets 90a" ;; esac # these use wgmma
   for target in $targets; do
     echo "-arch=compute_$target -o ../ptx/${source%.cu}.sm_$target.ptx $source"
   done
-done | xargs -L 1 -P "$(nproc)" nvcc -std=c++17 -ptx -Werror all-warnings -I"$headers"
+done | xargs -L 1 -P "$(nproc)" nvcc -std=c++17 -ptx -fmad=false -Werror all-warnings -I"$headers"

@@ -55,9 +55,10 @@ DEVICE void prefetch_l1(const void* address) {
 }
 
 // Weights are read once, so they bypass L1. A load that is not wanted leaves its target as it was: as a predicate
-// that costs no branch and no copy of the registers.
+// that costs no branch and no copy of the registers. These are not read-only (.nc) loads, since the assembler moves
+// those past every barrier to where they are used, and they must start early.
 #define LOAD_WEIGHTS(type, targets, address, wanted) \
-  "{ .reg .pred p; setp.ne.b32 p, " wanted ", 0; @p ld.global.nc.L1::no_allocate." type " " targets ", [" address "]; }"
+  "{ .reg .pred p; setp.ne.b32 p, " wanted ", 0; @p ld.global.L1::no_allocate." type " " targets ", [" address "]; }"
 
 DEVICE void load_weights(uint4& v, const char* from, int wanted) {
   asm volatile(LOAD_WEIGHTS("v4.u32", "{%0,%1,%2,%3}", "%4", "%5") : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w) : "l"(from), "r"(wanted));
@@ -92,6 +93,30 @@ DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"
 
 template <int PENDING>
 DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory"); }
+
+// Hardware barrier `id` among the given number of threads.
+DEVICE void meet_at(int id, int threads) { asm volatile("barrier.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
+
+// A barrier in shared memory at which warps arrive first and wait later. Its phases are numbered from 0.
+struct SplitBarrier {
+  uint64_t state;
+
+  DEVICE void expect(int warps) { asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(warps) : "memory"); }
+
+  DEVICE void arrive() {
+    __syncwarp();
+    if (lane_id() == 0) asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(this)) : "memory");
+  }
+
+  DEVICE void await(int phase) {
+#if __CUDA_ARCH__ >= 900
+#define TEST_BARRIER "mbarrier.try_wait.parity.shared.b64"
+#else
+#define TEST_BARRIER "mbarrier.test_wait.parity.shared.b64"
+#endif
+    asm volatile("{ .reg .pred done; again: " TEST_BARRIER " done, [%0], %1; @!done bra again; }" ::"r"(shared_address(this)), "r"(phase % 2) : "memory");
+  }
+};
 
 // The offset of a 16-byte piece among rows of 128 bytes, swizzled so that a column of 8 rows meets every bank.
 // wgmma calls this layout the 128-byte swizzle.
@@ -145,6 +170,9 @@ DEVICE uint32_t insert_bits(uint32_t value, uint32_t mask, uint32_t rest) {
   asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(d) : "r"(value), "r"(mask), "r"(rest));
   return d;
 }
+
+// x / y for 0 <= x < 2^20, in a tenth of the instructions of an integer division.
+DEVICE int small_quotient(int x, int y) { return __fdividef(x + 0.5f, y); }
 
 DEVICE float exp2_fast(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

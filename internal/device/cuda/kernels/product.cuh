@@ -14,7 +14,9 @@ struct Matrix {
   int type, chunk_bytes;
   int rows, chunks;  // of one matrix of the stack; chunks in a tile
 
-  DEVICE int tiles() const { return (rows + TILE_ROWS - 1) / TILE_ROWS; }
+  DEVICE int tiles() const { return static_cast<unsigned>(rows + TILE_ROWS - 1) / TILE_ROWS; }
+
+  DEVICE int first_chunk(int part, int parts) const { return small_quotient(chunks * part, parts); }
 
   DEVICE const char* chunk(int matrix, int tile, int index) const {
     return data + ((static_cast<size_t>(matrix) * tiles() + tile) * chunks + index) * chunk_bytes;
@@ -22,11 +24,13 @@ struct Matrix {
 };
 
 struct Segment {
-  Matrix matrix;
-  Matrix up;        // in a gated product the result is silu(matrix * x) * (up * x)
+  Matrix matrices[2];  // one, or in a gated product two: the result is silu(gate * x) * (up * x)
   Sink sink;
   int first_block;  // along y, in a plain product
   int columns;
+
+  DEVICE int rows() const { return matrices[0].rows; }
+  DEVICE int tiles() const { return matrices[0].tiles(); }
 };
 
 // A run of slots that chose one expert.
@@ -52,47 +56,38 @@ struct Product {
   LatentRows latent;    // work for an extra plane of blocks along z, if its `tokens` is set
   int mode, segment_count, tokens, slots, gated;
   int block_tiles;      // tiles of results in a block
-  int split;            // thin kernel: warps that share a tile of a matrix
-  int capacity;         // thin kernel: the most tokens in a block
-  int prefetch;         // thin kernel: bytes that each warp asks L2 for before its inputs are there
+  int split;            // parts that a tile's columns are summed in, before the parts are added in order
+  int capacity;         // the most tokens in a block
 };
 
 struct Work {
-  const Segment* segment;
-  int matrix;        // of the stack
-  int head;
+  int segment;
+  int matrix;        // of the stack; 0 in a block that has yet to route
+  int head, slot;
   int first_tile;
   int first, count;  // rows of the output, or entries of `order`
   const int* order;
 
   DEVICE int output_row(int i) const { return order ? order[first + i] : first + i; }
-  DEVICE bool empty() const { return count == 0 || first_tile >= segment->matrix.tiles(); }
-
-  DEVICE void set_expert(const Product& args, int expert) {
-    const bool shared = expert == args.router.experts;
-    segment = &args.segments[shared];
-    matrix = shared ? 0 : expert;
-  }
+  DEVICE bool empty(const Product& args) const { return count == 0 || first_tile >= args.segments[segment].tiles(); }
 };
 
-// Finds a block's work in the modes PLAIN and GROUPED. A block of a plain product takes up to `run` tokens.
-DEVICE Work find_work(const Product& args, int run) {
+DEVICE Work find_work(const Product& args) {
   Work work = {};
+  if (args.mode != PLAIN) work.first_tile = blockIdx.x * args.block_tiles, work.first = blockIdx.y, work.count = 1;
   if (args.mode == GROUPED) {
     const Group group = args.groups[blockIdx.y];
-    work.set_expert(args, group.expert);
-    work.first_tile = blockIdx.x * args.block_tiles;
+    work.segment = group.expert == args.router.experts, work.matrix = work.segment ? 0 : group.expert;
     work.first = group.first, work.count = group.count, work.order = args.order;
-    return work;
   }
-  int index = 0;
+  if (args.mode == BY_SLOT) work.slot = work.first - args.in.input_of(work.first) * args.slots, work.segment = work.slot == args.router.used;
+  if (args.mode != PLAIN) return work;
 #pragma unroll
   for (int i = 1; i < MAX_SEGMENTS; i++)
-    if (i < args.segment_count && blockIdx.y >= args.segments[i].first_block) index = i;
-  work.segment = &args.segments[index];
+    if (i < args.segment_count && blockIdx.y >= args.segments[i].first_block) work.segment = i;
   work.matrix = work.head = blockIdx.z;
-  work.first_tile = (blockIdx.y - work.segment->first_block) * args.block_tiles;
-  work.first = blockIdx.x * run, work.count = min(run, args.tokens - work.first);
+  work.first_tile = (blockIdx.y - args.segments[work.segment].first_block) * args.block_tiles;
+  work.first = blockIdx.x * args.capacity, work.count = min(args.capacity, args.tokens - work.first);
   return work;
 }
 
@@ -104,7 +99,7 @@ DEVICE void begin_product(const Product& args) {
 }
 
 DEVICE const bf16* input_row(const Product& args, const Work& work, int output_row) {
-  return args.in.staged + static_cast<size_t>(output_row / args.in.slots) * args.in.stride + work.head * args.in.head_step;
+  return args.in.staged + static_cast<size_t>(args.in.input_of(output_row)) * args.in.stride + work.head * args.in.head_step;
 }
 
 DEVICE float gate(float g, float up) { return __fdividef(g, 1 + __expf(-g)) * up; }

@@ -19,51 +19,64 @@ struct Routed {
 };
 
 template <int PER_LANE>
-DEVICE Routed choose_among(const Router& router, int token) {
+DEVICE Routed choose_among(const Router& router, int token, int wanted) {
   const float* logits = router.logits + static_cast<size_t>(token) * router.stride;
   const int lane = lane_id();
-  float logit[PER_LANE], largest = -INFINITY, total = 0;
+  float bias[PER_LANE], scores[PER_LANE];
 #pragma unroll
-  for (int i = 0; i < PER_LANE; i++) logit[i] = 32 * i + lane < router.experts ? logits[32 * i + lane] : -INFINITY;
+  for (int i = 0; i < PER_LANE; i++) {
+    const bool there = 32 * i + lane < router.experts;
+    bias[i] = there ? router.bias[32 * i + lane] : 0, scores[i] = there ? logits[32 * i + lane] : -INFINITY;
+  }
   if (router.softmax) {
+    float largest = -INFINITY, total = 0;
 #pragma unroll
-    for (int i = 0; i < PER_LANE; i++) largest = fmaxf(largest, logit[i]);
+    for (int i = 0; i < PER_LANE; i++) largest = fmaxf(largest, scores[i]);
     largest = warp_max(largest);
 #pragma unroll
-    for (int i = 0; i < PER_LANE; i++) total += __expf(logit[i] - largest);
+    for (int i = 0; i < PER_LANE; i++) total += scores[i] = __expf(scores[i] - largest);
     total = warp_sum(total);
+#pragma unroll
+    for (int i = 0; i < PER_LANE; i++) scores[i] = __fdividef(scores[i], total);
+  } else {
+#pragma unroll
+    for (int i = 0; i < PER_LANE; i++) scores[i] = __fdividef(1, 1 + __expf(-scores[i]));
   }
-  const auto score = [&](float x) {
-    const float e = __expf(router.softmax ? x - largest : -x);
-    return router.softmax ? __fdividef(e, total) : __fdividef(1, 1 + e);
-  };
 
   uint32_t keys[PER_LANE];  // 0 marks an expert that is taken or does not exist.
 #pragma unroll
-  for (int i = 0; i < PER_LANE; i++)
-    keys[i] = 32 * i + lane < router.experts ? max(sort_key(score(logit[i]) + router.bias[32 * i + lane]), 1u) : 0;
+  for (int i = 0; i < PER_LANE; i++) keys[i] = 32 * i + lane < router.experts ? max(sort_key(scores[i] + bias[i]), 1u) : 0;
   int mine = router.experts;
-  for (int slot = 0; slot < router.used; slot++) {
+#pragma unroll 1
+  for (int slot = 0; slot < wanted; slot++) {
     uint32_t best = 0;
-    int at = 0;
 #pragma unroll
-    for (int i = 0; i < PER_LANE; i++)
-      if (keys[i] > best) best = keys[i], at = 32 * i + lane;
-    const int winner = __reduce_min_sync(ALL_LANES, best == __reduce_max_sync(ALL_LANES, best) ? at : MAX_EXPERTS);
+    for (int i = 0; i < PER_LANE; i++) best = max(best, keys[i]);
+    best = __reduce_max_sync(ALL_LANES, best);
+    int at = MAX_EXPERTS;
+#pragma unroll
+    for (int i = 0; i < PER_LANE; i++) at = min(at, keys[i] == best ? 32 * i + lane : MAX_EXPERTS);
+    const int winner = __reduce_min_sync(ALL_LANES, at);
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++)
       if (32 * i + lane == winner) keys[i] = 0;
     if (lane == slot) mine = winner;
   }
-  float weight = lane < router.used ? score(logits[mine]) : 0;
-  if (router.normalise) weight /= warp_sum(weight) + 1e-20f;
+  if (wanted < router.used) return {mine, 0};
+  float weight = 0;
+#pragma unroll
+  for (int i = 0; i < PER_LANE; i++) {
+    const float score = __shfl_sync(ALL_LANES, scores[i], mine % 32);
+    if (lane < router.used && mine / 32 == i) weight = score;
+  }
+  if (router.normalise) weight = __fdividef(weight, warp_sum(weight) + 1e-20f);
   return {mine, lane < router.used ? weight * router.scale : 1};
 }
 
-// Run by a warp. Lane i gets the token's i-th expert. The lanes past the routed ones get the shared expert, which
-// is numbered after the last routed one and has weight 1.
-DEVICE Routed choose_experts(const Router& router, int token) {
-  if (router.experts <= 64) return choose_among<2>(router, token);
-  if (router.experts <= 256) return choose_among<8>(router, token);
-  return choose_among<MAX_EXPERTS / 32>(router, token);
+// Run by a warp. Lane i gets the token's i-th expert, for i below `wanted`. The others get the shared expert, which
+// is numbered after the last routed one and has weight 1. There are weights only if all the experts are wanted.
+DEVICE Routed choose_experts(const Router& router, int token, int wanted) {
+  if (router.experts <= 64) return choose_among<2>(router, token, wanted);
+  if (router.experts <= 256) return choose_among<8>(router, token, wanted);
+  return choose_among<MAX_EXPERTS / 32>(router, token, wanted);
 }

@@ -7,8 +7,8 @@ DEVICE int my_column() { return 4 * (blockIdx.y * blockDim.x + threadIdx.x); }
 template <class Values>
 DEVICE void write_row(const Sink& sink, int width, Values values) {
   const int column = my_column();
-  const float squares = block_sum(column < width ? sink.write(blockIdx.x, column, values(column), width - column) : 0);
-  if (threadIdx.x == 0) sink.write_squares(blockIdx.x, blockIdx.y, squares);
+  const Sink::Operands operands = sink.operands(blockIdx.x, column, width - column);
+  sink.write(blockIdx.x, column, column < width ? values(column) : float4{}, width - column, operands);
 }
 
 struct Embedding {
@@ -83,7 +83,7 @@ KERNEL(128, route, Routing) {
   begin();
   const int token = 4 * blockIdx.x + warp_id(), slot = token * args.slots + lane_id();
   if (token >= args.tokens) return;
-  const Routed routed = choose_experts(args.router, token);
+  const Routed routed = choose_experts(args.router, token, args.router.used);
   if (lane_id() < args.slots) args.experts[slot] = routed.expert, args.weights[slot] = routed.weight;
 }
 

@@ -60,6 +60,10 @@ struct Scoring {
   float* scores;   // [token - first_token][stride]
   int* positions;  // [token][top_k]
   int* rows;       // the same as cache rows
+  // With few tokens, several blocks first each shortlist the best of a part of a token's positions.
+  float* listed_scores;   // [token - first_token][part][top_k]
+  int* listed_positions;
+  int parts, listed_stride;
   int first_token, end_token, block_tokens, stride;
   int padded_heads, top_k;
 };
@@ -128,15 +132,11 @@ KERNEL_FITTING(2, 256, score_positions, Scoring) {
   }
 }
 
-// A block for each token lists its best positions in ascending order. Of those that tie, it takes the first.
-KERNEL(1024, select_positions, Scoring) {
-  begin();
-  const int index = args.first_token + blockIdx.x, lane = lane_id();
-  const Token token = args.tokens[index];
-  const int count = token.position + 1;
-  if (count <= args.top_k) return;
-  const float* scores = args.scores + static_cast<size_t>(blockIdx.x) * args.stride;
-  const Threshold threshold = kth_largest(scores, count, args.top_k);
+// Calls keep(rank, index) for the k best of the scores, ranked by index. Of those that tie, it takes the first.
+template <class Keep>
+DEVICE void select_best(const float* scores, int count, int k, Keep keep) {
+  const Threshold threshold = kth_largest(scores, count, k);
+  const int lane = lane_id();
 
   // A warp takes a run of positions, first to count its winners and then, knowing its place, to write them.
   const int run = (count + 4095) / 4096 * 128, first = warp_id() * run, end = min(first + run, count);
@@ -157,7 +157,6 @@ KERNEL(1024, select_positions, Scoring) {
   }
   int above_before = sum_of_earlier_warps(__reduce_add_sync(ALL_LANES, above_count));
   int ties_before = sum_of_earlier_warps(__reduce_add_sync(ALL_LANES, tie_count));
-  int* positions = args.positions + static_cast<size_t>(index) * args.top_k;
   uint32_t next_above, next_ties;
   classify(first + 4 * lane, next_above, next_ties);
   for (int start = first; start < end; start += 128) {
@@ -167,13 +166,46 @@ KERNEL(1024, select_positions, Scoring) {
     int my_above = above_before + ((through - counts) & 0xffff), my_ties = ties_before + ((through - counts) >> 16);
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      if (above >> i & 1 || (ties >> i & 1 && my_ties < threshold.ties)) positions[my_above + min(my_ties, threshold.ties)] = start + 4 * lane + i;
+      if (above >> i & 1 || (ties >> i & 1 && my_ties < threshold.ties)) keep(my_above + min(my_ties, threshold.ties), start + 4 * lane + i);
       my_above += above >> i & 1, my_ties += ties >> i & 1;
     }
     const int all = __shfl_sync(ALL_LANES, through, 31);
     above_before += all & 0xffff, ties_before += all >> 16;
   }
   __syncthreads();
-  for (int i = threadIdx.x; i < args.top_k; i += blockDim.x)
-    args.rows[static_cast<size_t>(index) * args.top_k + i] = cache_row(args.tables + token.table, positions[i]);
+}
+
+// The number of parts to shortlist from. It balances the two stages, and 1 means that one stage is quicker.
+DEVICE int parts_for(const Scoring& args, int count) {
+  const int parts = min(static_cast<int>(sqrtf(count / (args.top_k + 4))), args.parts);
+  return parts < 3 ? 1 : parts;
+}
+
+// Grid: tokens, parts.
+KERNEL(1024, shortlist_positions, Scoring) {
+  begin();
+  const int count = args.tokens[args.first_token + blockIdx.x].position + 1, parts = parts_for(args, count), part = blockIdx.y;
+  if (parts == 1 || part >= parts) return;
+  const int length = count / parts / 4 * 4, first = part * length;
+  const float* scores = args.scores + static_cast<size_t>(blockIdx.x) * args.stride;
+  const size_t list = static_cast<size_t>(blockIdx.x) * args.listed_stride + part * args.top_k;
+  int* positions = args.listed_positions + list;
+  select_best(scores + first, part == parts - 1 ? count - first : length, args.top_k, [&](int rank, int i) { positions[rank] = first + i; });
+  for (int i = threadIdx.x; i < args.top_k; i += blockDim.x) args.listed_scores[list + i] = scores[positions[i]];
+}
+
+// A block for each token lists its best positions in ascending order.
+KERNEL(1024, select_positions, Scoring) {
+  begin();
+  const Token token = args.tokens[args.first_token + blockIdx.x];
+  const int count = token.position + 1, parts = parts_for(args, count);
+  if (count <= args.top_k) return;
+  const size_t list = static_cast<size_t>(blockIdx.x) * args.listed_stride, chosen = static_cast<size_t>(args.first_token + blockIdx.x) * args.top_k;
+  const float* scores = parts > 1 ? args.listed_scores + list : args.scores + static_cast<size_t>(blockIdx.x) * args.stride;
+  select_best(scores, parts > 1 ? parts * args.top_k : count, args.top_k, [&](int rank, int i) { args.positions[chosen + rank] = i; });
+  for (int i = threadIdx.x; i < args.top_k; i += blockDim.x) {
+    int position = args.positions[chosen + i];
+    if (parts > 1) args.positions[chosen + i] = position = args.listed_positions[list + position];
+    args.rows[chosen + i] = cache_row(args.tables + token.table, position);
+  }
 }

@@ -2,7 +2,7 @@
 //
 // Each worker warp streams part of one tile of weights through its registers into the tensor cores, against up to
 // 8 tokens, and meets no barrier until it is done. The block's last warp is a clerk: it routes, computes the norms'
-// scales and warms the cache for the final writes, so that the workers wait for none of that.
+// scales and prepares the final writes meanwhile, and then makes them.
 #include "product.cuh"
 
 constexpr int RUN = 8;   // tokens in a block: the width of one mma
@@ -66,111 +66,140 @@ DEVICE void multiply(const char* chunk, int chunks, Feed feed, int first_chunk, 
   }
 }
 
-// Multiplies one part of one tile, and leaves the sums as [token][row] at the start of the warp's ring.
-DEVICE void work_on_tile(const Product& args, const Work& work, const Matrix& matrix, int tile, int part, float weight, char* ring) {
-  const int lane = lane_id();
-  const int first_chunk = matrix.chunks * part / args.split, chunks = matrix.chunks * (part + 1) / args.split - first_chunk;
-  float sums[4] = {};
-  if (tile < matrix.tiles() && chunks > 0) {
-    const char* weights = matrix.chunk(work.matrix, tile, first_chunk);
-    prefetch_range(weights + matrix.chunk_bytes, min((chunks - 1) * matrix.chunk_bytes, args.prefetch));
+// Where a block keeps things in its dynamic shared memory.
+struct Layout {
+  char* rings;  // [worker][slot][token][128]
+  float* sums;  // [job][token][row]
+  int capacity;
 
-    Feed feed;
-    feed.write_at = shared_address(ring) + swizzled(lane / 8, lane % 8), feed.slot_bytes = args.capacity * 128;
-    feed.read_at = shared_address(ring) + swizzled(lane % 8 < work.count ? lane % 8 : 0, lane / 8);
-    const auto row = [&](int token) { return input_row(args, work, work.output_row(min(token, work.count - 1))); };
-    feed.from = row(lane / 8) + 8 * (lane % 8), feed.second = row(lane / 8 + 4) - row(lane / 8);
-    feed.tokens = (work.count - lane / 8 + 3) / 4;
-    with_format(matrix.type, [&](auto format) { multiply<decltype(format)>(weights, chunks, feed, first_chunk, sums); });
+  DEVICE char* ring(int worker) const { return rings + worker * RING * capacity * 128; }
+  DEVICE float* sums_of(int job) const { return sums + job * capacity * TILE_ROWS; }
+};
+
+// The barriers between the clerk and the workers.
+constexpr int ROUTED = 1, SUMMED_UP = 2;
+
+DEVICE bool routes(const Product& args, const Work& work) { return args.mode == SUMMED || (args.mode == BY_SLOT && work.segment == 0); }
+
+// A block's jobs are numbered by tile, then by gate and up or by slot, then by part of the columns. Only when slots
+// are summed can there be more jobs than workers.
+DEVICE void work_on(const Product& args, Work work, const Layout& layout, const Routed* routing, int job) {
+  const int lane = lane_id(), warp = warp_id(), stream = small_quotient(job, args.split), part = job - stream * args.split;
+  int tile = work.first_tile + (stream >> args.gated), slot = work.slot;
+  if (args.mode == SUMMED) tile = work.first_tile, slot = stream, work.segment = slot == args.router.used, work.first = work.first * args.slots + slot;
+  const Matrix matrix = args.segments[work.segment].matrices[args.gated & stream];
+  const int first_chunk = matrix.first_chunk(part, args.split), chunks = matrix.first_chunk(part + 1, args.split) - first_chunk;
+
+  Feed feed;
+  feed.write_at = shared_address(layout.ring(warp)) + swizzled(lane / 8, lane % 8), feed.slot_bytes = args.capacity * 128;
+  feed.read_at = shared_address(layout.ring(warp)) + swizzled(lane % 8 < work.count ? lane % 8 : 0, lane / 8);
+  const auto row = [&](int token) { return input_row(args, work, work.output_row(min(token, work.count - 1))); };
+  feed.from = row(lane / 8) + 8 * (lane % 8), feed.second = work.count > 4 ? row(lane / 8 + 4) - row(lane / 8) : 0;
+  feed.tokens = (work.count - lane / 8 + 3) / 4;
+
+  const char* weights = matrix.chunk(work.matrix, tile, first_chunk);
+  if (routes(args, work)) {
+    if (job == warp) meet_at(ROUTED, blockDim.x);
+    if (work.segment == 0) weights += matrix.chunk(routing[slot].expert, 0, 0) - matrix.data;
   }
+  float sums[4] = {};
+  if (tile < matrix.tiles() && chunks > 0)
+    with_format(matrix.type, [&](auto format) { multiply<decltype(format)>(weights, chunks, feed, first_chunk, sums); });
 #pragma unroll
   for (int i = 0; i < 4; i++) {
-    const int token = 2 * (lane % 4) + i % 2, row = lane / 4 + 8 * (i / 2);
-    if (token < work.count) reinterpret_cast<float*>(ring)[token * TILE_ROWS + row] = sums[i] * weight;
+    const int token = 2 * (lane % 4) + i % 2;
+    if (token < work.count) layout.sums_of(job)[token * TILE_ROWS + lane / 4 + 8 * (i / 2)] = sums[i];
   }
 }
 
-DEVICE void clerk(const Product& args, const Work& work, float* scales) {
-  const Sink& sink = work.segment->sink;
-  const int lane = lane_id(), column = work.first_tile * TILE_ROWS + 8 * (lane % 4);
-  const bool mine = 8 * (lane % 4) < args.block_tiles * TILE_ROWS && column < work.segment->matrix.rows;
-  if (sink.norm && mine) prefetch_l1(sink.norm + column);
-  await_inputs();
-  const int row = work.output_row(min(lane / 4, work.count - 1));
-  if (sink.add && mine) prefetch_l1(sink.values + static_cast<size_t>(row) * sink.stride + column);
-  const float scale = work.count == 1 ? args.in.scale<32>(row / args.in.slots) : args.in.scale<4>(row / args.in.slots);
-  if (lane % 4 == 0) scales[lane / 4] = scale;
+// Four results of one token, which one lane of the clerk writes. What can be known about them before the workers are
+// done is gathered here, since every instruction after that adds to the step's time.
+struct Quad {
+  int row, column, valid;        // valid <= 0: there is nothing to write
+  int token;
+  const float* sums;             // the first of those to add up
+  Sink::Operands operands;
+};
+
+DEVICE Quad locate(const Product& args, const Work& work, const Layout& layout, int index) {
+  const int quarter = index % 4, local = small_quotient(index / 4, work.count);
+  Quad quad;
+  quad.token = index / 4 - local * work.count, quad.row = work.output_row(quad.token);
+  const int column = (work.first_tile + local) * TILE_ROWS + 4 * quarter;
+  quad.column = work.head * args.segments[work.segment].sink.head_step + column;
+  quad.valid = local < args.block_tiles ? args.segments[work.segment].rows() - column : 0;
+  quad.sums = layout.sums_of((local << args.gated) * args.split) + quad.token * TILE_ROWS + 4 * quarter;
+  return quad;
 }
 
-// Adds up the workers' sums and writes the results, four rows for each thread.
-DEVICE void finish(const Product& args, const Work& work, int parts, const char* rings, int ring_bytes, const float* scales) {
-  const Sink& sink = work.segment->sink;
-  const int total = args.block_tiles * work.count * 4;
-  for (int first = warp_id() * 32; first < total; first += blockDim.x) {
-    const int i = first + lane_id(), quarter = i % 4, token = i / 4 % work.count, local = i / 4 / work.count;
-    const int tile = work.first_tile + local, column = tile * TILE_ROWS + 4 * quarter;
-    const bool mine = i < total && tile < work.segment->matrix.tiles();
-    const int row = work.output_row(token);
-    float squares = 0;
-    if (mine) {
-      const auto sum = [&](int first_warp) {
-        float4 v = {};
+DEVICE float4 add_up(const Product& args, const Quad& quad, float scale, const Routed* routing) {
+  const int step = args.capacity * TILE_ROWS;
+  const auto sum_of_parts = [&](int stream) {
+    float4 v = {};
 #pragma unroll 4
-        for (int warp = first_warp; warp < first_warp + parts; warp++)
-          v = v + reinterpret_cast<const float4*>(rings + warp * ring_bytes)[4 * token + quarter];
-        return v * scales[token];
-      };
-      const float4 v = args.gated ? gate(sum(2 * local * parts), sum((2 * local + 1) * parts)) : sum(local * parts);
-      squares = sink.write(row, work.head * sink.head_step + column, v, work.segment->matrix.rows - column);
-    }
-    squares = warp_sum<4>(squares);
-    if (mine && quarter == 0) sink.write_squares(row, tile, squares);
+    for (int part = 0; part < args.split; part++) v = v + *reinterpret_cast<const float4*>(quad.sums + (stream * args.split + part) * step);
+    return v * scale;
+  };
+  if (args.mode != SUMMED) return args.gated ? gate(sum_of_parts(0), sum_of_parts(1)) : sum_of_parts(0);
+  // This rounds as the way through combine_experts does, so the two give the same bits.
+  float4 total = {};
+  for (int slot = 0; slot < args.slots; slot++) {
+    const float4 v = sum_of_parts(slot);
+    total = total + widen({make_pair(v.x, v.y), make_pair(v.z, v.w)}) * routing[slot].weight;
+  }
+  return total;
+}
+
+DEVICE void clerk(const Product& args, const Work& work, const Layout& layout, Routed* routing) {
+  if (routes(args, work)) {
+    for (int i = 8 * lane_id(); i < args.router.experts; i += 8 * 32) prefetch_l1(args.router.bias + i);
+    begin_product(args);
+    routing[lane_id()] = args.mode == SUMMED ? choose_experts(args.router, work.first, args.router.used)
+                                             : choose_experts(args.router, args.in.input_of(work.first), work.slot + 1);
+    meet_at(ROUTED, blockDim.x);
+  }
+  const Sink sink = args.segments[work.segment].sink;
+  const int total = 4 * args.block_tiles * work.count;
+  Quad quad = locate(args, work, layout, lane_id());
+  if (sink.norm && quad.valid > 0) prefetch_l1(sink.norm + quad.column);
+  const int input = args.in.input_of(work.output_row(min(lane_id() / 4, work.count - 1)));
+  await_inputs();
+  admit_successor();
+  quad.operands = sink.operands(quad.row, quad.column, quad.valid);
+  const float scales = args.in.scale(input);  // by token, four lanes each
+  meet_at(SUMMED_UP, blockDim.x);
+#pragma unroll 1
+  for (int first = 32;; first += 32) {
+    const float scale = __shfl_sync(ALL_LANES, scales, 4 * quad.token);
+    sink.write(quad.row, quad.column, quad.valid > 0 ? add_up(args, quad, scale, routing) : float4{}, quad.valid, quad.operands);
+    if (first >= total) break;
+    quad = locate(args, work, layout, first + lane_id());
+    quad.operands = sink.operands(quad.row, quad.column, quad.valid);
   }
 }
 
 KERNEL(768, thin_product, Product) {
-  extern __shared__ __align__(128) char rings[];
-  __shared__ float scales[RUN];
+  extern __shared__ __align__(128) char memory[];
   __shared__ Routed routing[32];
-  const int warp = warp_id(), workers = blockDim.x / 32 - 1, ring_bytes = RING * args.capacity * 128;
-  const bool routes = args.mode == BY_SLOT || args.mode == SUMMED;
-  if (routes && warp == workers)
-    for (int i = 8 * lane_id(); i < args.router.experts; i += 8 * 32) prefetch_l1(args.router.bias + i);
-  begin_product(args);
-
+  // By slot, only the clerk's routing has to wait, and the clerk admits the successor once it has.
+  if (args.mode != BY_SLOT) begin_product(args);
   if (args.latent.tokens && blockIdx.z == gridDim.z - 1) {
     for (int token = blockIdx.x * RUN + blockIdx.y; token < min((blockIdx.x + 1) * RUN, args.tokens); token += gridDim.y)
       write_latent_rows(args.latent, token);
     return;
   }
+  const Work work = find_work(args);
+  if (work.empty(args)) return;
 
-  Work work = {};
-  if (routes) {
-    if (warp == workers) routing[lane_id()] = choose_experts(args.router, args.mode == SUMMED ? blockIdx.y : blockIdx.y / args.slots);
-    __syncthreads();
-    work.set_expert(args, args.mode == SUMMED ? 0 : routing[blockIdx.y % args.slots].expert);
-    work.first_tile = blockIdx.x * args.block_tiles, work.first = blockIdx.y, work.count = 1;
-  } else {
-    work = find_work(args, RUN);
-  }
-  if (work.empty()) return;
-
+  const int warp = warp_id(), workers = blockDim.x / 32 - 1;
+  Layout layout = {memory, nullptr, args.capacity};
+  layout.sums = reinterpret_cast<float*>(layout.ring(workers));
   if (warp == workers) {
-    clerk(args, work, scales);
-  } else {
-    // Workers are numbered by tile, then by gate and up or by slot, then by part.
-    const int part = warp % args.split, stream = warp / args.split;
-    Work mine = work;
-    int tile = work.first_tile + (args.gated ? stream / 2 : stream);
-    float weight = 1;
-    if (args.mode == SUMMED) {
-      mine.set_expert(args, routing[stream].expert);
-      mine.first = blockIdx.y * args.slots + stream;
-      tile = work.first_tile, weight = routing[stream].weight;
-    }
-    const Matrix& matrix = args.gated && stream % 2 ? mine.segment->up : mine.segment->matrix;
-    work_on_tile(args, mine, matrix, tile, part, weight, rings + warp * ring_bytes);
+    clerk(args, work, layout, routing);
+    return;
   }
-  __syncthreads();
-  finish(args, work, args.mode == SUMMED ? workers : args.split, rings, ring_bytes, scales);
+  const int jobs = args.mode == SUMMED ? args.slots * args.split : workers;
+#pragma unroll 1
+  for (int job = warp; job < jobs; job += workers) work_on(args, work, layout, routing, job);
+  meet_at(SUMMED_UP, blockDim.x);
 }

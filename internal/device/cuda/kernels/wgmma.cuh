@@ -4,12 +4,13 @@
 #include "hardware.cuh"
 
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-#define HAS_WGMMA 1
+#define HAS_WGMMA true
 
 // Describes rows of 128 bytes laid out by `swizzled`, from an address aligned to 1,024 bytes plus a column offset.
+// Adding n to the description moves it on by 16 * n bytes.
 DEVICE uint64_t describe_operand(uint32_t address) {
-  constexpr uint64_t SWIZZLE_128 = 1ull << 62, EIGHT_ROWS = (1024ull >> 4) << 32, UNUSED_STRIDE = 1ull << 16;
-  return SWIZZLE_128 | EIGHT_ROWS | UNUSED_STRIDE | (address & 0x3ffff) >> 4;
+  constexpr uint64_t SWIZZLE_128 = 1ull << 62, EIGHT_ROWS = 1024 >> 4;
+  return SWIZZLE_128 | EIGHT_ROWS << 32 | EIGHT_ROWS << 16 | (address & 0x3ffff) >> 4;
 }
 
 // Makes this thread's writes to shared memory visible to wgmma. A barrier must follow.
@@ -37,18 +38,25 @@ DEVICE void pin(uint32_t (&r)[N]) {
 #define NAMES_32 NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_48 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
 #define NAMES_64 NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define WGMMA(n, sums, inputs, ...)                                                                   \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" sums "}, " inputs ", 1, 1, 1, 0;" \
+#define WGMMA(n, sums, inputs, transposed, ...)                                                                       \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" sums "}, " inputs ", 1, 1, 1, " #transposed ";" \
                : __VA_ARGS__ : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 
-// c (64 x N) += a (64 x 16) * b (16 x N). Each warp's share is laid out as N/8 results of mma.
+// c (64 x N) += a (64 x 16) * b (16 x N), where each row in shared memory is a column of b. Each warp's share of c is
+// laid out as N/8 results of mma.
 template <int N>
 DEVICE void wgmma(float* c, const uint32_t* a, uint64_t b) {
-  if constexpr (N == 32) WGMMA(32, NAMES_16, "{%16,%17,%18,%19}, %20", SUMS16(0));
-  if constexpr (N == 64) WGMMA(64, NAMES_32, "{%32,%33,%34,%35}, %36", SUMS16(0), SUMS16(16));
-  if constexpr (N == 96) WGMMA(96, NAMES_48, "{%48,%49,%50,%51}, %52", SUMS16(0), SUMS16(16), SUMS16(32));
-  if constexpr (N == 128) WGMMA(128, NAMES_64, "{%64,%65,%66,%67}, %68", SUMS16(0), SUMS16(16), SUMS16(32), SUMS16(48));
+  if constexpr (N == 32) WGMMA(32, NAMES_16, "{%16,%17,%18,%19}, %20", 0, SUMS16(0));
+  if constexpr (N == 64) WGMMA(64, NAMES_32, "{%32,%33,%34,%35}, %36", 0, SUMS16(0), SUMS16(16));
+  if constexpr (N == 96) WGMMA(96, NAMES_48, "{%48,%49,%50,%51}, %52", 0, SUMS16(0), SUMS16(16), SUMS16(32));
+  if constexpr (N == 128) WGMMA(128, NAMES_64, "{%64,%65,%66,%67}, %68", 0, SUMS16(0), SUMS16(16), SUMS16(32), SUMS16(48));
+}
+
+// As wgmma<64>, where each row in shared memory is a row of b.
+DEVICE void wgmma_by_rows(float* c, const uint32_t* a, uint64_t b) {
+  WGMMA(64, NAMES_32, "{%32,%33,%34,%35}, %36", 1, SUMS16(0), SUMS16(16));
 }
 #else
+#define HAS_WGMMA false
 DEVICE void publish_to_wgmma() {}
 #endif

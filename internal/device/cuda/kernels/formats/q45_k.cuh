@@ -73,7 +73,7 @@ struct AffineK {
     for (int n = 0; n < 4; n++) {
       const uint32_t f = all >> 12 * n;
       const float scale = d[n % 2] * (f & 63);
-      scales.scale_and_offset[n] = make_pair(scale, scale * CENTRE - dmin[n % 2] * (f >> 6 & 63));
+      scales.scale_and_offset[n] = make_pair(scale, fmaf(scale, CENTRE, -dmin[n % 2] * (f >> 6 & 63)));
     }
     return scales;
   }

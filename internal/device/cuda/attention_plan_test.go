@@ -1,0 +1,72 @@
+package cuda
+
+import (
+	"cmp"
+	"slices"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// Every head of every token must meet each of its keys once, and its partial results must be its own.
+func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		const context = 202752
+		groups, ordered := rapid.IntRange(1, 3).Draw(t, "groups"), rapid.Bool().Draw(t, "ordered")
+		layout := headLayout{
+			groups: groups, heads: groups * rapid.SampledFrom([]int{1, 3, 20, 64, 96}).Draw(t, "heads"), valueSize: 512,
+			topK: rapid.SampledFrom([]int{0, 8, 2048}).Draw(t, "topK"), allowsFew: !ordered,
+		}
+		var batch device.Batch
+		var keys []int32 // that each token may see
+		longest := rapid.SampledFrom([]int{1, 40}).Draw(t, "longest")
+		for range rapid.IntRange(1, 12).Draw(t, "sequences") {
+			s := device.Sequence{Count: rapid.IntRange(1, longest).Draw(t, "count"), Position: rapid.IntRange(0, context-40).Draw(t, "position")}
+			batch.Sequences = append(batch.Sequences, s)
+			for position := s.Position; position < s.Position+s.Count; position++ {
+				keys = append(keys, int32(min(position+1, cmp.Or(layout.topK, context))))
+			}
+		}
+		batch.Tokens = make([]int32, len(keys))
+		p := newAttentionPlan(layout, rapid.IntRange(1, 150).Draw(t, "multiprocessors"), device.Limits{Tokens: len(keys), Context: context}, ordered)
+		room := cap(p.items)
+		p.update(&batch, longest == 1)
+		if len(p.items) > room {
+			t.Fatalf("%d items are more than the %d that there is room for", len(p.items), room)
+		}
+
+		merges, end := map[int32]mergeItem{}, int32(0)
+		for _, merge := range slices.DeleteFunc(p.merges, func(m mergeItem) bool { return m.parts == 0 }) {
+			if merges[merge.token] = merge; merge.part < end || int(merge.part+merge.parts) > p.maxParts {
+				t.Fatalf("%+v overlaps the parts up to %d, or passes the %d that there is room for", merge, end, p.maxParts)
+			}
+			end = merge.part + merge.parts
+		}
+		type progress struct{ key, part int32 }
+		reached := make([]progress, len(keys)*layout.heads)
+		for _, item := range p.items {
+			if int(item.tokens*item.heads) > p.blockQueries {
+				t.Fatalf("%+v has more than %d queries", item, p.blockQueries)
+			}
+			for i := range item.tokens * item.heads {
+				token := item.token + i/item.heads
+				at := &reached[int(token)*layout.heads+int(item.head+i%item.heads)]
+				if item.firstKey != at.key || item.parts > 1 && item.part+i/item.heads*item.parts != merges[token].part+at.part {
+					t.Fatalf("%+v does not continue token %d from %+v", item, token, *at)
+				}
+				if at.key, at.part = item.endKey, at.part+1; ordered && item.parts > 1 {
+					if at.part = int32(segments(int(item.endKey))); segmentStart(segments(int(item.firstKey))) != int(item.firstKey) {
+						t.Fatalf("%+v starts inside a segment", item)
+					}
+				}
+			}
+		}
+		for i, at := range reached {
+			if token := i / layout.heads; at.key < keys[token] || at.part != max(merges[int32(token)].parts, 1) {
+				t.Fatalf("token %d has %d keys and %+v, but reached %+v", token, keys[token], merges[int32(token)], at)
+			}
+		}
+	})
+}

@@ -7,97 +7,97 @@ package cpu
 import "github.com/lucid/lucid/internal/quant"
 
 //go:noescape
-func avx2TileEight1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileEight1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileEight2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileEight2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileEight3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileEight3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileEight4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileEight4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileEight5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileEight5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileEight6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileEight6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2DirectQ80(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr)
+func avx2DirectQ80(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
 
 //go:noescape
 func avx2UnpackQ80(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2TileFour1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileFour1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileFour2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileFour2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileFour3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileFour3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileFour4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileFour4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileFour5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileFour5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileFour6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileFour6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2DirectQ4K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr)
+func avx2DirectQ4K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
 
 //go:noescape
 func avx2UnpackQ4K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2TileFive1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileFive1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileFive2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileFive2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileFive3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileFive3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileFive4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileFive4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileFive5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileFive5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileFive6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileFive6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2DirectQ5K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr)
+func avx2DirectQ5K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
 
 //go:noescape
 func avx2UnpackQ5K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2TileSix1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileSix1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileSix2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileSix2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileSix3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileSix3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileSix4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileSix4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileSix5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileSix5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2TileSix6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx2TileSix6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2DirectQ6K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr)
+func avx2DirectQ6K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
 
 //go:noescape
 func avx2UnpackQ6K(tile *float32, rows *byte, stride int, blocks int, spare *float32)

@@ -7,79 +7,79 @@ package cpu
 import "github.com/lucid/lucid/internal/quant"
 
 //go:noescape
-func avx512TileEight1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileEight1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileEight2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileEight2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileEight3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileEight3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileEight4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileEight4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileEight5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileEight5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileEight6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileEight6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512DirectQ80(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr)
+func avx512DirectQ80(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
 
 //go:noescape
 func avx512UnpackQ80(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512TileFour1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileFour1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileFour2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileFour2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileFour3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileFour3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileFour4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileFour4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileFour5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileFour5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileFour6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileFour6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512DirectQ4K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr)
+func avx512DirectQ4K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
 
 //go:noescape
 func avx512UnpackQ4K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ5K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr)
+func avx512DirectQ5K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
 
 //go:noescape
 func avx512UnpackQ5K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512TileSix1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileSix1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileSix2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileSix2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileSix3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileSix3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileSix4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileSix4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileSix5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileSix5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512TileSix6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+func avx512TileSix6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512DirectQ6K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr)
+func avx512DirectQ6K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
 
 //go:noescape
 func avx512UnpackQ6K(tile *float32, rows *byte, stride int, blocks int, spare *float32)

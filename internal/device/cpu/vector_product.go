@@ -11,22 +11,24 @@ import (
 // quantisedKernels multiply one quantised type. direct and unpack take as many rows as a vector has lanes, and a
 // tile holds a panel of twice that.
 type quantisedKernels struct {
-	direct         func(sums *float32, rows *byte, stride, blocks int, groups *byte, spare *float32, ahead uintptr)
+	direct         func(sums *float32, rows *byte, stride, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
 	unpack         func(tile *float32, rows *byte, stride, blocks int, spare *float32)
 	tile           []tileKernel // for 1 token, 2 and so on
 	tileGroupBytes int
 }
 
 type (
-	tileKernel func(sums, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)
+	tileKernel func(sums, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap, step int)
 	dotsKernel func(sums *float32, rows *byte, stride, count, cols int, inputs **byte, ahead uintptr)
 )
 
 const (
 	// spareFloats is the part of the tile's memory in which unpacking sets vectors aside.
 	spareFloats = 32 * 16
-	// leadBytes is the least distance at which prefetching hides the memory's delay.
-	leadBytes = 4 << 10
+	// streams is the number of parts, read side by side, in which the kernels prefetch quantised weights.
+	streams = 2
+	// windowBytes is the least distance at which prefetching hides the memory's delay.
+	windowBytes = 4 << 10
 	// sweepBytes is how much of a float matrix is kept in the cache while the tokens pass over it.
 	sweepBytes = 32 << 10
 )
@@ -38,6 +40,17 @@ func (b *block) ahead(row int) uintptr {
 		data, row = b.next, row-b.rows
 	}
 	return uintptr(unsafe.Pointer(unsafe.SliceData(data))) + uintptr(row*b.stride)
+}
+
+// prefetchFor returns where the first stream starts, and the gap between streams, while the height rows from row on
+// are multiplied. The rows of one window prefetch those of the next.
+func (b *block) prefetchFor(row, height int) (ahead uintptr, gap int) {
+	window := height
+	for window < b.rows && window*b.stride < windowBytes {
+		window *= 2
+	}
+	within := row & (window - 1)
+	return b.ahead(row-within+window) + uintptr(within*b.stride/streams), window * b.stride / streams
 }
 
 // vectorOf returns lanes rows, copied first if the block ends before they do.
@@ -65,13 +78,14 @@ func (v *vector) multiply(s *productScratch, b *block, in *activations, tokens [
 func (v *vector) multiplyDirect(k *quantisedKernels, s *productScratch, b *block, groups []group, sums *sumRow) {
 	values, _ := b.kind.Block()
 	input, spare := bytesOf(span(groups, b.cols/groupSize)), span(s.tile, spareFloats)
-	blocks, lead := b.cols/values, roundUp(ceilDiv(leadBytes, b.stride), v.lanes)
+	blocks := b.cols / values
 	for row := 0; row < b.rows; row += v.lanes {
-		k.direct(span(sums[row:], v.lanes), &b.vectorOf(row, v.lanes, s)[0], b.stride, blocks, input, spare, b.ahead(row+lead))
+		ahead, gap := b.prefetchFor(row, v.lanes)
+		k.direct(span(sums[row:], v.lanes), &b.vectorOf(row, v.lanes, s)[0], b.stride, blocks, input, spare, ahead, gap)
 	}
 }
 
-// multiplyTiles prefetches the next panel while it multiplies this one, a share in each call of a kernel, so that
+// multiplyTiles prefetches later panels while it multiplies this one, a share in each call of a kernel, so that
 // the memory is busy all the time even when the tokens are few.
 func (v *vector) multiplyTiles(k *quantisedKernels, s *productScratch, b *block, in *activations, tokens []int32, sums []sumRow) {
 	for i, token := range tokens {
@@ -83,9 +97,9 @@ func (v *vector) multiplyTiles(k *quantisedKernels, s *productScratch, b *block,
 	blockGroups, allBlocks := values/groupSize, b.cols/values
 	tileBlocks := share(allBlocks, 4*len(tile)/k.tileGroupBytes/blockGroups)
 	calls := ceilDiv(len(tokens), len(k.tile))
-	step := ceilDiv(panel*bytes, blockGroups*calls)
+	step := ceilDiv(panel*bytes, streams*blockGroups*calls)
 	for row := 0; row < b.rows; row += panel {
-		ahead := b.ahead(row + panel)
+		ahead, gap := b.prefetchFor(row, panel)
 		for first := 0; first < allBlocks; first += tileBlocks {
 			blocks := min(tileBlocks, allBlocks-first)
 			for half := range 2 {
@@ -97,7 +111,7 @@ func (v *vector) multiplyTiles(k *quantisedKernels, s *productScratch, b *block,
 				if left := len(tokens) - i; left < 2*n {
 					n = share(left, n)
 				}
-				k.tile[n-1](&sums[i][row], &tile[0], groups, &s.inputs[i], offset, ahead, step)
+				k.tile[n-1](&sums[i][row], &tile[0], groups, &s.inputs[i], offset, ahead, gap, step)
 				i, ahead = i+n, ahead+uintptr(groups*step)
 			}
 		}

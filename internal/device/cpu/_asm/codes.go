@@ -91,9 +91,8 @@ type runSink interface {
 // A splitter is the sink that cuts groups into runs.
 type splitter struct {
 	*machine
-	layout    layout
-	out       runSink
-	afterEach func(group int)
+	layout layout
+	out    runSink
 }
 
 func (s splitter) codes(group, index int, codes vector) {
@@ -122,7 +121,6 @@ func (s splitter) finish(group int, minimum vector, scales ...vector) {
 	if s.layout.minimum {
 		s.out.minimum(group, minimum)
 	}
-	s.afterEach(group)
 }
 
 // startSum returns a run's sum before any product, or nil if that is zero.
@@ -130,32 +128,47 @@ func (m *machine) startSum(r run, group mem) vector {
 	if r.bias == 0 {
 		return nil
 	}
-	return m.apply(m.VPBROADCASTD, group.Offset(r.bias))
+	return m.broadcast(group.Offset(r.bias))
 }
 
-// addProducts adds the products of four codes and four activations in each lane to sum, which may be nil.
-func (m *machine) addProducts(sum, codes, activations vector) vector {
+// addProducts adds to each of the sums, which may be nil, the products of its four codes and four activations in
+// each lane.
+func (m *machine) addProducts(sums, codes []vector, activations vector) {
 	if m.wide() {
-		if sum == nil {
-			sum = m.zero()
+		for i := range sums {
+			if sums[i] == nil {
+				sums[i] = m.zero()
+			}
+			m.VPDPBUSD(activations, codes[i], sums[i])
 		}
-		m.VPDPBUSD(activations, codes, sum)
-		return sum
+		return
 	}
-	products := m.apply(m.VPMADDUBSW, activations, codes)
-	if sum == nil {
-		return products
+	products := make([]vector, len(sums))
+	for i := range sums {
+		products[i] = m.apply(m.VPMADDUBSW, activations, codes[i])
 	}
-	m.VPADDW(products, sum, sum)
-	return sum
+	for i := range sums {
+		if sums[i] == nil {
+			sums[i] = products[i]
+		} else {
+			m.VPADDW(products[i], sums[i], sums[i])
+		}
+	}
 }
 
-// scaleSum turns a run's sum, in place, into total + sum * the weights' scale * the activations' scale.
-func (m *machine) scaleSum(sum vector, weightScale op, activationScale vector, total op) {
+// scaleSums turns runs' sums, in place, into floats times their weights' scales. Each step is done for all the
+// sums before the next, so that few instructions wait in the processor's queue.
+func (m *machine) scaleSums(sums []vector, scale func(i int) vector) {
 	if !m.wide() {
-		m.VPMADDWD(m.everyWord(1), sum, sum)
+		ones := m.load(m.everyWord(1))
+		for _, sum := range sums {
+			m.VPMADDWD(ones, sum, sum)
+		}
 	}
-	m.VCVTDQ2PS(sum, sum)
-	m.VMULPS(weightScale, sum, sum)
-	m.VFMADD213PS(total, activationScale, sum)
+	for _, sum := range sums {
+		m.VCVTDQ2PS(sum, sum)
+	}
+	for i, sum := range sums {
+		m.VMULPS(scale(i), sum, sum)
+	}
 }

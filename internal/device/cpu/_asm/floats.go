@@ -56,7 +56,7 @@ func (m *machine) dotsKernel(t floatType, tokens int) string {
 						m.VFMADD231PS(weights, values[token], sums[token][row])
 					}
 				}
-				m.prefetch(ahead, 0, lines(4*m.lanes*t.bytes))
+				m.prefetch(ahead, lines(4*m.lanes*t.bytes))
 				m.advance(ahead.Base, 4*m.lanes*t.bytes)
 				m.advance(base, m.lanes*t.bytes)
 				m.advance(offset, m.vectorBytes())

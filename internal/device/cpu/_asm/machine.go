@@ -86,16 +86,6 @@ func (m *machine) loop(count op, step int, body func()) {
 	m.JG(operand.LabelRef(label))
 }
 
-// prefetch asks for the cache lines from first to before end, counted from ahead. The second-level cache can have
-// more reads under way than the first, and has room for a whole panel.
-func (m *machine) prefetch(ahead mem, first, end int) {
-	for line := first; line < end; line++ {
-		m.PREFETCHT1(ahead.Offset(line * cacheLine))
-	}
-}
-
-func lines(bytes int) int { return (bytes + cacheLine - 1) / cacheLine }
-
 // constant returns memory that holds the given bits in every lane.
 func (m *machine) constant(bits uint32) mem {
 	if m.constants == nil {

@@ -43,12 +43,15 @@ func (d *directSink) codes(group, run, index int, codes vector) {
 	if !started {
 		sum = d.startSum(d.layout.runs[run], d.group(group))
 	}
-	d.sums[[2]int{group, run}] = d.addProducts(sum, codes, d.apply(d.VPBROADCASTD, d.group(group).Offset(4*index)))
+	sums := []vector{sum}
+	d.addProducts(sums, []vector{codes}, d.broadcast(d.group(group).Offset(4*index)))
+	d.sums[[2]int{group, run}] = sums[0]
 }
 
 func (d *directSink) scale(group, run int, scale vector) {
 	sum := d.sums[[2]int{group, run}]
-	d.scaleSum(sum, scale, d.broadcast(d.group(group).Offset(groupScale)), d.total)
+	d.scaleSums([]vector{sum}, func(int) vector { return scale })
+	d.VFMADD213PS(d.total, d.broadcast(d.group(group).Offset(groupScale)), sum)
 	d.total = sum
 }
 
@@ -57,18 +60,16 @@ func (d *directSink) minimum(group int, minimum vector) {
 }
 
 func (m *machine) directKernel(t blockType, l layout) string {
-	return m.kernel("Direct"+t.identifier(), "(sums *float32, rows *byte, stride, blocks int, groups *byte, spare *float32, ahead uintptr)", func() {
-		in, ahead, total := m.newRows(), m.pointer("ahead"), m.zero()
+	return m.kernel("Direct"+t.identifier(), "(sums *float32, rows *byte, stride, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)", func() {
+		in, ahead, total := m.newRows(), m.newStreams(), m.zero()
 		out := &directSink{machine: m, layout: l, groups: m.pointer("groups"), sums: map[[2]int]vector{}, total: total}
-		groups, bytes := t.values/groupSize, t.bytes*m.lanes
+		groups, bytes := t.values/groupSize, t.bytes*m.lanes/streamCount
 		m.loop(m.integer("blocks"), 1, func() {
-			t.unpack(m, in, splitter{m, l, out, func(group int) {
-				m.prefetch(ahead, lines(bytes)*group/groups, lines(bytes)*(group+1)/groups)
-			}})
+			t.unpack(m, in, &prefetcher{sink: splitter{m, l, out}, machine: m, streams: ahead, lines: streamCount * lines(bytes), calls: t.values / 4})
 			m.VMOVAPS(out.total, total)
 			in.next(t.bytes)
 			m.advance(out.groups.Base, groups*groupBytes)
-			m.advance(ahead.Base, bytes)
+			m.advance(ahead[0].Base, bytes)
 		})
 		m.store(total, m.pointer("sums"))
 	})
@@ -95,77 +96,82 @@ func (m *machine) unpackKernel(t blockType, l layout) string {
 	return m.kernel("Unpack"+t.identifier(), "(tile *float32, rows *byte, stride, blocks int, spare *float32)", func() {
 		in, tile := m.newRows(), m.pointer("tile")
 		m.loop(m.integer("blocks"), 1, func() {
-			t.unpack(m, in, splitter{m, l, tileSink{m, l, tile}, func(int) {}})
+			t.unpack(m, in, splitter{m, l, tileSink{m, l, tile}})
 			in.next(t.bytes)
 			m.advance(tile.Base, m.slot(tile, t.values/groupSize*l.slots(), 0).Disp)
 		})
 	})
 }
 
-// groupLines is the most cache lines that a group of a panel can take in the weights.
-func (m *machine) groupLines(l layout) (most int) {
+// panelGroupBytes is the most bytes that a group of a panel can take in the weights.
+func (m *machine) panelGroupBytes(l layout) (most int) {
 	for _, t := range blockTypes() {
 		if m.layoutOf(t.codes).name == l.name {
-			most = max(most, lines(panelVectors*m.lanes*t.bytes*groupSize/t.values))
+			most = max(most, panelVectors*m.lanes*t.bytes*groupSize/t.values)
 		}
 	}
 	return most
 }
 
 // tileKernel adds a tile's products with some tokens to their sums. The float sums stay in memory, which leaves
-// the registers to the integer ones. For each group it prefetches at ahead, and moves that on by step.
+// the registers to the integer ones. For each group it prefetches, and moves the streams on by step.
 func (m *machine) tileKernel(l layout, tokens int) string {
 	name := fmt.Sprint("Tile", l.name, tokens)
-	return m.kernel(name, "(sums, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, step int)", func() {
+	return m.kernel(name, "(sums, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap, step int)", func() {
 		offset := m.integer("offset")
 		inputs := m.pointers("inputs", tokens, offset)
-		sums, tile, ahead, step := m.pointer("sums"), m.pointer("tile"), m.pointer("ahead"), m.integer("step")
+		sums, tile, ahead := m.pointer("sums"), m.pointer("tile"), m.newStreams()
 		m.loop(m.integer("groups"), 1, func() {
-			m.prefetch(ahead, 0, m.groupLines(l))
+			m.prefetchStreams(ahead, 0, streamCount*lines(m.panelGroupBytes(l)/streamCount))
 			for run := range l.runs {
 				m.scaleRun(l, run, m.sumRun(l, run, tile, inputs), tile, inputs, sums)
 			}
 			m.advance(tile.Base, m.slot(tile, l.slots(), 0).Disp)
 			m.advance(offset, groupBytes)
-			m.ADDQ(step, ahead.Base)
+			m.ADDQ(m.argument("step"), ahead[0].Base)
 		})
 	})
 }
 
-func (m *machine) sumRun(l layout, run int, tile mem, inputs []mem) [][panelVectors]vector {
-	r, sums := l.runs[run], make([][panelVectors]vector, len(inputs))
+// sumRun returns the integer sums of a run, for each token and each half of the panel.
+func (m *machine) sumRun(l layout, run int, tile mem, inputs []mem) []vector {
+	r, sums := l.runs[run], make([]vector, panelVectors*len(inputs))
+	for i := range sums {
+		sums[i] = m.startSum(r, inputs[i/panelVectors])
+	}
 	for index := r.first; index < r.first+r.count; index++ {
-		slot := l.codeSlot(run, index)
-		codes := [panelVectors]vector{m.load(m.slot(tile, slot, 0)), m.load(m.slot(tile, slot, 1))}
+		codes := m.loadSlot(tile, l.codeSlot(run, index))
 		for token, group := range inputs {
-			activations := m.apply(m.VPBROADCASTD, group.Offset(4*index))
-			for half := range codes {
-				if index == r.first {
-					sums[token][half] = m.startSum(r, group)
-				}
-				sums[token][half] = m.addProducts(sums[token][half], codes[half], activations)
-			}
+			m.addProducts(sums[token*panelVectors:][:panelVectors], codes, m.broadcast(group.Offset(4*index)))
 		}
 	}
 	return sums
 }
 
-func (m *machine) scaleRun(l layout, run int, runSums [][panelVectors]vector, tile mem, inputs []mem, sums mem) {
-	slot := l.scaleSlot(run)
-	scales := [panelVectors]vector{m.load(m.slot(tile, slot, 0)), m.load(m.slot(tile, slot, 1))}
-	for token, group := range inputs {
-		activationScale := m.broadcast(group.Offset(groupScale))
-		var activationSum vector
-		if l.minimum && run == len(l.runs)-1 {
-			activationSum = m.broadcast(group.Offset(groupSum))
-		}
-		for half, sum := range runSums[token] {
-			total := sums.Offset(token*sumRowBytes + half*m.vectorBytes())
-			m.scaleSum(sum, scales[half], activationScale, total)
-			if activationSum != nil {
-				m.VFNMADD231PS(m.slot(tile, l.minimumSlot(), half), activationSum, sum)
+func (m *machine) loadSlot(tile mem, slot int) []vector {
+	return []vector{m.load(m.slot(tile, slot, 0)), m.load(m.slot(tile, slot, 1))}
+}
+
+// scaleRun adds a run's sums to the totals in memory.
+func (m *machine) scaleRun(l layout, run int, sums []vector, tile mem, inputs []mem, totals mem) {
+	// each calls do for every sum, with a field of its token's group in every lane.
+	each := func(field int, do func(i int, value vector)) {
+		for token, group := range inputs {
+			value := m.broadcast(group.Offset(field))
+			for half := range panelVectors {
+				do(token*panelVectors+half, value)
 			}
-			m.store(sum, total)
 		}
+	}
+	total := func(i int) mem { return totals.Offset(i/panelVectors*sumRowBytes + i%panelVectors*m.vectorBytes()) }
+	scales := m.loadSlot(tile, l.scaleSlot(run))
+	m.scaleSums(sums, func(i int) vector { return scales[i%panelVectors] })
+	each(groupScale, func(i int, scale vector) { m.VFMADD213PS(total(i), scale, sums[i]) })
+	if l.minimum && run == len(l.runs)-1 {
+		minimums := m.loadSlot(tile, l.minimumSlot())
+		each(groupSum, func(i int, sum vector) { m.VFNMADD231PS(minimums[i%panelVectors], sum, sums[i]) })
+	}
+	for i, sum := range sums {
+		m.store(sum, total(i))
 	}
 }

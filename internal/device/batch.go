@@ -35,6 +35,9 @@ type Output struct {
 	Sampling Sampling
 	// Adjustments change logits before sampling. Each id appears at most once.
 	Adjustments []Adjustment
+	// Allowed, unless nil, has a bit for each token: bit id%32 of word id/32. After the adjustments, a token whose
+	// bit is clear cannot be drawn. At least one bit is set.
+	Allowed []uint32
 	// Top is the number of most likely tokens to report, at most [MaxTop].
 	Top int
 	// Score is a token whose log-probability and rank are reported, if Scored is set.
@@ -146,6 +149,9 @@ func (o *Output) check(vocabulary int) error {
 	}
 	if len(o.Adjustments) > vocabulary {
 		return fmt.Errorf("%d adjustments are more than the vocabulary's %d tokens", len(o.Adjustments), vocabulary)
+	}
+	if o.Allowed != nil && len(o.Allowed) != (vocabulary+31)/32 {
+		return fmt.Errorf("a mask of %d words does not fit the vocabulary of %d", len(o.Allowed), vocabulary)
 	}
 	for _, adjustment := range o.Adjustments {
 		if adjustment.ID < 0 || int(adjustment.ID) >= vocabulary {

@@ -45,6 +45,9 @@ type Options struct {
 	Deterministic bool
 	// FP8Cache stores attention's latents in 8 bits, in place of 16. A back end or a model that cannot is an error.
 	FP8Cache bool
+	// Group joins the ranks of a [Sum] or a [Gather]. All of them compile at the same time, and then run the same
+	// batches. Without one a rank runs alone: the others' parts count as zeros.
+	Group Group
 	// Progress, if set, is told how many of the weights' bytes have been placed.
 	Progress func(done, total int64)
 }

@@ -1,9 +1,10 @@
 package device
 
-// Embed sets Out to each token's row of Table.
+// Embed sets Out to each token's row of Table. The table holds the tokens from First on, and any other gives zeros.
 type Embed struct {
 	Site
 	Table *Matrix
+	First int
 	Out   Buffer
 }
 
@@ -28,6 +29,8 @@ type ProjectAdd struct {
 	In       Buffer
 	Matrix   *Matrix
 	Residual Buffer
+	// Overwrite puts the result in Residual in place of adding it. A rank does so with its part of a [Sum].
+	Overwrite bool
 }
 
 // Select is the DSA indexer. It caches each token's key, and selects for each token the min(TopK, position+1)
@@ -87,10 +90,11 @@ type GatedMLP struct {
 // FeedForward adds MLP(Norm(In)) to Residual. In and Residual may be one buffer.
 type FeedForward struct {
 	Site
-	In       Buffer
-	Norm     *Norm
-	MLP      GatedMLP
-	Residual Buffer
+	In        Buffer
+	Norm      *Norm
+	MLP       GatedMLP
+	Residual  Buffer
+	Overwrite bool // as in [ProjectAdd]
 }
 
 // Gating turns a router's logits into scores.
@@ -126,6 +130,10 @@ type Experts struct {
 	Routed   GatedMLP
 	Shared   *GatedMLP
 	Residual Buffer
+	// First is the expert that Routed's stacks start with. Chosen experts outside the stacks, which are another
+	// rank's, add nothing. The stacks are never empty.
+	First     int
+	Overwrite bool // as in [ProjectAdd]
 }
 
 // KeepOutputs copies the rows of In that belong to the batch's outputs to Out, a different buffer. Later

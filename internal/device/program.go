@@ -1,13 +1,17 @@
 package device
 
-import "github.com/lucid/lucid/internal/quant"
+import (
+	"cmp"
+
+	"github.com/lucid/lucid/internal/quant"
+)
 
 // A Program is a model's forward pass: operations that run in order over numbered buffers.
 type Program struct {
 	Ops []Op
 	// Widths holds the number of values in a row of each buffer.
 	Widths []int
-	// Vocabulary is the number of token ids: the rows of every [Embed] table, and the width of the logits.
+	// Vocabulary is the number of token ids: the width of the logits.
 	Vocabulary int
 }
 
@@ -49,15 +53,27 @@ type Matrix struct {
 	Rows  int // outputs
 	Stack int // experts or heads; 1 for a plain matrix
 	Data  []byte
+	// RowStep and StackStep are the bytes from one row to the next, and from one matrix to the next. Zero means that
+	// nothing lies between. A rank's cut of a tensor sets them, and its Data then spans bytes that are not its own.
+	RowStep, StackStep int
 }
 
 // RowBytes returns the size of one row.
-func (m *Matrix) RowBytes() int { return len(m.Data) / (m.Rows * m.Stack) }
+func (m *Matrix) RowBytes() int { return m.Type.RowBytes(m.Cols) }
+
+// Bytes returns the size of all rows.
+func (m *Matrix) Bytes() int { return m.Stack * m.Rows * m.RowBytes() }
+
+// Steps returns RowStep and StackStep, with the zeros worked out.
+func (m *Matrix) Steps() (row, stack int) {
+	row = cmp.Or(m.RowStep, m.RowBytes())
+	return row, cmp.Or(m.StackStep, m.Rows*row)
+}
 
 // Row returns one row of one matrix of the stack.
 func (m *Matrix) Row(index, row int) []byte {
-	size := m.RowBytes()
-	return m.Data[(index*m.Rows+row)*size:][:size]
+	rowStep, stackStep := m.Steps()
+	return m.Data[index*stackStep+row*rowStep:][:m.RowBytes()]
 }
 
 // A Norm scales a row: Weight * x / sqrt(mean(x²) + Epsilon). Operations that share a *Norm and whose input has

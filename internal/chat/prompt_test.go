@@ -3,6 +3,8 @@ package chat
 import (
 	"encoding/json"
 	"errors"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -256,6 +258,28 @@ func TestTemplateIsFoundInAFolder(t *testing.T) {
 		if got, err := readSource(folder); got != test.want || test.fails != (err != nil) {
 			t.Errorf("%+v gave %q, %v", test, got, err)
 		}
+	}
+}
+
+func TestTemplateFile(t *testing.T) {
+	vocabulary, path := picoTemplate(t).vocabulary, filepath.Join(t.TempDir(), "own.jinja")
+	const source = "{% for m in messages %}\n<|user|>{{ m.content + '\n' }}\n{% endfor %}\n"
+	for _, saved := range []string{source, "\ufeff" + source, "\ufeff" + strings.ReplaceAll(source, "\n", "\r\n")} {
+		must(t, os.WriteFile(path, []byte(saved), 0o600))
+		template, err := LoadOr(path, nil, vocabulary)
+		must(t, err)
+		if got := render(t, template, Request{Messages: []Message{user("hi")}}).Text; got != "<|user|>hi\n\n" {
+			t.Errorf("%q gave %q", saved, got)
+		}
+	}
+	for saved, want := range map[string]string{"": "messages", "\xff\xfe{\x00": "UTF-8", "{{ messages }}\n{% if %}": "line 2"} {
+		must(t, os.WriteFile(path, []byte(saved), 0o600))
+		if _, err := LoadOr(path, nil, vocabulary); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), path) {
+			t.Errorf("%q gave %v", saved, err)
+		}
+	}
+	if _, err := LoadOr(path+".missing", nil, vocabulary); !errors.Is(err, os.ErrNotExist) {
+		t.Errorf("a missing file gave %v", err)
 	}
 }
 

@@ -12,7 +12,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/jinja"
@@ -52,6 +54,29 @@ func Load(model *checkpoint.Checkpoint, vocabulary *tokenizer.Tokenizer) (*Templ
 	return New(source, vocabulary)
 }
 
+// LoadOr reads the template in a file, or if the path is empty the model's own.
+func LoadOr(path string, model *checkpoint.Checkpoint, vocabulary *tokenizer.Tokenizer) (*Template, error) {
+	if path == "" {
+		return Load(model, vocabulary)
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("chat template: %w", err)
+	}
+	if !utf8.Valid(data) {
+		return nil, fmt.Errorf("chat template: %s is not UTF-8; save it in that encoding", path)
+	}
+	// Such a file is empty, or the wrong one, and would give every conversation the same prompt.
+	if !strings.Contains(string(data), "messages") {
+		return nil, fmt.Errorf("chat template: %s never reads the variable messages; give a file of Jinja source", path)
+	}
+	template, err := New(string(data), vocabulary)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return template, nil
+}
+
 // readSource returns the template in a Hugging Face folder, or "".
 func readSource(files fs.FS) (string, error) {
 	if data, err := fs.ReadFile(files, "chat_template.jinja"); !errors.Is(err, fs.ErrNotExist) {
@@ -86,7 +111,7 @@ func readSource(files fs.FS) (string, error) {
 
 // New compiles a template given as Jinja source.
 func New(source string, vocabulary *tokenizer.Tokenizer) (*Template, error) {
-	program, err := jinja.Parse(source)
+	program, err := jinja.Parse(strings.TrimPrefix(source, "\ufeff")) // An editor's BOM is no part of the prompt.
 	if err != nil {
 		return nil, fmt.Errorf("chat template: %w", err)
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -197,6 +198,41 @@ func TestStalledClients(t *testing.T) {
 
 	status := must(bufio.NewReader(s.dial(completionsPath, len(body), body[:9])).ReadString('\n'))(t)
 	expect(t, "for a client that stops sending", status, "HTTP/1.1 408 Request Timeout\r\n")
+}
+
+func TestBodiesAreBoundedTogether(t *testing.T) {
+	s := serve(t, generatetest.New(t, generatetest.Options{}).Generator, server.Options{MaxBodies: 1000})
+	fields := `"prompt":"` + strings.Repeat("a", 600) + `"`
+	await := func(status int) response {
+		for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
+			if got := s.post("/tokenize", fields); got.status == status || time.Now().After(deadline) {
+				expect(t, "the status", got.status, status)
+				return got
+			}
+		}
+	}
+	s.dial("/tokenize", 1<<20, "{") // what is only announced takes nothing
+	s.tokenize(fields)
+	s.tokenize(fields)
+
+	upload, feed := io.Pipe()
+	defer feed.Close()
+	go s.http.Config.Handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/tokenize", upload))
+	must(io.WriteString(feed, "{"+fields[:450]))(t)
+	must(io.WriteString(feed, "a"))(t) // once this is read, the first part has been counted
+	refused := await(http.StatusTooManyRequests)
+	refused.fails(t, http.StatusTooManyRequests, "", "too_many_uploads")
+	expect(t, "Retry-After", refused.header.Get("Retry-After"), "1")
+	s.tokenize(`"prompt":"a small one"`)
+	feed.Close()
+	await(http.StatusOK)
+}
+
+func TestResponsesNameTheRun(t *testing.T) {
+	s := serve(t, generatetest.New(t, generatetest.Options{}).Generator, server.Options{RunID: "r1", Fingerprint: "f1"})
+	for _, got := range []response{s.post(chatPath, ask+`,"max_tokens":1`+streamed), s.post(chatPath, ""), s.do(http.MethodGet, "/health", "")} {
+		expect(t, "the headers", []string{got.header.Get("X-Lucid-Run"), got.header.Get("X-Lucid-Fingerprint")}, []string{"r1", "f1"})
+	}
 }
 
 func TestKeepAliveComments(t *testing.T) {

@@ -27,6 +27,10 @@ type Options struct {
 	// Fingerprint is each response's system_fingerprint. It should change with whatever can change an answer: the
 	// build and the back end.
 	Fingerprint string
+	// RunID, if set, names this run of the server in each response's header, as it does in the log.
+	RunID string
+	// MaxBodies bounds the bytes of all request bodies that are being read at once. Zero means 256 MiB.
+	MaxBodies int64
 	// Logger gets one line for each request. Nil logs nothing.
 	Logger *slog.Logger
 	// Timeouts are by default a minute for a stall, and 15 seconds between keep-alive comments.
@@ -37,6 +41,7 @@ type server struct {
 	options   Options
 	generator *generate.Generator
 	routes    *http.ServeMux
+	bodies    *wire.Allowance
 }
 
 // New returns the handler of every route.
@@ -44,9 +49,11 @@ func New(generator *generate.Generator, options Options) http.Handler {
 	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	options.Timeouts.Stall = cmp.Or(options.Timeouts.Stall, time.Minute)
 	options.Timeouts.KeepAlive = cmp.Or(options.Timeouts.KeepAlive, 15*time.Second)
-	s := &server{options: options, generator: generator, routes: http.NewServeMux()}
+	options.Fingerprint = cmp.Or(options.Fingerprint, "lucid")
+	bodies := wire.NewAllowance(cmp.Or(options.MaxBodies, 8*wire.MaxBody))
+	s := &server{options: options, generator: generator, routes: http.NewServeMux(), bodies: bodies}
 
-	api := openai.New(generator, options.ModelName, cmp.Or(options.Fingerprint, "lucid"))
+	api := openai.New(generator, options.ModelName, options.Fingerprint)
 	s.routes.Handle("/health", s.handler(only(http.MethodGet, s.health)))
 	s.route(http.MethodGet, "/v1/models", api.Models)
 	s.route(http.MethodGet, "/v1/models/{name...}", api.Model)
@@ -108,9 +115,13 @@ func (s *server) health(call *wire.Call) error {
 func (s *server) handler(route wire.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		started := time.Now()
-		call := wire.NewCall(w, r, requestID(r), s.options.Timeouts)
+		call := wire.NewCall(w, r, requestID(r), s.options.Timeouts, s.bodies)
 		defer call.End()
 		w.Header().Set("X-Request-Id", call.ID)
+		w.Header().Set("X-Lucid-Fingerprint", s.options.Fingerprint)
+		if s.options.RunID != "" {
+			w.Header().Set("X-Lucid-Run", s.options.RunID)
+		}
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 
 		var fault *wire.Error

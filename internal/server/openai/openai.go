@@ -115,6 +115,7 @@ func usageOf(stream *generate.Stream) *usage {
 // run starts a request, has it answered, and cancels whatever is left of it.
 func (a *API) run(call *wire.Call, options *options, answer func(*generate.Stream) error) error {
 	stream, err := a.generator.Start(call.Context(), options.request)
+	call.ReleaseBody()
 	if err != nil {
 		return err
 	}

@@ -48,6 +48,8 @@ type Call struct {
 	writer     http.ResponseWriter
 	controller *http.ResponseController
 	timeouts   Timeouts
+	allowance  *Allowance
+	taken      int64 // from the allowance
 	status     int
 	buffer     bytes.Buffer
 	encoder    *json.Encoder
@@ -58,8 +60,8 @@ type Call struct {
 }
 
 // NewCall starts a call, which must be ended with [Call.End].
-func NewCall(w http.ResponseWriter, r *http.Request, id string, timeouts Timeouts) *Call {
-	c := &Call{ID: id, Request: r, writer: w, controller: http.NewResponseController(w), timeouts: timeouts}
+func NewCall(w http.ResponseWriter, r *http.Request, id string, timeouts Timeouts, allowance *Allowance) *Call {
+	c := &Call{ID: id, Request: r, writer: w, controller: http.NewResponseController(w), timeouts: timeouts, allowance: allowance}
 	c.encoder = json.NewEncoder(&c.buffer)
 	c.encoder.SetEscapeHTML(false)
 	if r.ContentLength != 0 {
@@ -94,7 +96,11 @@ func (c *Call) Body() (Object, error) {
 	// The server notices a client's leaving only once the body has been read to its end.
 	data, err := io.ReadAll(patientReader{c, http.MaxBytesReader(c.writer, c.Request.Body, MaxBody)})
 	var limit *http.MaxBytesError
+	var refusal *Error
 	switch {
+	case errors.As(err, &refusal):
+		c.ReleaseBody()
+		return Object{}, refusal
 	case errors.As(err, &limit):
 		return Object{}, tooLarge
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -106,6 +112,12 @@ func (c *Call) Body() (Object, error) {
 	return Parse(data)
 }
 
+// ReleaseBody returns the body's bytes to the allowance before the call ends, once they have become a prompt.
+func (c *Call) ReleaseBody() {
+	c.allowance.give(c.taken)
+	c.taken = 0
+}
+
 // A patientReader gives each read its own deadline, so a slow upload succeeds and a stalled one does not.
 type patientReader struct {
 	call *Call
@@ -114,7 +126,12 @@ type patientReader struct {
 
 func (r patientReader) Read(p []byte) (int, error) {
 	_ = r.call.controller.SetReadDeadline(time.Now().Add(r.call.timeouts.Stall)) // not every writer has deadlines
-	return r.body.Read(p)
+	count, err := r.body.Read(p)
+	if refusal := r.call.allowance.take(int64(count)); refusal != nil {
+		return 0, refusal
+	}
+	r.call.taken += int64(count)
+	return count, err
 }
 
 // Reply sends a whole response as JSON.
@@ -145,8 +162,14 @@ func (c *Call) StartEvents() error {
 }
 
 // Send sends one event whose data is JSON.
-func (c *Call) Send(data any) error {
+func (c *Call) Send(data any) error { return c.SendNamed("", data) }
+
+// SendNamed is [Call.Send] for an event that has a name.
+func (c *Call) SendNamed(name string, data any) error {
 	c.buffer.Reset()
+	if name != "" {
+		c.buffer.WriteString("event: " + name + "\n")
+	}
 	c.buffer.WriteString("data: ")
 	if err := c.encoder.Encode(data); err != nil {
 		return err
@@ -182,6 +205,7 @@ func (c *Call) write(data []byte) error {
 
 // End stops all writing. The handler that owns the response must call it before it returns.
 func (c *Call) End() {
+	c.ReleaseBody()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.ended = true

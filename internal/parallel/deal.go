@@ -1,0 +1,93 @@
+package parallel
+
+import (
+	"github.com/lucid/lucid/internal/device"
+)
+
+// A Span is the rows, columns, heads or experts from Start up to End.
+type Span struct{ Start, End int }
+
+// Len returns the number in the span.
+func (s Span) Len() int { return s.End - s.Start }
+
+func (s Span) times(n int) Span { return Span{s.Start * n, s.End * n} }
+
+// grain is the fewest rows or columns that a cut takes, even of a type without blocks. Kernels work in such runs.
+const grain = 32
+
+// deal gives a rank its share of total things, in whole units; the last unit may be short. The low ranks take what is
+// left over, so rank 0 always has a share.
+func deal(total, unit, rank, ranks int) Span {
+	units := (total + unit - 1) / unit
+	edge := func(rank int) int { return min(total, unit*(rank*(units/ranks)+min(rank, units%ranks))) }
+	return Span{edge(rank), edge(rank + 1)}
+}
+
+// columnUnit returns the number of columns whose multiples are the places where a matrix can be cut.
+func columnUnit(m *device.Matrix) int {
+	block, _ := m.Type.Block()
+	return lcm(max(block, 1), grain)
+}
+
+// headUnit returns the fewest heads of the given width that fill whole blocks of the matrix that reads them.
+func headUnit(output *device.Matrix, width int) int { return lcm(columnUnit(output), width) / width }
+
+// dealGroups gives a rank its query heads and the key heads that they read. They are whole groups, or part of one
+// group, whose key head several ranks then hold.
+func dealGroups(heads, keyHeads, unit, rank, ranks int) (queries, keys Span) {
+	group := heads / keyHeads
+	if keyHeads >= ranks || group%unit != 0 {
+		queries = deal(heads, lcm(unit, group), rank, ranks)
+		return queries, Span{queries.Start / group, queries.End / group}
+	}
+	for key := 0; ; key++ {
+		if holders := deal(ranks, 1, key, keyHeads); rank < holders.End {
+			within := deal(group, unit, rank-holders.Start, holders.Len())
+			return Span{key*group + within.Start, key*group + within.End}, Span{key, key + 1}
+		}
+	}
+}
+
+func lcm(a, b int) int {
+	x, y := a, b
+	for y != 0 {
+		x, y = y, x%y
+	}
+	return a / x * b
+}
+
+// view returns part of a matrix, without copying. No span is empty, and cols lies on block edges.
+func view(m *device.Matrix, stack, rows, cols Span) *device.Matrix {
+	rowStep, stackStep := m.Steps()
+	part := &device.Matrix{Name: m.Name, Type: m.Type, Cols: cols.Len(), Rows: rows.Len(), Stack: stack.Len()}
+	if part.Rows > 1 && rowStep != part.RowBytes() {
+		part.RowStep = rowStep
+	}
+	if _, packed := part.Steps(); part.Stack > 1 && stackStep != packed {
+		part.StackStep = stackStep
+	}
+	start := stack.Start*stackStep + rows.Start*rowStep + m.Type.RowBytes(cols.Start)
+	end := start + (part.Stack-1)*stackStep + (part.Rows-1)*rowStep + part.RowBytes()
+	part.Data = m.Data[start:end:end]
+	return part
+}
+
+func cutStack(m *device.Matrix, s Span) *device.Matrix {
+	return view(m, s, Span{0, m.Rows}, Span{0, m.Cols})
+}
+func cutRows(m *device.Matrix, s Span) *device.Matrix {
+	return view(m, Span{0, m.Stack}, s, Span{0, m.Cols})
+}
+func cutCols(m *device.Matrix, s Span) *device.Matrix {
+	return view(m, Span{0, m.Stack}, Span{0, m.Rows}, s)
+}
+
+// cutWidth keeps some of an MLP's inner values.
+func cutWidth(mlp device.GatedMLP, s Span) device.GatedMLP {
+	return device.GatedMLP{Gate: cutRows(mlp.Gate, s), Up: cutRows(mlp.Up, s), Down: cutCols(mlp.Down, s)}
+}
+
+// cutExperts keeps some whole experts.
+func cutExperts(mlp device.GatedMLP, s Span) device.GatedMLP {
+	return device.GatedMLP{Gate: cutStack(mlp.Gate, s), Up: cutStack(mlp.Up, s), Down: cutStack(mlp.Down, s)}
+}

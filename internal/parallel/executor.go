@@ -1,0 +1,257 @@
+package parallel
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// An Executor passes each call to all of this process's ranks at once. After any rank's failure every call returns that
+// error, which names the rank.
+type Executor struct {
+	// Observe, if set, is called during [Executor.Trace] after each of each local rank's own operations, with its index
+	// in the rank's program. Calls do not overlap.
+	Observe func(rank, op int, taps device.Taps) error
+
+	program  *device.Program
+	limits   device.Limits
+	patience time.Duration
+	shares   []*Share  // of all ranks
+	ranks    []*worker // the local ones
+	done     chan *worker
+	clock    *time.Ticker
+
+	inFlight, sampled int
+	closed            bool
+	observing         sync.Mutex
+	cause             atomic.Pointer[error]
+}
+
+// A worker is a local rank. Its goroutine alone calls its executor.
+type worker struct {
+	*Share
+	group    *watchedGroup
+	executor device.Executor // nil if it failed to compile
+	pages    int
+	orders   chan order
+	choices  []device.Choice // of the last Wait or Trace
+	closeErr error
+
+	// The caller's goroutine keeps these.
+	busy   bool
+	beats  uint64
+	silent int // checks for which it has shown no sign of life
+}
+
+type verb int
+
+const (
+	submit verb = iota
+	wait
+	trace
+	shut
+)
+
+type order struct {
+	verb  verb
+	batch *device.Batch
+	visit func(op int, taps device.Taps) error
+}
+
+func newExecutor(program *device.Program, limits device.Limits, patience time.Duration) *Executor {
+	return &Executor{program: program, limits: limits, patience: cmp.Or(patience, 20*time.Second)}
+}
+
+func (e *Executor) start() {
+	e.done, e.clock = make(chan *worker, len(e.ranks)), time.NewTicker(e.patience/checks)
+	for _, w := range e.ranks {
+		w.orders = make(chan order, 1)
+		go func() {
+			for o := range w.orders {
+				e.fail(w, guard(func() error { return e.obey(w, o) }))
+				e.done <- w
+			}
+		}()
+	}
+}
+
+func (e *Executor) obey(w *worker, o order) (err error) {
+	switch o.verb {
+	case submit:
+		err = w.executor.Submit(o.batch)
+	case wait:
+		w.choices, err = w.executor.Wait()
+	case trace:
+		w.choices, err = e.traceRank(w, o.batch, o.visit)
+	case shut:
+		if w.executor != nil {
+			w.closeErr = guard(w.executor.Close)
+		}
+	}
+	return err
+}
+
+// guard turns a rank's panic into its error, so that the other ranks and the requests hear of it.
+func guard(work func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return work()
+}
+
+// A groupError is no fault of the rank that met it, and names its own culprit.
+type groupError struct{ error }
+
+func (e groupError) Unwrap() error { return e.error }
+
+// fail keeps a rank's error if it is the first, and releases the ranks that wait for it.
+func (e *Executor) fail(w *worker, err error) {
+	if err == nil {
+		return
+	}
+	if shared := (groupError{}); errors.As(err, &shared) {
+		e.breakAll(shared.error)
+	} else {
+		e.breakAll(fmt.Errorf("rank %d: %w", w.Rank, err))
+	}
+}
+
+func (e *Executor) breakAll(cause error) {
+	if e.cause.CompareAndSwap(nil, &cause) {
+		for _, w := range e.ranks {
+			w.group.Break(cause)
+		}
+	}
+}
+
+func (e *Executor) failure() error {
+	if cause := e.cause.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
+// all gives every rank an order, and returns when each has carried it out or been given up for hung.
+func (e *Executor) all(o order) {
+	pending := 0
+	for _, w := range e.ranks {
+		if !w.busy { // a hung rank takes no more orders
+			w.busy, w.silent = true, 0
+			w.orders <- o
+			pending++
+		}
+	}
+	for pending > 0 {
+		select {
+		case w := <-e.done:
+			if w.busy = false; w.silent < checks {
+				pending--
+			}
+		case <-e.clock.C:
+			pending -= e.giveUpOnHung()
+		}
+	}
+}
+
+// Shares returns every rank's part of the program, by rank.
+func (e *Executor) Shares() []*Share { return e.shares }
+
+// Pages implements [device.Executor].
+func (e *Executor) Pages() int { return e.ranks[0].pages }
+
+func (e *Executor) usable() error {
+	if e.closed {
+		return errors.New("the executor is closed")
+	}
+	return e.failure()
+}
+
+// admit refuses a bad batch here, where that harms nothing: a rank's error breaks the group.
+func (e *Executor) admit(batch *device.Batch) error {
+	if err := e.usable(); err != nil {
+		return err
+	}
+	if err := batch.Check(e.limits, e.Pages(), e.program.Vocabulary, e.sampled); err != nil {
+		return err
+	}
+	e.sampled = 0
+	if n := len(e.program.Ops); n > 0 {
+		if _, samples := e.program.Ops[n-1].(*device.Sample); samples {
+			e.sampled = len(batch.Outputs)
+		}
+	}
+	return nil
+}
+
+// Submit implements [device.Executor].
+func (e *Executor) Submit(batch *device.Batch) error {
+	if e.inFlight == device.MaxInFlight {
+		return cmp.Or(e.usable(), fmt.Errorf("%d steps are in flight already", device.MaxInFlight))
+	}
+	if err := e.admit(batch); err != nil {
+		return err
+	}
+	e.inFlight++
+	e.all(order{verb: submit, batch: batch})
+	return e.failure()
+}
+
+// Wait implements [device.Executor]. All ranks have the same logits, so the choices are the first one's.
+func (e *Executor) Wait() ([]device.Choice, error) {
+	if err := e.usable(); err != nil {
+		return nil, err
+	}
+	if e.inFlight == 0 {
+		return nil, errors.New("no step is in flight")
+	}
+	e.inFlight--
+	e.all(order{verb: wait})
+	return e.agreedChoices()
+}
+
+// agreedChoices checks that the ranks drew the same tokens, since each feeds its own to the next step.
+func (e *Executor) agreedChoices() ([]device.Choice, error) {
+	if err := e.failure(); err != nil {
+		return nil, err
+	}
+	first := e.ranks[0]
+	for _, w := range e.ranks[1:] {
+		same := len(w.choices) == len(first.choices)
+		for i := 0; same && i < len(w.choices); i++ {
+			same = w.choices[i].ID == first.choices[i].ID
+		}
+		if !same {
+			e.breakAll(fmt.Errorf("rank %d drew other tokens than rank %d from the same step, so its device or its link is at fault", w.Rank, first.Rank))
+			return nil, e.failure()
+		}
+	}
+	return first.choices, nil
+}
+
+// Close implements [device.Executor]. A rank that hangs keeps its memory.
+func (e *Executor) Close() error {
+	if e.closed {
+		return nil
+	}
+	e.closed = true
+	e.all(order{verb: shut})
+	e.clock.Stop()
+	var err error
+	for _, w := range e.ranks {
+		close(w.orders)
+		if w.busy {
+			err = errors.Join(err, fmt.Errorf("rank %d hangs, so it was not closed", w.Rank))
+		} else if w.closeErr != nil {
+			err = errors.Join(err, fmt.Errorf("rank %d: %w", w.Rank, w.closeErr))
+		}
+	}
+	return err
+}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/reference"
 )
 
 const realVocabulary = 154880
@@ -137,9 +138,9 @@ func (b *builder) filter(output *device.Output, logits []float32) {
 	}
 	// Few random seeds would show a filter that is one token out. So most seeds favour the last token that it keeps,
 	// or the first that it drops.
-	z := adjusted(logits, output)
-	sorted := descending(z)
-	edge := lowestKept(sorted, output.Sampling, 0)
+	z := reference.Adjusted(logits, output)
+	sorted := reference.Descending(z)
+	edge := reference.LowestKept(sorted, output.Sampling, 0)
 	dropped := slices.IndexFunc(sorted, func(x float64) bool { return x < edge })
 	if dropped < 0 {
 		dropped = len(sorted) - 1
@@ -166,7 +167,7 @@ func luckySeed(start uint64, id int32) uint64 {
 
 func adjustedOutput(b *builder, logits []float32) device.Output {
 	output := greedyOutput(b, logits)
-	ids := mostLikely(logits, pick(b, 1, 3, 10))
+	ids := reference.MostLikely(logits, pick(b, 1, 3, 10))
 	for _, id := range b.random.Perm(len(logits))[:min(len(logits), pick(b, 0, 4, 300, 1500))] {
 		if !slices.Contains(ids[:min(10, len(ids))], int32(id)) {
 			ids = append(ids, int32(id))

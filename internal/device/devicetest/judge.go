@@ -35,6 +35,14 @@ func (c *Checker) judge(index int) {
 	}
 }
 
+func (l *ledger) judgeSample() {
+	for _, one := range l.observations {
+		if problem := reference.CheckChoice(one.in[0], &one.output, &one.choice); problem != "" {
+			l.fail(one, "vocabulary %d, %+v, %d adjustments: %s", len(one.in[0]), one.output.Sampling, len(one.output.Adjustments), problem)
+		}
+	}
+}
+
 // judgeRows judges an operation that treats each row alone.
 func (l *ledger) judgeRows(op device.Op) {
 	distinct, indices := distinctInputs(l.observations)

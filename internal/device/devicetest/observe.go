@@ -73,15 +73,15 @@ func (o *observer) keepOutputs() []int {
 
 func (o *observer) observe(index int, kept []int, taps device.Taps) error {
 	op := o.program.Ops[index]
-	ports := portsOf(op)
-	for _, buffer := range slices.Concat(ports.in, ports.cached, ports.added) {
+	ports := device.PortsOf(op)
+	for _, buffer := range slices.Concat(ports.In, ports.Cached, ports.Added) {
 		if o.buffers[buffer] == nil {
 			return fmt.Errorf("it reads buffer %d, which the step has not written", buffer)
 		}
 	}
-	if len(ports.cached) > 0 {
+	if len(ports.Cached) > 0 {
 		for row, position := range o.positions {
-			position.cached[index] = o.copyRows(ports.cached, row)
+			position.cached[index] = o.copyRows(ports.Cached, row)
 		}
 	}
 	var seen []*observation
@@ -92,18 +92,18 @@ func (o *observer) observe(index int, kept []int, taps device.Taps) error {
 			}
 			seen = append(seen, &observation{
 				step: o.step, row: row, position: o.positions[row], token: o.tokens[row],
-				in: o.copyRows(ports.in, source), got: o.copyRows(ports.added, row),
+				in: o.copyRows(ports.In, source), got: o.copyRows(ports.Added, row),
 			})
 		}
 	}
-	if err := o.tap(index, slices.Concat(ports.out, ports.added), taps); err != nil {
+	if err := o.tap(index, slices.Concat(ports.Out, ports.Added), taps); err != nil {
 		return err
 	}
 	for _, one := range seen {
-		if ports.added == nil {
-			one.got = o.copyRows(ports.out, one.row)
+		if ports.Added == nil {
+			one.got = o.copyRows(ports.Out, one.row)
 		} else {
-			for i, after := range o.row(ports.added[0], one.row) {
+			for i, after := range o.row(ports.Added[0], one.row) {
 				one.got[0][i] = after - one.got[0][i]
 			}
 		}

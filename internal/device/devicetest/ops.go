@@ -7,45 +7,6 @@ import (
 	"github.com/lucid/lucid/internal/device"
 )
 
-// ports are the buffers that an operation touches.
-type ports struct {
-	in     []device.Buffer // read for the token's own row
-	cached []device.Buffer // read by later tokens too
-	out    []device.Buffer // set
-	added  []device.Buffer // the residual, if it has one
-}
-
-func portsOf(op device.Op) ports {
-	list := func(buffers ...device.Buffer) []device.Buffer { return buffers }
-	switch op := op.(type) {
-	case *device.Embed:
-		return ports{out: list(op.Out)}
-	case *device.Project:
-		p := ports{in: list(op.In)}
-		for _, projection := range op.Projections {
-			p.out = append(p.out, projection.Out)
-		}
-		return p
-	case *device.ProjectAdd:
-		return ports{in: list(op.In), added: list(op.Residual)}
-	case *device.Select:
-		return ports{in: list(op.Query, op.Weights), cached: list(op.Key)}
-	case *device.LatentAttention:
-		return ports{in: list(op.Query), cached: list(op.KV), out: list(op.Out)}
-	case *device.GroupedAttention:
-		return ports{in: list(op.Query), cached: list(op.Key, op.Value), out: list(op.Out)}
-	case *device.FeedForward:
-		return ports{in: list(op.In), added: list(op.Residual)}
-	case *device.Route:
-		return ports{in: list(op.In)}
-	case *device.Experts:
-		return ports{in: list(op.In), added: list(op.Residual)}
-	case *device.KeepOutputs:
-		return ports{in: list(op.In), out: list(op.Out)}
-	}
-	panic(fmt.Sprintf("devicetest: there is no judge for %T", op))
-}
-
 // describe names an operation with its types and sizes. A matrix is written TYPE[cols x rows x stack].
 func describe(op device.Op) string {
 	text := strings.TrimPrefix(fmt.Sprintf("%T", op), "*device.")

@@ -1,4 +1,4 @@
-package devicetest
+package reference
 
 import (
 	"cmp"
@@ -21,31 +21,23 @@ const (
 	gumbelSlack = 1e-3
 )
 
-func (l *ledger) judgeSample() {
-	for _, one := range l.observations {
-		if problem := checkChoice(one.in[0], &one.output, &one.choice); problem != "" {
-			l.fail(one, "vocabulary %d, %+v, %d adjustments: %s", len(one.in[0]), one.output.Sampling, len(one.output.Adjustments), problem)
-		}
-	}
-}
-
-// checkChoice returns what is wrong with a choice from these logits, or "".
-func checkChoice(logits []float32, output *device.Output, got *device.Choice) string {
-	if broken := slices.ContainsFunc(logits, nonFinite); broken || got.NonFinite {
+// CheckChoice returns what is wrong with a choice from these logits, or "".
+func CheckChoice(logits []float32, output *device.Output, got *device.Choice) string {
+	if broken := slices.ContainsFunc(logits, NonFinite); broken || got.NonFinite {
 		if broken != got.NonFinite || got.ID != 0 {
 			return fmt.Sprintf("NonFinite is %t with token %d, want %t", got.NonFinite, got.ID, broken)
 		}
 		return ""
 	}
-	z := adjusted(logits, output)
+	z := Adjusted(logits, output)
 	if output.Sampling.Temperature == 0 {
 		return cmp.Or(checkGreedy(z, output, got.ID), checkReport(logits, output, got))
 	}
 	return cmp.Or(checkDraw(z, output.Sampling, got.ID), checkReport(logits, output, got))
 }
 
-// adjusted returns the logits after the adjustments and the temperature.
-func adjusted(logits []float32, output *device.Output) []float64 {
+// Adjusted returns the logits after the adjustments and the temperature.
+func Adjusted(logits []float32, output *device.Output) []float64 {
 	z := make([]float64, len(logits))
 	for id, x := range logits {
 		z[id] = float64(x)
@@ -80,11 +72,11 @@ func checkGreedy(z []float64, output *device.Output, got int32) string {
 func checkDraw(z []float64, sampling device.Sampling, got int32) string {
 	sorted := z
 	if sampling.TopK > 0 || sampling.TopP > 0 && sampling.TopP < 1 {
-		sorted = descending(z)
+		sorted = Descending(z)
 	}
 	// At a low temperature z is large, and its own rounding moves the probabilities.
 	widen := min(0.5, filterSlack+rounding*math.Abs(slices.Max(z)))
-	strict, loose := lowestKept(sorted, sampling, -widen), lowestKept(sorted, sampling, widen)
+	strict, loose := LowestKept(sorted, sampling, -widen), LowestKept(sorted, sampling, widen)
 	noisy := func(id int32) float64 { return z[id] + float64(device.Gumbel(sampling.Seed, id)) }
 	want, best := int32(0), math.Inf(-1)
 	for id, x := range z {
@@ -102,9 +94,9 @@ func checkDraw(z []float64, sampling device.Sampling, got int32) string {
 		got, z[got], noisy(got), want, z[want], best, loose)
 }
 
-// lowestKept returns the least z that passes the filters, made wider by the given share. z must be in descending
+// LowestKept returns the least z that passes the filters, made wider by the given share. z must be in descending
 // order if TopK or TopP is in use.
-func lowestKept(z []float64, sampling device.Sampling, widen float64) float64 {
+func LowestKept(z []float64, sampling device.Sampling, widen float64) float64 {
 	best, edge := slices.Max(z), math.Inf(-1)
 	if sampling.MinP > 0 {
 		edge = best + min(0, math.Log(float64(sampling.MinP)*(1-widen)))
@@ -127,7 +119,8 @@ func lowestKept(z []float64, sampling device.Sampling, widen float64) float64 {
 	return z[min(last, len(sums)-1)]
 }
 
-func descending(z []float64) []float64 {
+// Descending returns a sorted copy, largest first.
+func Descending(z []float64) []float64 {
 	sorted := slices.Clone(z)
 	slices.Sort(sorted)
 	slices.Reverse(sorted)
@@ -151,7 +144,7 @@ func checkReport(logits []float32, output *device.Output, got *device.Choice) st
 	if len(got.Top) != output.Top {
 		return fmt.Sprintf("there are %d alternatives, want %d", len(got.Top), output.Top)
 	}
-	for i, id := range mostLikely(logits, output.Top) {
+	for i, id := range MostLikely(logits, output.Top) {
 		if got.Top[i].ID != id {
 			return fmt.Sprintf("alternative %d of %d is %v, want token %d", i, output.Top, got.Top[i], id)
 		}
@@ -172,8 +165,8 @@ func checkReport(logits []float32, output *device.Output, got *device.Choice) st
 	return cmp.Or(problems...)
 }
 
-// mostLikely returns the n best ids, best first, with ties going to the lower.
-func mostLikely(logits []float32, n int) []int32 {
+// MostLikely returns the n best ids, best first, with ties going to the lower.
+func MostLikely(logits []float32, n int) []int32 {
 	ids := make([]int32, 0, n+1)
 	for id, x := range logits {
 		place := len(ids)
@@ -187,3 +180,6 @@ func mostLikely(logits []float32, n int) []int32 {
 	}
 	return ids
 }
+
+// NonFinite reports whether x is a NaN or an infinity.
+func NonFinite(x float32) bool { return math.Float32bits(x)&0x7f800000 == 0x7f800000 }

@@ -9,7 +9,7 @@ import (
 
 // A Beater is an executor whose steps may rightly outlast a back end's patience, as a CPU's do.
 type Beater interface {
-	// Beats returns a count that rises for as long as a step makes headway. Any goroutine may call it.
+	// Beats returns a number that keeps changing for as long as a step makes headway. Any goroutine may call it.
 	Beats() uint64
 }
 

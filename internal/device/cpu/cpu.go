@@ -37,11 +37,15 @@ type Options struct {
 	Threads int
 	// Path forces a set of kernels. Empty means the fastest of [Paths].
 	Path Path
+	// Ranks is the number of back ends, this one included, that divide those threads and the memory between them. Each
+	// has at least one thread. Zero means 1.
+	Ranks int
 }
 
 // A Backend is the [device.Backend] of the processor. Each of its executors has threads of its own.
 type Backend struct {
 	threads int
+	ranks   int
 	path    Path
 }
 
@@ -60,7 +64,8 @@ func New(options Options) (*Backend, error) {
 	if !slices.Contains(paths, options.Path) {
 		return nil, fmt.Errorf("cpu: this processor and build cannot run the %q kernels: choose one of %q", options.Path, paths)
 	}
-	return &Backend{threads: options.Threads, path: options.Path}, nil
+	ranks := max(options.Ranks, 1)
+	return &Backend{threads: max(options.Threads/ranks, 1), ranks: ranks, path: options.Path}, nil
 }
 
 // Name implements [device.Backend].
@@ -76,7 +81,7 @@ func (b *Backend) Compile(program *device.Program, options device.Options) (devi
 	if options.FP8Cache {
 		return nil, errors.New("cpu: the fp8 cache needs a GPU: leave out --kv-cache-dtype")
 	}
-	e, err := compile(program, options, kernelsFor(b.path), b.threads, availableMemory())
+	e, err := compile(program, options, kernelsFor(b.path), b.threads, availableMemory()/int64(b.ranks))
 	if err != nil {
 		return nil, fmt.Errorf("cpu: %w", err)
 	}

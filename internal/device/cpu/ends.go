@@ -10,10 +10,16 @@ import (
 
 func (c *compiler) embed(op *device.Embed) func() {
 	e, out := c.executor, c.buffer(op.Out, anyWidth)
-	c.matrix(op.Table, out.width, c.vocabulary, 1)
+	c.matrix(op.Table, out.width, op.Table.Rows, 1)
+	c.require(op.First >= 0 && op.First+op.Table.Rows <= c.vocabulary,
+		"it has %d tokens from %d on, and the vocabulary %d", op.Table.Rows, op.First, c.vocabulary)
 	c.require(!c.kept, "it needs every token, but only the outputs are kept")
 	return e.overRows(func(_ *worker, row int) {
-		quant.Decode(op.Table.Type, out.row(row), op.Table.Row(0, int(e.tokens[row].id)))
+		if index := int(e.tokens[row].id) - op.First; index >= 0 && index < op.Table.Rows {
+			quant.Decode(op.Table.Type, out.row(row), op.Table.Row(0, index))
+		} else {
+			clear(out.row(row))
+		}
 	})
 }
 

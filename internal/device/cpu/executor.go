@@ -22,6 +22,9 @@ type executor struct {
 	cache      cache
 	counting   []int32 // 0, 1, 2 and so on: the tokens of a product that takes them all
 
+	group  device.Group // nil for a rank that runs alone
+	broken error        // by the group
+
 	// Scratch that operations share.
 	input     activations
 	hidden    activations
@@ -119,6 +122,9 @@ func (e *executor) step(batch *device.Batch, visit func(op int, taps device.Taps
 	for i, run := range e.steps {
 		if e.rows > 0 {
 			run()
+		}
+		if e.broken != nil {
+			return fmt.Errorf("cpu: %w", e.broken)
 		}
 		if visit != nil {
 			if err := visit(i, taps{e}); err != nil {

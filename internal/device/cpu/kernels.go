@@ -64,14 +64,18 @@ type block struct {
 
 // blockOf returns up to count rows of one matrix of a stack.
 func blockOf(m *device.Matrix, index, row, count int) block {
-	stride := m.RowBytes()
-	return block{kind: m.Type, rows: min(count, m.Rows-row), cols: m.Cols, stride: stride, data: m.Data[(index*m.Rows+row)*stride:]}
+	stride, stackStep := m.Steps()
+	// A rank's cut ends with its last row, so the place after that, which is only prefetched, may lie past Data.
+	start := min(index*stackStep+row*stride, len(m.Data))
+	return block{kind: m.Type, rows: min(count, m.Rows-row), cols: m.Cols, stride: stride, data: m.Data[start:]}
 }
 
 // decodeInto turns the block into one of F32 that lies in room. Only little-endian paths need it.
 func (b *block) decodeInto(room []float32) {
 	values := room[:b.rows*b.cols]
-	quant.Decode(b.kind, values, b.data)
+	for row := range b.rows {
+		quant.Decode(b.kind, values[row*b.cols:][:b.cols], b.data[row*b.stride:])
+	}
 	b.kind, b.stride, b.data = quant.F32, 4*b.cols, unsafe.Slice((*byte)(unsafe.Pointer(&values[0])), 4*len(values))
 }
 

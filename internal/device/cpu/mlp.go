@@ -26,11 +26,13 @@ type feedForward struct {
 	routedForms, sharedForms forms
 	residual                 *buffer
 	downHeight               int
+	first                    int // the expert that routed starts with
+	overwrite                bool
 }
 
-func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, routed, shared *device.GatedMLP, residual device.Buffer) func() {
-	in, r := c.buffer(id, anyWidth), &c.routing
-	f := &feedForward{executor: c.executor, routed: routed, shared: shared, residual: c.buffer(residual, anyWidth)}
+func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, residual device.Buffer, f *feedForward) func() {
+	in, r, routed, shared := c.buffer(id, anyWidth), &c.routing, f.routed, f.shared
+	f.executor, f.residual = c.executor, c.buffer(residual, anyWidth)
 	f.downHeight = c.taskRows(f.residual.width)
 	var first []*device.Matrix
 	var both forms
@@ -50,7 +52,9 @@ func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, routed, shar
 		if c.require(c.route != nil, "no Route comes before it"); c.err != nil {
 			return nil
 		}
-		f.routedForms = add(routed, c.route.Router.Rows, c.route.Used)
+		count := c.route.Router.Rows
+		c.require(f.first >= 0 && f.first+routed.Gate.Stack <= count, "it has %d experts from %d on, and the router %d", routed.Gate.Stack, f.first, count)
+		f.routedForms = add(routed, routed.Gate.Stack, c.route.Used)
 		need(&c.arena, &r.starts, routed.Gate.Stack+2)
 		need(&c.arena, &r.slotTokens, c.maxRows*c.route.Used)
 		need(&c.arena, &r.slotWeights, c.maxRows*c.route.Used)
@@ -92,7 +96,7 @@ func (f *feedForward) plan() (tasks int) {
 		}
 	}
 	if f.routed != nil {
-		r.sortByExpert(f.rows, f.routed.Gate.Stack)
+		r.sortByExpert(f.rows, f.first, f.routed.Gate.Stack)
 		for expert := range f.routed.Gate.Stack {
 			from, to := r.starts[expert], r.starts[expert+1]
 			add(f.routed, expert, f.routedForms, r.slotTokens[from:to], r.slotWeights[from:to])
@@ -110,7 +114,7 @@ func (f *feedForward) gate(w *worker, task int) {
 	v := &visits[sort.Search(len(visits), func(i int) bool { return task < visits[i].end })]
 	row := roundUp(v.mlp.Gate.Rows, blockRows) - (v.end-task)*blockRows
 	gate, up := blockOf(v.mlp.Gate, v.index, row, blockRows), blockOf(v.mlp.Up, v.index, row, blockRows)
-	gate.next, up.next = up.data, gate.data[gate.rows*gate.stride:]
+	gate.next, up.next = up.data, blockOf(v.mlp.Gate, v.index, row+gate.rows, 0).data
 	w.block = gate
 	f.kernels.multiply(&w.product, &w.block, &f.input, v.tokens, w.sums)
 	w.block = up
@@ -125,6 +129,11 @@ func (f *feedForward) gate(w *worker, task int) {
 // down adds every visit's output to one block of the residual's columns.
 func (f *feedForward) down(w *worker, task int) {
 	visits, row := f.routing.visits, task*f.downHeight
+	if f.overwrite {
+		for token := range f.rows {
+			clear(f.residual.row(token)[row:min(row+f.downHeight, f.residual.width)])
+		}
+	}
 	for i := range visits {
 		v := &visits[i]
 		w.block = blockOf(v.mlp.Down, v.index, row, f.downHeight)

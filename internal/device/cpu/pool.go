@@ -33,6 +33,8 @@ type pool struct {
 	_       cacheLine
 	pending atomic.Int64 // tasks not yet finished
 	_       cacheLine
+
+	unshared atomic.Uint64 // counts the tasks of jobs that the caller ran alone
 }
 
 // cacheLine keeps apart what different cores write. Processors fetch lines in pairs.
@@ -64,6 +66,7 @@ func (p *pool) run(tasks int, j job) {
 	if tasks <= 1 || len(p.seats) == 1 {
 		for task := range tasks {
 			j(p.workers[0], task)
+			p.unshared.Add(1)
 		}
 		return
 	}

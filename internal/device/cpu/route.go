@@ -100,20 +100,24 @@ func applyGating(gating device.Gating, scores []float32) {
 	}
 }
 
-// sortByExpert fills the slots from the choices of the given rows. Expert x has the slots from starts[x] to
-// starts[x+1].
-func (r *routing) sortByExpert(rows, experts int) {
+// sortByExpert fills the slots from the choices of the given rows. Expert first+x has the slots from starts[x] to
+// starts[x+1], and those of other ranks have none.
+func (r *routing) sortByExpert(rows, first, experts int) {
 	choices, starts := r.experts[:rows*r.used], r.starts[:experts+2]
 	clear(starts)
 	for _, expert := range choices {
-		starts[expert+2]++
+		if x := int(expert) - first; x >= 0 && x < experts {
+			starts[x+2]++
+		}
 	}
 	for i := 2; i < len(starts); i++ {
 		starts[i] += starts[i-1]
 	}
 	for i, expert := range choices {
-		slot := starts[expert+1]
-		starts[expert+1]++
-		r.slotTokens[slot], r.slotWeights[slot] = int32(i/r.used), r.weights[i]
+		if x := int(expert) - first; x >= 0 && x < experts {
+			slot := starts[x+1]
+			starts[x+1]++
+			r.slotTokens[slot], r.slotWeights[slot] = int32(i/r.used), r.weights[i]
+		}
 	}
 }

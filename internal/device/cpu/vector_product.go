@@ -55,11 +55,12 @@ func (b *block) prefetchFor(row, height int) (ahead uintptr, gap int) {
 
 // vectorOf returns lanes rows, copied first if the block ends before they do.
 func (b *block) vectorOf(row, lanes int, s *productScratch) []byte {
+	size := b.kind.RowBytes(b.cols)
 	if row+lanes <= b.rows {
-		return b.data[row*b.stride:][:lanes*b.stride]
+		return b.data[row*b.stride:][:(lanes-1)*b.stride+size]
 	}
-	padded := s.padded[:lanes*b.stride]
-	clear(padded[copy(padded, b.data[min(row, b.rows)*b.stride:b.rows*b.stride]):])
+	padded, end := s.padded[:lanes*b.stride], (b.rows-1)*b.stride+size
+	clear(padded[copy(padded, b.data[min(row*b.stride, end):end]):])
 	return padded
 }
 

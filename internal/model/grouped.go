@@ -32,7 +32,6 @@ func newGroupedAttention(b *builder) *groupedAttention {
 		b.reject("rope.dimension_count", rotated, fmt.Sprintf("a head is only %d wide", a.dim))
 	}
 	a.rotation = b.rope(rotated, b.positiveOr("rope.freq_base", 1e4, "the original Llama has this"))
-	a.rotation.HalfSplit = b.checkpoint.HalfSplitRope
 	b.stretch(a.rotation)
 
 	a.queries, a.out = b.Program.NewBuffer(a.heads*a.dim), b.Program.NewBuffer(a.heads*a.dim)

@@ -7,7 +7,7 @@ import (
 	"github.com/lucid/lucid/internal/device"
 )
 
-// rope returns the rotation of the given number of values, in adjacent pairs.
+// rope returns the rotation of the given number of values, paired as the file's format has them unless a key says.
 func (b *builder) rope(dims int, base float64) *device.Rope {
 	if dims%2 != 0 {
 		b.reject("rope.dimension_count", dims, "must be even")
@@ -19,7 +19,11 @@ func (b *builder) rope(dims int, base float64) *device.Rope {
 	for i := range frequencies {
 		frequencies[i] = math.Pow(base, -2*float64(i)/float64(dims))
 	}
-	return &device.Rope{Frequencies: frequencies}
+	rope := &device.Rope{Frequencies: frequencies, HalfSplit: b.checkpoint.HalfSplitRope}
+	if b.has("rope.half_split") {
+		rope.HalfSplit = b.boolOr("rope.half_split", false, "")
+	}
+	return rope
 }
 
 // stretch divides each frequency by its factor in rope_freqs.weight, where Llama 3.1 and later keep their scaling.

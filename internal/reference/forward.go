@@ -87,6 +87,7 @@ func (p *pass) latentAttention(x Rows) Rows {
 	}
 	rotated := p.matrix("attn_kv_a_mqa").Rows - op.KeyUp.Rows
 	op.Rope = rope(rotated, p.number("rope.freq_base"))
+	op.Rope.HalfSplit = p.halfSplit()
 	op.Scale = float32(math.Pow(float64(op.KeyUp.Cols+rotated), -0.5))
 	if op.Sparse && p.runsIndexer() {
 		p.index(x, compressed, op.Rope)
@@ -147,7 +148,7 @@ func (p *pass) groupedAttention(x Rows) Rows {
 		Rope:  rope(p.integerOr("rope.dimension_count", dim), p.numberOr("rope.freq_base", 10000)),
 		Heads: heads, KVHeads: p.matrix("attn_k").Rows / dim, Dim: dim, Scale: float32(math.Pow(float64(dim), -0.5)),
 	}
-	op.Rope.HalfSplit = p.checkpoint.HalfSplitRope
+	op.Rope.HalfSplit = p.halfSplit()
 	if factors := p.checkpoint.Lookup("rope_freqs.weight"); factors != nil {
 		for i, factor := range factors.Floats() {
 			op.Rope.Frequencies[i] /= float64(factor)

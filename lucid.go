@@ -24,6 +24,9 @@ type Config struct {
 	Device string
 	// Threads is the number of threads on the CPU. The default is one for each core.
 	Threads int
+	// TensorParallel is the number of GPUs that the model is cut over. The default is the fewest that hold it and its
+	// cache. On the CPU it divides the threads, and the default is 1.
+	TensorParallel int
 	// Context is the most tokens in a prompt and its reply. The default is the model's own, or what fits in memory.
 	Context int
 	// MaxSequences is the most calls that run at once; the others wait. The default depends on the device.
@@ -42,6 +45,7 @@ type Model struct {
 func Open(ctx context.Context, name string, config Config) (*Model, error) {
 	options := load.Options{
 		Device: config.Device, Threads: config.Threads, Context: config.Context, MaxSequences: config.MaxSequences, Log: config.Logger,
+		TensorParallel: config.TensorParallel,
 	}
 	if options.Log == nil {
 		options.Log = slog.Default()

@@ -13,6 +13,7 @@ import (
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/load"
+	"github.com/lucid/lucid/internal/parallel"
 	"github.com/lucid/lucid/internal/synth"
 )
 
@@ -25,7 +26,8 @@ const (
 type benchFlags struct {
 	modelFlags
 	prompts, depths, streams []int
-	gen, repeat              int
+	gen, repeat, rank        int
+	alone                    bool // only the one rank runs
 	synthetic                string
 	profile, json            bool
 	remote                   bench.Remote
@@ -45,6 +47,7 @@ the streams. Lists give a measurement for each combination, from one load of the
 		Example: `  lucid bench model.gguf --streams 1,8,32
   lucid bench --synthetic flash --prompt 2048 --depth 0,32768 --json
   lucid bench --synthetic glm5,dense=1,moe=7 --profile
+  lucid bench --synthetic glm5 --tp 8 --rank 0
   lucid bench --url http://127.0.0.1:8000 --streams 32 --temperature 1 --top-p 0.95`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
@@ -69,6 +72,7 @@ the streams. Lists give a measurement for each combination, from one load of the
 	flags.IntSliceVar(&f.streams, "streams", []int{1}, "sequences that run together")
 	flags.IntVar(&f.repeat, "repeat", 3, "timed runs, of which the median is given")
 	flags.StringVar(&f.synthetic, "synthetic", "", "in place of MODEL, make random weights of a `SHAPE`, such as flash or glm5,dense=1,moe=7")
+	flags.IntVar(&f.rank, "rank", 0, "with --tp, run this `rank` alone on one device, without the other ranks' sums")
 	flags.BoolVar(&f.profile, "profile", false, "give each operation's time and bytes in a prefill step and a decode step")
 	flags.BoolVar(&f.json, "json", false, "print a line of JSON for each measurement")
 	flags.StringVar(&f.remote.URL, "url", "", "measure the OpenAI server at this `URL`; MODEL is then the name to ask it for")
@@ -96,7 +100,9 @@ func (f *benchFlags) check(command *cobra.Command) error {
 		}
 	}
 	changed := command.Flags().Changed
-	switch {
+	switch f.alone = changed("rank"); {
+	case f.alone && (f.rank < 0 || f.rank >= f.options.TensorParallel):
+		return usagef("--rank counts from 0 and must be less than --tp, as in --tp 8 --rank 0")
 	case f.gen == 0 && slices.Contains(f.prompts, 0):
 		return usagef("--prompt 0 with --gen 0 leaves nothing to measure")
 	case changed("synthetic") && f.name+f.hubName != "":
@@ -109,7 +115,7 @@ func (f *benchFlags) check(command *cobra.Command) error {
 		if address, err := url.Parse(f.remote.URL); err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
 			return usagef("--url %q is not an address such as http://127.0.0.1:8000", f.remote.URL)
 		}
-		misplaced = []string{"synthetic", "profile", "hf-repo", "override-kv", "device", "threads", "ctx", "max-num-seqs", "gpu-memory-utilization"}
+		misplaced = []string{"synthetic", "profile", "hf-repo", "override-kv", "device", "threads", "tp", "ctx", "max-num-seqs", "gpu-memory-utilization"}
 		reason = "has no effect on the server that --url names"
 	}
 	if i := slices.IndexFunc(misplaced, changed); i >= 0 {
@@ -136,6 +142,13 @@ func (a *app) benchModel(ctx context.Context, f *benchFlags, cases []bench.Case)
 	if err != nil {
 		return err
 	}
+	which := ""
+	if f.alone {
+		if m.Program, err = parallel.Shard(m.Program, f.rank, options.TensorParallel); err != nil {
+			return err
+		}
+		which, options.TensorParallel = fmt.Sprintf(" (rank %d of %d, alone)", f.rank, options.TensorParallel), 1
+	}
 	compiled, err := load.Compile(m, options)
 	if err != nil {
 		return err
@@ -146,7 +159,7 @@ func (a *app) benchModel(ctx context.Context, f *benchFlags, cases []bench.Case)
 	runner := bench.NewRunner(compiled.Executor, m.Program, compiled.Config.Limits, compiled.Config.Overlap)
 	return a.printMeasurements(f, cases, func(c bench.Case) (bench.Measurement, error) {
 		measurement, err := runner.Measure(ctx, c, f.repeat)
-		measurement.Model, measurement.Device = cmp.Or(f.synthetic, source.Name), compiled.Backend.Name()
+		measurement.Model, measurement.Device = cmp.Or(f.synthetic, source.Name), compiled.Backend.Name()+which
 		if err == nil && f.profile {
 			err = runner.Profile(ctx, &measurement)
 		}
@@ -163,7 +176,14 @@ func (a *app) openBenchModel(ctx context.Context, f *benchFlags) (*checkpoint.Ch
 		return nil, usagef("--synthetic: %w", err)
 	}
 	a.log.Info("making random weights", "shape", f.synthetic)
-	return shape.Open()
+	recipe, err := shape.Model()
+	if err != nil {
+		return nil, err
+	}
+	if f.alone { // A model that needs many devices need not fit in this host's memory.
+		return recipe.OpenLean()
+	}
+	return recipe.Open()
 }
 
 // printMeasurements prints each as soon as it is made, so the table's columns have fixed widths.

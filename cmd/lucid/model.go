@@ -42,30 +42,37 @@ func (f *modelFlags) addFlags(command *cobra.Command, contextDefault string) {
 	flags, o := command.Flags(), &f.options
 	flags.StringVar(&o.Device, "device", load.Auto, "where the model runs: auto, cpu or cuda")
 	flags.IntVarP(&o.Threads, "threads", "t", 0, "threads on the CPU (default one for each core)")
+	flags.IntVar(&o.TensorParallel, "tp", 0,
+		"cut the model over this many GPUs, or groups of threads (default the fewest GPUs that hold it; also --tensor-parallel-size)")
 	flags.VarP((*tokenCount)(&o.Context), "ctx", "c",
 		"most tokens in a prompt and its answer (default "+contextDefault+"; also --max-model-len, --ctx-size)")
 	flags.IntVar(&o.MaxSequences, "max-num-seqs", 0, "most requests that run at once (serve's default is 256 on a GPU and 16 on the CPU)")
 	flags.Float64Var(&o.MemoryShare, "gpu-memory-utilization", 0.9, "share of the device's memory for the weights and the cache")
 	flags.Var((*cacheType)(&o.FP8Cache), "kv-cache-dtype", "the cache's `type`: auto for 16 bits, or on a GPU fp8")
 	flags.BoolVar(&o.Deterministic, "deterministic", false, "give the same bits alone and in any batch (always so on the CPU)")
+	flags.StringVar(&o.ChatTemplate, "chat-template", "", "a Jinja `file` to use in place of the model's chat template")
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		// vLLM takes underscores for hyphens.
-		if name = strings.ReplaceAll(name, "_", "-"); name == "max-model-len" || name == "ctx-size" {
+		switch name = strings.ReplaceAll(name, "_", "-"); name {
+		case "max-model-len", "ctx-size":
 			name = "ctx"
+		case "tensor-parallel-size":
+			name = "tp"
 		}
 		return pflag.NormalizedName(name)
 	})
 }
 
-// expandAliases respells llama.cpp's -hf, which would be read as -h -f.
+// expandAliases respells llama.cpp's -hf and vLLM's -tp, which would each be read as two flags.
 func expandAliases(args []string) []string {
 	args = append([]string{}, args...) // never nil, for which cobra would read the process's own
 	for i, arg := range args {
 		if arg == "--" {
 			break
 		}
-		if arg == "-hf" && (i == 0 || !slices.Contains([]string{"-p", "--prompt"}, args[i-1])) {
-			args[i] = "--hf-repo"
+		long := map[string]string{"-hf": "--hf-repo", "-tp": "--tp"}[arg]
+		if long != "" && (i == 0 || !slices.Contains([]string{"-p", "--prompt"}, args[i-1])) {
+			args[i] = long
 		}
 	}
 	return args
@@ -126,6 +133,10 @@ func (a *app) prepare(command *cobra.Command, f *modelFlags, model []string) err
 		return usagef("the model's name is empty")
 	case command.Flags().Changed("gpu-memory-utilization") && f.options.MemoryShare == 0:
 		return usagef("--gpu-memory-utilization must be above 0")
+	case command.Flags().Changed("tp") && f.options.TensorParallel == 0:
+		return usagef("--tp must be at least 1")
+	case command.Flags().Changed("chat-template") && f.options.ChatTemplate == "":
+		return usagef("--chat-template is empty; leave it out to use the model's own")
 	case len(model) == 1:
 		f.name = model[0]
 	}
@@ -135,7 +146,7 @@ func (a *app) prepare(command *cobra.Command, f *modelFlags, model []string) err
 	if err := f.options.Validate(); err != nil {
 		return usageError{err}
 	}
-	f.options.Log, f.options.Progress = a.log, a.stderr.bytesProgress
+	f.options.Log, f.options.Progress, f.options.Build = a.log, a.stderr.bytesProgress, buildID()
 	return nil
 }
 

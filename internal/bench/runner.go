@@ -21,6 +21,9 @@ type Runner struct {
 	program  *device.Program
 	limits   device.Limits
 	inFlight int
+	// Tokens are drawn from those that the program embeds. To a rank that runs alone all others are alike, and would
+	// share their experts.
+	firstToken, tokens int32
 
 	random   *rand.Rand
 	streams  []stream
@@ -37,6 +40,12 @@ type stream struct {
 // flight, as the engine does.
 func NewRunner(executor device.Executor, program *device.Program, limits device.Limits, overlap bool) *Runner {
 	r := &Runner{executor: executor, program: program, limits: limits, inFlight: 1, random: rand.New(rand.NewPCG(1, 2))}
+	r.tokens = int32(program.Vocabulary)
+	for _, op := range program.Ops {
+		if embed, ok := op.(*device.Embed); ok {
+			r.firstToken, r.tokens = int32(embed.First), int32(embed.Table.Rows)
+		}
+	}
 	if overlap {
 		r.inFlight = device.MaxInFlight
 	}
@@ -189,7 +198,7 @@ func (r *Runner) resetBatch() {
 func (r *Runner) appendRun(s *stream, count int, output bool) {
 	b := &r.batch
 	for range count {
-		b.Tokens = append(b.Tokens, r.random.Int32N(int32(r.program.Vocabulary)))
+		b.Tokens = append(b.Tokens, r.firstToken+r.random.Int32N(r.tokens))
 	}
 	b.Sequences = append(b.Sequences, device.Sequence{Position: s.length, Count: count, Pages: s.pages[:device.PagesFor(s.length+count)]})
 	if output {

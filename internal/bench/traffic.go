@@ -13,7 +13,7 @@ const cacheValueBytes = 2
 // counted once however many tokens use it, and tokens are taken to spread evenly over the experts.
 func traffic(program *device.Program, batch *device.Batch) []float64 {
 	bytes := make([]float64, len(program.Ops))
-	rows, used, topK := len(batch.Tokens), 0, 0
+	rows, topK, chosen := len(batch.Tokens), 0, 0.0
 	for i, op := range program.Ops {
 		if rows == 0 {
 			break
@@ -50,10 +50,10 @@ func traffic(program *device.Program, batch *device.Batch) []float64 {
 		case *device.FeedForward:
 			bytes[i] = mlpSize(&op.MLP)
 		case *device.Route:
-			used = op.Used
+			chosen = float64(op.Used) / float64(op.Router.Rows)
 			bytes[i] = size(op.Router)
 		case *device.Experts:
-			untouched := math.Pow(1-float64(used)/float64(op.Routed.Gate.Stack), float64(rows))
+			untouched := math.Pow(1-chosen, float64(rows))
 			bytes[i] = (1-untouched)*mlpSize(&op.Routed) + mlpSize(op.Shared)
 		case *device.KeepOutputs:
 			rows = len(batch.Outputs)
@@ -64,7 +64,7 @@ func traffic(program *device.Program, batch *device.Batch) []float64 {
 
 func size(matrices ...*device.Matrix) (bytes float64) {
 	for _, m := range matrices {
-		bytes += float64(len(m.Data))
+		bytes += float64(m.Bytes())
 	}
 	return bytes
 }

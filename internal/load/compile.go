@@ -6,8 +6,6 @@ import (
 	"fmt"
 
 	"github.com/lucid/lucid/internal/device"
-	"github.com/lucid/lucid/internal/device/cpu"
-	"github.com/lucid/lucid/internal/device/cuda"
 	"github.com/lucid/lucid/internal/engine"
 	"github.com/lucid/lucid/internal/model"
 )
@@ -40,7 +38,12 @@ func Compile(m *model.Model, options Options) (*Compiled, error) {
 			"ask for less, or raise its limit with --override-kv %s.context_length=%[1]d",
 			options.Context, m.Config.ContextLength, m.Config.Architecture)
 	}
-	backend, config, err := openBackend(options)
+	return compileRanks(m, options, nil)
+}
+
+// compileRanks is [Compile] for the ranks that this process drives, one for each of groups. With nil they are all here.
+func compileRanks(m *model.Model, options Options, groups []device.Group) (*Compiled, error) {
+	backend, config, err := openBackend(m, options, groups)
 	if err != nil {
 		return nil, err
 	}
@@ -49,26 +52,6 @@ func Compile(m *model.Model, options Options) (*Compiled, error) {
 		return nil, errors.Join(err, backend.Close())
 	}
 	return compiled, nil
-}
-
-// openBackend also returns the defaults of the device that it chose.
-func openBackend(options Options) (device.Backend, engine.Config, error) {
-	if options.Device != CPU {
-		backend, err := cuda.Open()
-		if err == nil {
-			return backend, engine.Config{Limits: device.Limits{Tokens: 2048, Sequences: 256, Outputs: 256}, Overlap: true}, nil
-		}
-		if options.Device == CUDA {
-			return nil, engine.Config{}, fmt.Errorf("there is no GPU to use: %w; --device cpu runs without one", err)
-		}
-		options.log().Warn("no GPU, so the model runs on the CPU", "reason", err)
-	}
-	backend, err := cpu.New(cpu.Options{Threads: options.Threads})
-	if err != nil {
-		return nil, engine.Config{}, err
-	}
-	// A whole step of prompt takes seconds on a CPU, which is too long a pause in someone else's answer.
-	return backend, engine.Config{Limits: device.Limits{Tokens: 512, Sequences: 16, Outputs: 64}, PrefillBesideDecode: 128}, nil
 }
 
 func compileOn(backend device.Backend, config engine.Config, m *model.Model, options Options) (*Compiled, error) {

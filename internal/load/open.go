@@ -14,6 +14,7 @@ import (
 
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/hub"
+	"github.com/lucid/lucid/internal/parallel"
 )
 
 // Options are the user's choices. The zero value leaves everything to the defaults, and is silent.
@@ -27,6 +28,11 @@ type Options struct {
 	Overrides    []string // of the model's settings, as KEY=VALUE
 	// Deterministic and FP8Cache are those of [device.Options].
 	Deterministic, FP8Cache bool
+	// TensorParallel is the number of ranks that the model is cut for. 0 is the fewest GPUs that hold it, or one CPU rank.
+	TensorParallel int
+	// Build identifies this binary to the ranks of other processes.
+	Build        string
+	ChatTemplate string // a file of Jinja that replaces the model's template
 
 	Log *slog.Logger
 	// Progress is told how many bytes of a download, or of the placing of weights, are done. Calls do not overlap.
@@ -40,6 +46,8 @@ func (o *Options) Validate() error {
 		return fmt.Errorf("there is no device %q; choose %s, %s or %s", o.Device, Auto, CPU, CUDA)
 	case o.Threads < 0:
 		return fmt.Errorf("the number of threads is %d, and cannot be negative", o.Threads)
+	case o.TensorParallel < 0 || o.TensorParallel > parallel.MaxRanks:
+		return fmt.Errorf("the number of ranks for tensor parallelism is %d, and must be between 1 and %d", o.TensorParallel, parallel.MaxRanks)
 	case o.Context < 0:
 		return fmt.Errorf("the context is %d tokens, and cannot be negative", o.Context)
 	case o.MaxSequences < 0 || o.MaxSequences > mostSequences:

@@ -1,0 +1,18 @@
+//go:build unix
+
+package mapped
+
+import (
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// Sparse is [Anonymous] for memory of which little will be touched. It may be larger than the machine's.
+func Sparse(size int) (*Region, error) {
+	data, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON|unix.MAP_NORESERVE)
+	if err != nil {
+		return nil, fmt.Errorf("taking %.2f GB of addresses: %w", float64(size)/1e9, err)
+	}
+	return &Region{data}, nil
+}

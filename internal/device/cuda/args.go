@@ -1,5 +1,7 @@
 package cuda
 
+import "time"
+
 // These structs mirror those in kernels/, which say what each field means. A test compares their sizes.
 
 // bf16 is a bfloat16 value's bits.
@@ -43,9 +45,9 @@ type latentRowsArgs struct {
 }
 
 type routerArgs struct {
-	logits, bias                              address
-	stride, experts, used, softmax, normalise int32
-	scale                                     float32
+	logits, bias                                           address
+	stride, experts, used, first, held, softmax, normalise int32
+	scale                                                  float32
 }
 
 // product.cuh and pack.cu
@@ -136,7 +138,7 @@ type scoringArgs struct {
 
 type outputInfo struct {
 	seed                              uint64
-	adjustments, choice               address
+	adjustments, allowed, choice      address
 	temperature, topP, minP           float32
 	topK, top, score, adjustmentCount int32
 }
@@ -149,9 +151,9 @@ type samplingArgs struct {
 // rows.cu
 
 type embeddingArgs struct {
-	tokens, sampled, table address
-	sink                   sink
-	kind, rowBytes, width  int32
+	tokens, sampled, table              address
+	sink                                sink
+	kind, rowBytes, width, first, count int32
 }
 
 type rowCopyArgs struct {
@@ -161,9 +163,9 @@ type rowCopyArgs struct {
 }
 
 type combinationArgs struct {
-	results, weights     address
-	sink                 sink
-	stride, width, slots int32
+	results, experts, weights address
+	sink                      sink
+	stride, width, slots      int32
 }
 
 type routingArgs struct {
@@ -177,4 +179,16 @@ type groupingArgs struct {
 	slots, run, maxGroups  int32
 }
 
-type stampArgs struct{ nanoseconds address }
+type stampArgs struct{ time address }
+
+// exchange.cu
+
+type exchangeArgs struct {
+	inboxes                                  [maxRanks]address
+	ledger, missing                          address
+	patience                                 time.Duration
+	part                                     address
+	sink                                     sink
+	starts                                   [maxRanks + 1]int32
+	gather, rank, ranks, rows, stride, width int32
+}

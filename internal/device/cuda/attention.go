@@ -135,16 +135,28 @@ func (c *compiler) attend(variants *attentionKernels, layout headLayout, sparse 
 			chosen = &k.attendLatentFew
 		}
 		chosen.launch(s, grid{x: len(plan.items), threads: 32 * warps, sharedBytes: sharedBytes}, args)
-		if len(plan.merges) > 0 {
-			// The fewer the tokens, the more parts each can have, and the more warps share them.
-			sharersLog2 := min(bits.Len(uint(plan.maxSplits()/len(plan.merges)/8)), 3)
-			if plan.ordered {
-				sharersLog2 = 0
-			}
-			merge.items, merge.sharersLog2 = plan.mergesAt, int32(sharersLog2)
-			runs, blockWarps := ceilDiv(layout.heads*layout.valueSize, 128), roundUp(min(len(plan.merges), warps), 1<<sharersLog2)
-			k.mergeAttention.launch(s, grid{x: len(plan.merges), y: ceilDiv(runs<<sharersLog2, blockWarps), threads: 32 * blockWarps}, merge)
-		}
+		plan.merge(s, k, merge)
 	})
 	return args
+}
+
+// merge launches the joining of the partial results, if the step has any.
+func (p *attentionPlan) merge(s *stream, k *kernels, args *mergeArgs) {
+	tokens := len(p.merges)
+	if tokens == 0 {
+		return
+	}
+	// The fewer the tokens, the more parts each can have, and the more warps share them.
+	const mostWarps = 8
+	sharersLog2 := min(bits.Len(uint(p.maxSplits()/tokens/8)), 3)
+	if args.items = p.mergesAt; p.ordered {
+		if tokens <= 16 {
+			k.mergeInOrder.launch(s, grid{x: tokens, y: p.heads, z: ceilDiv(p.valueSize, 128), threads: 128}, args)
+			return
+		}
+		sharersLog2 = 0
+	}
+	args.sharersLog2 = int32(sharersLog2)
+	runs, warps := ceilDiv(p.heads*p.valueSize, 128), roundUp(min(tokens, mostWarps), 1<<sharersLog2)
+	k.mergeAttention.launch(s, grid{x: tokens, y: ceilDiv(runs<<sharersLog2, warps), threads: 32 * warps}, args)
 }

@@ -11,9 +11,12 @@ package cuda
 //go:generate sh kernels/compile.sh
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
+	"time"
 	"unsafe"
 )
 
@@ -26,27 +29,64 @@ const (
 // baselineVariable names the environment variable that, set to 1, keeps a newer GPU to the kernels for sm_80.
 const baselineVariable = "LUCID_CUDA_BASELINE"
 
-// A Backend is one GPU: the first that CUDA_VISIBLE_DEVICES leaves visible.
+// shareVariable names the environment variable that, set to 1, says that several ranks may run on one GPU.
+const shareVariable = "LUCID_CUDA_SHARE"
+
+// A Backend is one GPU.
 type Backend struct {
 	driver  *driver
 	device  int32
 	context handle
 	name    string
+	log     *slog.Logger
 	// capability is the compute capability whose kernels run, as 10*major + minor.
 	capability      int
 	multiprocessors int
 	modules         []handle
 	kernels         kernels
+
+	// patience bounds a wait for another rank.
+	patience time.Duration
+	// tamper lets a test break the direct way to other ranks.
+	tamper func(*exchangeArgs)
 }
 
-// Open finds the GPU and loads the kernels. Its error says why there is no usable GPU.
-func Open() (*Backend, error) {
-	d, err := loadDriver()
+// A Device is a GPU that CUDA_VISIBLE_DEVICES leaves visible.
+type Device struct {
+	Name        string
+	MemoryBytes int
+}
+
+// Devices lists the GPUs by ordinal. Its error says why there is none.
+func Devices() ([]Device, error) {
+	d, count, err := startDriver()
 	if err != nil {
 		return nil, err
 	}
-	b := &Backend{driver: d}
-	if err := b.findDevice(); err != nil {
+	devices := make([]Device, count)
+	for ordinal := range devices {
+		if _, devices[ordinal], err = describeDevice(d, ordinal); err != nil {
+			return nil, err
+		}
+	}
+	return devices, nil
+}
+
+// Open is [OpenDevice] for the first GPU, with no log.
+func Open() (*Backend, error) { return OpenDevice(0, slog.New(slog.DiscardHandler)) }
+
+// OpenDevice loads the kernels on a GPU. Its error says why that cannot be used. The log is told how ranks reach each
+// other. Several ranks may each open the same GPU.
+func OpenDevice(ordinal int, log *slog.Logger) (*Backend, error) {
+	d, count, err := startDriver()
+	if err != nil {
+		return nil, err
+	}
+	if ordinal < 0 || ordinal >= count {
+		return nil, fmt.Errorf("there is no GPU %d, as the driver sees %d: check CUDA_VISIBLE_DEVICES", ordinal, count)
+	}
+	b := &Backend{driver: d, log: log, patience: 20 * time.Second}
+	if err := b.examine(ordinal); err != nil {
 		return nil, err
 	}
 	if err := d.retainContext.call(uintptr(unsafe.Pointer(&b.context)), uintptr(b.device)); err != nil {
@@ -58,39 +98,60 @@ func Open() (*Backend, error) {
 	return b, nil
 }
 
-func (b *Backend) findDevice() error {
-	d := b.driver
+// startDriver also returns the number of GPUs, which is not zero.
+func startDriver() (*driver, int, error) {
+	d, err := loadDriver()
+	if err != nil {
+		return nil, 0, err
+	}
 	var version, count int32
 	if err := d.version.call(uintptr(unsafe.Pointer(&version))); err != nil {
-		return err
+		return nil, 0, err
 	}
 	if version < oldestDriverAPI {
-		return fmt.Errorf("the NVIDIA driver offers CUDA %d.%d: install version %d or later", version/1000, version%1000/10, oldestDriver)
+		return nil, 0, fmt.Errorf("the NVIDIA driver offers CUDA %d.%d: install version %d or later", version/1000, version%1000/10, oldestDriver)
 	}
-	err := d.init.call(0)
-	if err == nil {
+	// Ranks that share a GPU wait for each other, so each needs a hardware queue of its own. The default is 8 in all.
+	const queues = "CUDA_DEVICE_MAX_CONNECTIONS"
+	if os.Getenv(shareVariable) == "1" && os.Getenv(queues) == "" {
+		err = os.Setenv(queues, "32")
+	}
+	if err = cmp.Or(err, d.init.call(0)); err == nil {
 		err = d.deviceCount.call(uintptr(unsafe.Pointer(&count)))
 	}
-	if failure, ok := errors.AsType[*driverError](err); ok && failure.code == codeNoDevice || err == nil && count == 0 {
-		return errors.New("the NVIDIA driver sees no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES")
+	if hasCode(err, codeNoDevice) || err == nil && count == 0 {
+		return nil, 0, errors.New("the NVIDIA driver sees no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES")
 	}
 	if err != nil {
-		return fmt.Errorf("the NVIDIA driver did not start (%w): check nvidia-smi", err)
+		return nil, 0, fmt.Errorf("the NVIDIA driver did not start (%w): check nvidia-smi", err)
 	}
+	return d, int(count), nil
+}
 
-	const multiprocessorCount, capabilityMajor, capabilityMinor = 16, 75, 76
+func describeDevice(d *driver, ordinal int) (id int32, described Device, err error) {
 	var name [256]byte
+	err = errors.Join(
+		d.deviceGet.call(uintptr(unsafe.Pointer(&id)), uintptr(ordinal)),
+		d.deviceName.call(uintptr(unsafe.Pointer(&name[0])), uintptr(len(name)-1), uintptr(id)),
+		d.deviceMemory.call(uintptr(unsafe.Pointer(&described.MemoryBytes)), uintptr(id)),
+	)
+	described.Name = goString(&name[0])
+	return id, described, err
+}
+
+func (b *Backend) examine(ordinal int) error {
+	const multiprocessorCount, capabilityMajor, capabilityMinor = 16, 75, 76
 	var multiprocessors, major, minor int32
-	if err := errors.Join(
-		d.deviceGet.call(uintptr(unsafe.Pointer(&b.device)), 0),
-		d.deviceName.call(uintptr(unsafe.Pointer(&name[0])), uintptr(len(name)-1), uintptr(b.device)),
-		d.deviceAttribute.call(uintptr(unsafe.Pointer(&multiprocessors)), multiprocessorCount, uintptr(b.device)),
-		d.deviceAttribute.call(uintptr(unsafe.Pointer(&major)), capabilityMajor, uintptr(b.device)),
-		d.deviceAttribute.call(uintptr(unsafe.Pointer(&minor)), capabilityMinor, uintptr(b.device)),
+	d := b.driver
+	id, described, err := describeDevice(d, ordinal)
+	if err := errors.Join(err,
+		d.deviceAttribute.call(uintptr(unsafe.Pointer(&multiprocessors)), multiprocessorCount, uintptr(id)),
+		d.deviceAttribute.call(uintptr(unsafe.Pointer(&major)), capabilityMajor, uintptr(id)),
+		d.deviceAttribute.call(uintptr(unsafe.Pointer(&minor)), capabilityMinor, uintptr(id)),
 	); err != nil {
 		return err
 	}
-	b.name, b.multiprocessors, b.capability = goString(&name[0]), int(multiprocessors), int(10*major+minor)
+	b.device, b.name, b.multiprocessors, b.capability = id, described.Name, int(multiprocessors), int(10*major+minor)
 	if b.capability < oldestCapability {
 		return fmt.Errorf("%s has compute capability %d.%d, and lucid needs 8.0 (Ampere) or later", b.name, major, minor)
 	}

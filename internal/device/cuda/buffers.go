@@ -23,10 +23,12 @@ type forms struct {
 	norm           *device.Norm // of the staged form
 }
 
-// newBuffer pads rows with zeros, since products read whole chunks, even from a head's offset.
 func newBuffer(width, rows int) *buffer {
-	return &buffer{width: width, rows: rows, stride: roundUp(width, 256) + 128}
+	return &buffer{width: width, rows: rows, stride: strideFor(width)}
 }
+
+// strideFor pads rows with zeros, since products read whole chunks, even from a head's offset.
+func strideFor(width int) int { return roundUp(width, 256) + 128 }
 
 // squareParts returns the number of partial sums of squares in a row.
 func (b *buffer) squareParts() int { return roundUp(ceilDiv(b.width, tileRows), 16) }
@@ -45,7 +47,18 @@ func accesses(op device.Op) []access {
 		return access{buffer: b, reads: forms{staged: true, norm: norm}}
 	}
 	written := func(b device.Buffer) access { return access{buffer: b, writes: true} }
+	// result is what an operation does with the buffer that it adds to or overwrites, after reading in.
+	result := func(in access, b device.Buffer, overwrite bool) []access {
+		if overwrite {
+			return []access{in, written(b)}
+		}
+		return []access{in, values(b), written(b)}
+	}
 	switch op := op.(type) {
+	case *device.Sum:
+		return result(values(op.Part), op.Residual, op.Overwrite)
+	case *device.Gather:
+		return []access{values(op.In), written(op.Out)}
 	case *device.Embed:
 		return []access{written(op.Out)}
 	case *device.Project:
@@ -55,7 +68,7 @@ func accesses(op device.Op) []access {
 		}
 		return all
 	case *device.ProjectAdd:
-		return []access{staged(op.In, nil), values(op.Residual), written(op.Residual)}
+		return result(staged(op.In, nil), op.Residual, op.Overwrite)
 	case *device.Select:
 		return []access{values(op.Query), values(op.Key), values(op.Weights)}
 	case *device.LatentAttention:
@@ -63,11 +76,11 @@ func accesses(op device.Op) []access {
 	case *device.GroupedAttention:
 		return []access{values(op.Query), values(op.Key), values(op.Value), written(op.Out)}
 	case *device.FeedForward:
-		return []access{staged(op.In, op.Norm), values(op.Residual), written(op.Residual)}
+		return result(staged(op.In, op.Norm), op.Residual, op.Overwrite)
 	case *device.Route:
 		return []access{staged(op.In, op.Norm)}
 	case *device.Experts:
-		return []access{staged(op.In, op.Norm), values(op.Residual), written(op.Residual)}
+		return result(staged(op.In, op.Norm), op.Residual, op.Overwrite)
 	case *device.KeepOutputs:
 		return []access{values(op.In), written(op.Out)}
 	case *device.Sample:
@@ -107,8 +120,11 @@ type destination struct {
 // output prepares a buffer of the program to be overwritten by the current operation.
 func (c *compiler) output(b device.Buffer) destination { return c.write(c.buffer(b), c.wanted(b)) }
 
-// residual prepares a buffer of the program to be added to by the current operation.
-func (c *compiler) residual(b device.Buffer) destination {
+// residual prepares a buffer of the program to be added to by the current operation, or overwritten.
+func (c *compiler) residual(b device.Buffer, overwrite bool) destination {
+	if overwrite {
+		return c.output(b)
+	}
 	want := c.wanted(b)
 	want.values = true
 	d := c.write(c.buffer(b), want)

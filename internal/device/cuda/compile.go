@@ -2,9 +2,10 @@ package cuda
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"math"
+	"runtime"
+	"slices"
 
 	"github.com/lucid/lucid/internal/device"
 )
@@ -34,12 +35,15 @@ type compiler struct {
 	index   int
 	current compiledOp
 
-	placed     map[placement]packedMatrix
-	placements []placement
-	vectors    map[*float32]address
-	ropes      map[*device.Rope]ropeArgs
-	scratch    map[any]any
-	caches     []cacheLayer
+	// weights is one allocation for all matrices, of which weightBytes are placed so far.
+	weights     address
+	weightBytes int
+	placed      map[placement]packedMatrix
+	placements  []placement
+	vectors     map[*float32]address
+	ropes       map[*device.Rope]ropeArgs
+	scratch     map[any]any
+	caches      []cacheLayer
 }
 
 // A cacheLayer is one operation's part of the cache. It gets its memory last, when it is known how much is left.
@@ -48,33 +52,84 @@ type cacheLayer struct {
 	users    []*address
 }
 
-// Compile implements [device.Backend].
-func (b *Backend) Compile(program *device.Program, options device.Options) (device.Executor, error) {
-	defer b.leave()
-	if err := b.enter(); err != nil {
-		return nil, err
-	}
-	s := newStream(b.driver, b.overlaps())
+func newCompiler(b *Backend, s *stream, program *device.Program, options device.Options) *compiler {
 	e := &executor{
 		backend: b, stream: s, memory: &arena{stream: s}, limits: options.Limits, vocabulary: program.Vocabulary,
 		buffers: make([]*buffer, len(program.Widths)), graphs: map[shape]handle{},
 	}
-	c := &compiler{
+	return &compiler{
 		executor: e, program: program, options: options, placed: map[placement]packedMatrix{}, vectors: map[*float32]address{},
 		ropes: map[*device.Rope]ropeArgs{}, scratch: map[any]any{},
 	}
-	if c.compile(); s.err != nil {
-		return nil, e.release()
-	}
-	return e, nil
 }
 
-func (c *compiler) compile() {
-	share := cmp.Or(c.options.MemoryShare, 0.9)
-	if need, have := weightBytes(c.program), c.memory.available(share); need > have {
-		c.stream.check(fmt.Errorf("the weights take %s, and %s has %s to give: %s", gibibytes(need), c.backend.name, gibibytes(have), memoryCure))
+// Memory is what a program takes on a GPU, in bytes.
+type Memory struct {
+	Weights, Scratch int
+	PageBytes        int // of each page of the cache
+	// Overhead is what the driver takes, as on an H100, and what is left free for it.
+	Overhead int
+}
+
+// Footprint returns what [Backend.Compile] would take, or why it would refuse the program. It needs no GPU, and reads
+// no matrix. The cache gets what the weights and the scratch leave of the allowed share of the GPU's memory.
+func Footprint(program *device.Program, options device.Options) (Memory, error) {
+	return footprint(&Backend{multiprocessors: 132}, program, options)
+}
+
+func footprint(b *Backend, program *device.Program, options device.Options) (Memory, error) {
+	const driverBytes = 640 << 20
+	c := newCompiler(b, &stream{imagined: true}, program, options)
+	c.compileOps()
+	return Memory{c.weightBytes, c.memory.taken, c.pageBytes(), driverBytes + headroom}, c.stream.err
+}
+
+// Compile implements [device.Backend].
+func (b *Backend) Compile(program *device.Program, options device.Options) (device.Executor, error) {
+	need, err := footprint(b, program, options)
+	if err != nil {
+		return nil, err
 	}
+	defer b.leave()
+	if err := b.enter(); err != nil {
+		return nil, err
+	}
+	c := newCompiler(b, newStream(b.driver, b.overlaps()), program, options)
+	if c.compile(need); c.stream.err != nil {
+		return nil, c.release()
+	}
+	return c.executor, nil
+}
+
+func (c *compiler) compile(need Memory) {
+	room := c.memory.usable(cmp.Or(c.options.MemoryShare, 0.9))
+	c.meetRanks()
+	room /= c.team.onThisGPU()
+	c.pages = c.pagesIn(room-need.Weights-need.Scratch, need.PageBytes)
+	if c.pages <= 0 {
+		c.stream.check(fmt.Errorf("the weights take %s and the scratch %s, which leaves no cache in the %s that %s has to give: %s",
+			gibibytes(need.Weights), gibibytes(need.Scratch), gibibytes(room), c.backend.name, memoryCure))
+	}
+	c.weights = c.memory.reserve(need.Weights)
+	c.compileOps()
+	c.allocateCache()
+	if c.stream.sync(); c.stream.err == nil {
+		const mostCopiers = 12 // More do not fill the bus any better.
+		copiers := min(ceilDiv(runtime.GOMAXPROCS(0), c.team.inThisProcess()), mostCopiers)
+		c.stream.check(c.backend.copyWeights(c.placements, max(copiers, 2), c.options.Progress))
+	}
+	c.connectRanks()
+}
+
+func (c *compiler) compileOps() {
 	c.sampled = allocate[int32](c.memory, c.limits.Outputs)
+	for _, op := range c.program.Ops {
+		// NCCL needs every rank's part of a gather to have the same stride.
+		if gather, ok := op.(*device.Gather); ok {
+			c.buffers[gather.In] = newBuffer(c.program.Widths[gather.In], min(c.limits.Outputs, c.limits.Tokens))
+			c.buffers[gather.In].stride = strideFor(slices.Max(gather.Widths))
+		}
+	}
 	for c.index = 0; c.index < len(c.program.Ops) && c.stream.err == nil; c.index++ {
 		c.current.tasks = nil
 		c.compileOp(c.program.Ops[c.index])
@@ -87,10 +142,6 @@ func (c *compiler) compile() {
 		c.ops = append(c.ops, c.current)
 	}
 	c.allocateSteps()
-	c.allocateCache(share)
-	if c.stream.sync(); c.stream.err == nil {
-		c.stream.check(c.backend.copyWeights(c.placements, c.options.Progress))
-	}
 }
 
 func (c *compiler) compileOp(op device.Op) {
@@ -100,7 +151,7 @@ func (c *compiler) compileOp(op device.Op) {
 	case *device.Project:
 		c.project(op)
 	case *device.ProjectAdd:
-		c.multiply(c.input(c.buffer(op.In), nil), term{matrix: op.Matrix, to: c.residual(op.Residual)})
+		c.multiply(c.input(c.buffer(op.In), nil), term{matrix: op.Matrix, to: c.residual(op.Residual, op.Overwrite)})
 	case *device.Select:
 		c.selectPositions(op)
 	case *device.LatentAttention:
@@ -117,24 +168,15 @@ func (c *compiler) compileOp(op device.Op) {
 		from := c.buffer(op.In)
 		c.current.onOutputs = true
 		c.copyRows(from, c.output(op.Out), true)
+	case *device.Sum:
+		c.sum(op)
+	case *device.Gather:
+		c.gather(op)
 	case *device.Sample:
 		c.sample(op)
 	default:
 		c.refuse("it has no kernels for %T", op)
 	}
-}
-
-// weightBytes returns the size of a program's matrices as stored, which is a little less than they take.
-func weightBytes(program *device.Program) (total int) {
-	seen := map[*device.Matrix]bool{}
-	for _, op := range program.Ops {
-		for _, m := range device.Matrices(op) {
-			if !seen[m] {
-				seen[m], total = true, total+len(m.Data)
-			}
-		}
-	}
-	return total
 }
 
 // refuse stops the compilation at something that the kernels cannot do.
@@ -200,20 +242,22 @@ func (c *compiler) cache(rowBytes int, users ...*address) {
 	c.caches = append(c.caches, cacheLayer{rowBytes, users})
 }
 
-func (c *compiler) allocateCache(share float64) {
-	pageBytes := 0
+func (c *compiler) pageBytes() (bytes int) {
 	for _, layer := range c.caches {
-		pageBytes += device.PageSize * layer.rowBytes
+		bytes += device.PageSize * layer.rowBytes
 	}
+	return bytes
+}
+
+// pagesIn returns the size of the cache, given the room for it.
+func (c *compiler) pagesIn(room, pageBytes int) int {
+	wanted := cmp.Or(c.options.MaxPages, c.limits.Sequences*device.PagesFor(c.limits.Context))
 	// Kernels number the cache's rows in 32 bits.
-	c.pages = min(cmp.Or(c.options.MaxPages, c.limits.Sequences*device.PagesFor(c.limits.Context)), math.MaxInt32/device.PageSize)
-	if pageBytes == 0 {
-		return
-	}
-	if c.pages = min(c.pages, c.memory.available(share)/pageBytes); c.pages == 0 {
-		c.stream.check(errors.New("the weights leave no room on the GPU for the cache: " + memoryCure))
-	}
-	at := c.memory.reserve(c.pages * pageBytes)
+	return min(wanted, room/max(pageBytes, 1), math.MaxInt32/device.PageSize)
+}
+
+func (c *compiler) allocateCache() {
+	at := c.memory.reserve(c.pages * c.pageBytes())
 	for _, layer := range c.caches {
 		for _, user := range layer.users {
 			*user = at

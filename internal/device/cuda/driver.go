@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"unsafe"
@@ -27,19 +28,19 @@ type function struct {
 // driver holds the entry points of the CUDA driver API that lucid calls.
 type driver struct {
 	init, version                                                         function
-	deviceCount, deviceGet, deviceName, deviceAttribute                   function
-	retainContext, releaseContext, setContext                             function
+	deviceCount, deviceGet, deviceName, deviceAttribute, deviceMemory     function
+	retainContext, releaseContext, setContext, enablePeer                 function
 	loadModule, unloadModule, moduleFunction, setFunctionAttribute        function
 	memoryInfo, allocate, free, allocateHost, freeHost, clear             function
 	copyIn, copyOut                                                       function
 	createStream, destroyStream, syncStream                               function
-	createEvent, destroyEvent, recordEvent, syncEvent                     function
+	createEvent, destroyEvent, recordEvent, syncEvent, queryEvent         function
 	launch, beginCapture, endCapture                                      function
 	instantiateGraph, launchGraph, destroyGraph, destroyInstantiatedGraph function
 }
 
 func loadDriver() (*driver, error) {
-	find, err := openDriverLibrary()
+	find, err := openLibrary(driverLibrary)
 	if err != nil {
 		return nil, fmt.Errorf("no NVIDIA driver was found (%w)", err)
 	}
@@ -61,8 +62,8 @@ func loadDriver() (*driver, error) {
 		"cuMemcpyHtoDAsync_v2": &d.copyIn, "cuMemcpyDtoHAsync_v2": &d.copyOut,
 		"cuStreamCreate": &d.createStream, "cuStreamDestroy_v2": &d.destroyStream, "cuStreamSynchronize": &d.syncStream,
 		"cuEventCreate": &d.createEvent, "cuEventDestroy_v2": &d.destroyEvent, "cuEventRecord": &d.recordEvent,
-		"cuEventSynchronize": &d.syncEvent,
-		"cuLaunchKernelEx":   &d.launch, "cuStreamBeginCapture_v2": &d.beginCapture, "cuStreamEndCapture": &d.endCapture,
+		"cuEventSynchronize": &d.syncEvent, "cuEventQuery": &d.queryEvent, "cuCtxEnablePeerAccess": &d.enablePeer, "cuDeviceTotalMem_v2": &d.deviceMemory,
+		"cuLaunchKernelEx": &d.launch, "cuStreamBeginCapture_v2": &d.beginCapture, "cuStreamEndCapture": &d.endCapture,
 		"cuGraphInstantiateWithFlags": &d.instantiateGraph, "cuGraphLaunch": &d.launchGraph,
 		"cuGraphDestroy": &d.destroyGraph, "cuGraphExecDestroy": &d.destroyInstantiatedGraph,
 	} {
@@ -81,13 +82,20 @@ type driverError struct {
 	code           uint32
 }
 
-// Codes of driverError that have a cure of their own.
+// Codes of driverError that are told apart.
 const (
-	codeOutOfMemory = 2
-	codeNoDevice    = 100
+	codeOutOfMemory        = 2
+	codeNoDevice           = 100
+	codeNotReady           = 600
+	codePeerEnabledAlready = 704
 )
 
 func (e *driverError) Error() string { return fmt.Sprintf("%s failed with %s", e.function, e.name) }
+
+func hasCode(err error, code uint32) bool {
+	failure, ok := errors.AsType[*driverError](err)
+	return ok && failure.code == code
+}
 
 // call runs the function. A Go pointer must be converted to uintptr in the argument list itself, which keeps what
 // it points to alive and in place.

@@ -15,6 +15,7 @@ type executor struct {
 	limits     device.Limits
 	vocabulary int
 	pages      int
+	team       team
 
 	ops          []compiledOp
 	buffers      []*buffer
@@ -98,7 +99,7 @@ func (e *executor) Wait() ([]device.Choice, error) {
 	e.waited++
 	e.stream.check(e.backend.enter())
 	defer e.backend.leave()
-	if e.stream.check(e.backend.driver.syncEvent.call(f.ended)); e.stream.err != nil {
+	if e.team.await(e.stream, f.ended); e.stream.err != nil {
 		return nil, e.failure()
 	}
 	return f.collect(), nil
@@ -123,10 +124,11 @@ func (e *executor) Close() error {
 // release frees all that the executor holds, and returns its first error.
 func (e *executor) release() error {
 	d := e.backend.driver
-	e.stream.sync()
+	e.team.sync(e.stream)
 	for _, graph := range e.graphs {
 		e.stream.check(d.destroyInstantiatedGraph.call(graph))
 	}
+	e.team.close(e.stream)
 	for i := range e.flights {
 		if e.flights[i].ended != 0 {
 			e.stream.check(d.destroyEvent.call(e.flights[i].ended))

@@ -39,7 +39,7 @@ func (c *compiler) route(op *device.Route) {
 	type key struct{ experts, used int }
 	c.current.router = &router{
 		routerArgs{
-			logits: logits.sink.values, bias: c.vector(bias), stride: logits.sink.stride, experts: int32(experts), used: int32(op.Used),
+			logits: logits.sink.values, bias: c.vector(bias), stride: logits.sink.stride, experts: int32(experts), used: int32(op.Used), held: int32(experts),
 			softmax: flag(op.Gating == device.Softmax), normalise: flag(op.Normalise), scale: op.Scale,
 		},
 		shared(c, key{experts, op.Used}, func() *routingScratch {
@@ -64,7 +64,7 @@ func (r *router) choose(s *stream, k *kernels, args *routingArgs, tokens, slots 
 
 // A mixture is a compiled [device.Experts].
 type mixture struct {
-	*router
+	router
 	kernels *kernels
 	slots   int
 	// gated gives each slot's hidden row. From those, summed adds straight to the residual; down gives each slot's
@@ -81,7 +81,8 @@ func (c *compiler) experts(op *device.Experts) {
 		c.refuse("no router comes before it")
 		return
 	}
-	m := &mixture{router: c.current.router, kernels: &c.backend.kernels, slots: int(c.current.router.args.used)}
+	m := &mixture{router: *c.current.router, kernels: &c.backend.kernels, slots: int(c.current.router.args.used)}
+	m.args.first, m.args.held = int32(op.First), int32(op.Routed.Gate.Stack)
 	mlps, width := []*device.GatedMLP{&op.Routed}, op.Routed.Gate.Rows
 	if op.Shared != nil {
 		mlps, width, m.slots = append(mlps, op.Shared), max(width, op.Shared.Gate.Rows), m.slots+1
@@ -90,7 +91,7 @@ func (c *compiler) experts(op *device.Experts) {
 	in.slots = int32(m.slots)
 	hidden := c.write(c.scratchBuffer("hidden", width, m.slots), forms{staged: true})
 	results := c.write(c.scratchBuffer("results", op.Routed.Down.Rows, m.slots), forms{staged: true})
-	residual := c.residual(op.Residual)
+	residual := c.residual(op.Residual, op.Overwrite)
 
 	var gated, summed, down []term
 	for _, mlp := range mlps {
@@ -110,7 +111,7 @@ func (c *compiler) experts(op *device.Experts) {
 		m.down.fixedSplit = m.summed.fixedSplit
 	}
 	m.combination = combinationArgs{
-		results: results.sink.staged, weights: m.weights, sink: residual.sink,
+		results: results.sink.staged, experts: m.experts, weights: m.weights, sink: residual.sink,
 		stride: results.sink.stride, width: int32(results.buffer.width), slots: int32(m.slots),
 	}
 	c.add(func(s *stream, st *step) {
@@ -148,12 +149,11 @@ func (p *product) launchThinJob(s *stream, job thinJob, runs, capacity int) {
 
 // launchByExpert groups the slots by expert first.
 func (m *mixture) launchByExpert(s *stream, tokens int) {
-	slots, experts := tokens*m.slots, int(m.args.experts)
-	run := wideRun
-	if slots <= mostThinSlots*experts {
+	slots, run := tokens*m.slots, wideRun
+	if slots <= mostThinSlots*int(m.args.experts) {
 		run = thinRun
 	}
-	groups := maxGroups(slots, experts, run)
+	groups := maxGroups(slots, int(m.args.held), run)
 	m.choose(s, m.kernels, &m.routing, tokens, m.slots)
 	m.grouping = groupingArgs{m.experts, m.order, m.groups, int32(slots), int32(run), int32(groups)}
 	m.kernels.groupSlots.launch(s, grid{x: 1, threads: 1024}, &m.grouping)
@@ -162,7 +162,7 @@ func (m *mixture) launchByExpert(s *stream, tokens int) {
 		p.args.mode = modeGrouped
 		if run == thinRun {
 			_, tiles := p.blocks(1)
-			p.launchThinJob(s, thinJob{tiles: tiles, runs: min(groups, experts), streams: p.streams()}, groups, min(tokens, thinRun))
+			p.launchThinJob(s, thinJob{tiles: tiles, runs: min(groups, int(m.args.held)+1), streams: p.streams()}, groups, min(tokens, thinRun))
 		} else {
 			_, most := p.layBlocks(wideWarps / p.streams())
 			p.launchWide(s, grid{x: most, y: groups}, run)

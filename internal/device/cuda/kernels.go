@@ -16,9 +16,9 @@ var ptx embed.FS
 // maxSharedBytes is the most dynamic shared memory that a kernel asks for. Every GPU from sm_80 on allows it.
 const maxSharedBytes = 96 << 10
 
-// sharedPercent is the part of a multiprocessor's memory that is shared memory. The rest is L1, which holds the loads
-// in flight.
-const sharedPercent = 57
+// These are parts of a multiprocessor's memory that are shared memory; the rest is L1. Kernels can be on one together
+// only if they divide it alike. Those with totals in local memory fill it anyway, and need more L1 to hold them.
+const usualSharedPercent, localSharedPercent = 57, 43
 
 // A kernel is a loaded function whose one argument is an Args.
 type kernel[Args any] struct{ loadedKernel }
@@ -32,7 +32,8 @@ type kernels struct {
 	thinProduct, wideProduct, wideSplitProduct          kernel[productArgs]
 	attendLatent, attendHeads64, attendHeads128         attentionKernels
 	attendLatentFew                                     kernel[attentionArgs]
-	mergeAttention                                      kernel[mergeArgs]
+	joinParts, exchangeParts                            kernel[exchangeArgs]
+	mergeAttention, mergeInOrder                        kernel[mergeArgs]
 	cacheLatent                                         kernel[latentRowsArgs]
 	cacheHeads                                          kernel[headRowsArgs]
 	cacheIndex                                          kernel[indexRowsArgs]
@@ -52,18 +53,23 @@ type attentionKernels struct{ plain, ordered kernel[attentionArgs] }
 
 // A symbol says where in the PTX a kernel is, and what it takes.
 type symbol struct {
-	name        string
-	kernel      *loadedKernel
-	argBytes    uintptr
-	sharedBytes int
+	name                       string
+	kernel                     *loadedKernel
+	argBytes                   uintptr
+	sharedBytes, sharedPercent int
+}
+
+func (s symbol) withLocalTotals() symbol {
+	s.sharedPercent = localSharedPercent
+	return s
 }
 
 func (k *kernel[Args]) named(name string, sharedBytes int) symbol {
-	return symbol{name, &k.loadedKernel, unsafe.Sizeof(*new(Args)), sharedBytes}
+	return symbol{name, &k.loadedKernel, unsafe.Sizeof(*new(Args)), sharedBytes, usualSharedPercent}
 }
 
 func (k *attentionKernels) named(name string) []symbol {
-	return []symbol{k.plain.named(name, maxSharedBytes), k.ordered.named(name+"_ordered", maxSharedBytes)}
+	return []symbol{k.plain.named(name, maxSharedBytes), k.ordered.named(name+"_ordered", maxSharedBytes).withLocalTotals()}
 }
 
 // byModule lists the kernels by the name of their source file.
@@ -71,13 +77,14 @@ func (k *kernels) byModule() map[string][]symbol {
 	return map[string][]symbol{
 		"thin":       {k.thinProduct.named("thin_product", maxSharedBytes)},
 		"wide":       {k.wideProduct.named("wide_product", maxSharedBytes)},
-		"wide_split": {k.wideSplitProduct.named("wide_split_product", maxSharedBytes)},
+		"wide_split": {k.wideSplitProduct.named("wide_split_product", maxSharedBytes).withLocalTotals()},
 		"attention": slices.Concat(
 			k.attendLatent.named("attend_latent"), k.attendHeads64.named("attend_heads_64"), k.attendHeads128.named("attend_heads_128"),
 			[]symbol{k.attendLatentFew.named("attend_latent_few", maxSharedBytes)},
 		),
-		"cache": {k.cacheLatent.named("cache_latent", 0), k.cacheHeads.named("cache_heads", 0)},
-		"merge": {k.mergeAttention.named("merge_attention", 0)},
+		"cache":    {k.cacheLatent.named("cache_latent", 0), k.cacheHeads.named("cache_heads", 0)},
+		"merge":    {k.mergeAttention.named("merge_attention", 0), k.mergeInOrder.named("merge_attention_in_order", 0)},
+		"exchange": {k.joinParts.named("join_parts", 0), k.exchangeParts.named("exchange_parts", 0)},
 		"select": {
 			k.cacheIndex.named("cache_index", 0), k.scorePositions.named("score_positions", 0),
 			k.shortlistPositions.named("shortlist_positions", 0), k.selectPositions.named("select_positions", 0),
@@ -144,8 +151,7 @@ func (b *Backend) loadModule(name string, symbols []symbol) (module handle, err 
 		}
 		if err := errors.Join(
 			d.setFunctionAttribute.call(s.kernel.function, maxDynamicShared, uintptr(s.sharedBytes)),
-			// Kernels can share a multiprocessor only if they divide its memory between L1 and shared alike.
-			d.setFunctionAttribute.call(s.kernel.function, preferredSharedShare, sharedPercent),
+			d.setFunctionAttribute.call(s.kernel.function, preferredSharedShare, uintptr(s.sharedPercent)),
 		); err != nil {
 			return module, err
 		}

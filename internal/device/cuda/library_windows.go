@@ -2,8 +2,10 @@ package cuda
 
 import "golang.org/x/sys/windows"
 
-// openDriverLibrary returns a way to find the driver's symbols.
-func openDriverLibrary() (func(symbol string) (uintptr, error), error) {
-	library, err := windows.LoadLibraryEx("nvcuda.dll", 0, windows.LOAD_LIBRARY_SEARCH_SYSTEM32)
+const driverLibrary = "nvcuda.dll"
+
+// openLibrary returns a way to find the symbols of a library of the system.
+func openLibrary(name string) (func(symbol string) (uintptr, error), error) {
+	library, err := windows.LoadLibraryEx(name, 0, windows.LOAD_LIBRARY_SEARCH_SYSTEM32)
 	return func(symbol string) (uintptr, error) { return windows.GetProcAddress(library, symbol) }, err
 }

@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"unsafe"
 )
@@ -19,11 +18,12 @@ type arena struct {
 
 // reserve allocates memory that holds arbitrary bits.
 func (a *arena) reserve(bytes int) (at address) {
-	if a.stream.err != nil {
-		return 0
+	if !a.stream.live() {
+		a.taken += bytes
+		return address(a.taken) // Only whether it is zero matters.
 	}
 	err := a.stream.driver.allocate.call(uintptr(unsafe.Pointer(&at)), uintptr(max(bytes, 1)))
-	if failure, ok := errors.AsType[*driverError](err); ok && failure.code == codeOutOfMemory {
+	if hasCode(err, codeOutOfMemory) {
 		err = fmt.Errorf("the GPU ran out of memory after %s: %s", gibibytes(a.taken), memoryCure)
 	}
 	if a.stream.check(err); err == nil {
@@ -32,7 +32,7 @@ func (a *arena) reserve(bytes int) (at address) {
 	return at
 }
 
-const memoryCure = "stop other programs that use it, raise --gpu-memory-utilization, choose a smaller quantisation, or use --device cpu"
+const memoryCure = "use more GPUs with --tp, stop other programs that use this one, raise --gpu-memory-utilization, choose a smaller quantisation, or use --device cpu"
 
 func gibibytes(bytes int) string { return fmt.Sprintf("%.1f GiB", float64(bytes)/(1<<30)) }
 
@@ -53,10 +53,10 @@ func upload[T any](a *arena, values []T) address {
 // allocatePinned returns host memory that the GPU can read and write directly, at the same address.
 func allocatePinned[T any](a *arena, count int) []T {
 	var memory unsafe.Pointer
-	if a.stream.err == nil {
+	if a.stream.live() {
 		a.stream.err = a.stream.driver.allocateHost.call(uintptr(unsafe.Pointer(&memory)), uintptr(max(sizeOf[T](count), 1)))
 	}
-	if a.stream.err != nil {
+	if !a.stream.live() {
 		return nil
 	}
 	a.host = append(a.host, memory)
@@ -65,13 +65,14 @@ func allocatePinned[T any](a *arena, count int) []T {
 
 func addressOf[T any](pinned *T) address { return address(uintptr(unsafe.Pointer(pinned))) }
 
-// available returns how much more the arena may take, if the process is to keep within a share of the GPU's memory.
-func (a *arena) available(share float64) int {
-	// The driver needs room of its own for graphs and kernels' stacks.
-	const headroom = 512 << 20
+// headroom is left free on the GPU, since the driver takes more for graphs and kernels' stacks as it goes.
+const headroom = 512 << 20
+
+// usable returns how much an executor that starts now may take, within a share of the GPU's memory.
+func (a *arena) usable(share float64) int {
 	var free, total uintptr
 	a.stream.check(a.stream.driver.memoryInfo.call(uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total))))
-	return max(min(int(free)-headroom, int(share*float64(total))-a.taken), 0)
+	return max(min(int(free)-headroom, int(share*float64(total))), 0)
 }
 
 // close closes the stream, and then frees everything.

@@ -72,7 +72,7 @@ func (c *compiler) project(op *device.Project) {
 func (c *compiler) feedForward(op *device.FeedForward) {
 	hidden := c.scratchBuffer("hidden", op.MLP.Gate.Rows, 1)
 	c.multiply(c.input(c.buffer(op.In), op.Norm), term{op.MLP.Gate, op.MLP.Up, c.write(hidden, forms{staged: true})})
-	c.multiply(c.input(hidden, nil), term{matrix: op.MLP.Down, to: c.residual(op.Residual)})
+	c.multiply(c.input(hidden, nil), term{matrix: op.MLP.Down, to: c.residual(op.Residual, op.Overwrite)})
 }
 
 func (p *product) segments() []segment { return p.args.segments[:p.args.segmentCount] }

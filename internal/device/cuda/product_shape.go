@@ -70,11 +70,13 @@ func (p *product) mostChunks() (chunks int) {
 	return chunks
 }
 
-// fixSplit keeps the parts that suit a job of one token for all steps, but none too short for the wide kernel, which
-// pays for each.
+// fixSplit keeps for all steps the parts that suit a job of one token. The wide kernel pays for each part, so they are
+// not too short, unless the matrix is too small to matter in a prompt.
 func (p *product) fixSplit(job thinJob) {
-	const shortestPart = 512
-	p.fixedSplit = min(p.shapeThin(job).split, max(int(p.args.segments[0].columns)/shortestPart, 1))
+	const shortestPart, fewTiles = 384, 32
+	if p.fixedSplit = p.shapeThin(job).split; job.tiles > fewTiles {
+		p.fixedSplit = min(p.fixedSplit, max(int(p.args.segments[0].columns)/shortestPart, 1))
+	}
 }
 
 // wideRunFor returns the tokens that each block of the wide kernel should take, or 0 if the thin kernel is quicker.

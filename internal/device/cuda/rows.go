@@ -12,6 +12,7 @@ func (c *compiler) embed(op *device.Embed) {
 	args := &embeddingArgs{
 		sampled: c.sampled, table: c.place(op.Table, true).data, sink: c.output(op.Out).sink,
 		kind: int32(op.Table.Type), rowBytes: int32(op.Table.RowBytes()), width: int32(op.Table.Cols),
+		first: int32(op.First), count: int32(op.Table.Rows),
 	}
 	if c.current.onOutputs {
 		c.refuse("it comes after the outputs are kept")

@@ -34,11 +34,11 @@ func (f *flight) describeOutputs(memory *arena, outputs []device.Output, infos [
 	}
 	if needed > len(f.adjustments) {
 		// Room for the worst case would be a vocabulary for each output. Doubling bounds what is left behind.
-		if f.adjustments = allocatePinned[device.Adjustment](memory, max(2*needed, 1<<16)); f.adjustments == nil {
+		if f.adjustments = allocatePinned[device.Adjustment](memory, 2*needed); f.adjustments == nil {
 			return
 		}
 	}
-	free := f.adjustments
+	free, masks := f.adjustments, f.masks
 	f.tops = f.tops[:0]
 	for i := range outputs {
 		output := &outputs[i]
@@ -53,6 +53,10 @@ func (f *flight) describeOutputs(memory *arena, outputs []device.Output, infos [
 		if len(output.Adjustments) > 0 {
 			infos[i].adjustments = addressOf(&free[0])
 			free = free[copy(free, output.Adjustments):]
+		}
+		if output.Allowed != nil {
+			infos[i].allowed = addressOf(&masks[0])
+			masks = masks[copy(masks, output.Allowed):]
 		}
 		f.tops = append(f.tops, output.Top)
 	}

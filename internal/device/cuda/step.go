@@ -34,6 +34,7 @@ type step struct {
 type flight struct {
 	description []byte
 	adjustments []device.Adjustment
+	masks       []uint32
 	answers     []choiceInfo
 	ended       handle // an event
 
@@ -53,10 +54,10 @@ func (c *compiler) allocateSteps() {
 	for i := range c.flights {
 		f := &c.flights[i]
 		f.description, f.answers = allocatePinned[byte](c.memory, bytes), allocatePinned[choiceInfo](c.memory, limits.Outputs)
+		f.adjustments, f.masks = allocatePinned[device.Adjustment](c.memory, 1<<16), allocatePinned[uint32](c.memory, limits.Outputs*ceilDiv(c.vocabulary, 32))
 		f.tops, f.choices = make([]int, 0, limits.Outputs), make([]device.Choice, 0, limits.Outputs)
 		f.top = make([]device.Candidate, limits.Outputs*device.MaxTop)
-		const noTiming = 2
-		c.stream.check(c.backend.driver.createEvent.call(uintptr(unsafe.Pointer(&f.ended)), noTiming))
+		f.ended = c.stream.newEvent()
 	}
 }
 

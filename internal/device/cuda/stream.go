@@ -3,6 +3,8 @@ package cuda
 import (
 	"fmt"
 	"unsafe"
+
+	"github.com/ebitengine/purego"
 )
 
 // A grid is the shape of a launch.
@@ -33,6 +35,8 @@ type stream struct {
 	driver *driver
 	handle handle
 	err    error
+	// imagined makes a stream with no driver, which lets a compiler count memory without a GPU.
+	imagined bool
 	// afterLaunch, if set, is told the name of each kernel launched.
 	afterLaunch func(kernel string)
 
@@ -60,6 +64,25 @@ func (s *stream) check(err error) {
 	}
 }
 
+func (s *stream) live() bool { return s.err == nil && !s.imagined }
+
+func (s *stream) newEvent() (event handle) {
+	const noTiming = 2
+	if s.live() {
+		s.err = s.driver.createEvent.call(uintptr(unsafe.Pointer(&event)), noTiming)
+	}
+	return event
+}
+
+// reached says whether an event has happened. It is called in a tight loop, so "not yet" makes no error.
+func (s *stream) reached(event handle) bool {
+	result, _, _ := purego.SyscallN(s.driver.queryEvent.entry, event)
+	if uint32(result) != 0 && uint32(result) != codeNotReady {
+		s.check(s.driver.queryEvent.call(event))
+	}
+	return uint32(result) == 0
+}
+
 // launch queues the kernel. The driver copies the arguments before it returns.
 func (k *kernel[Args]) launch(s *stream, g grid, args *Args) {
 	s.launch(&k.loadedKernel, g, unsafe.Pointer(args))
@@ -81,7 +104,7 @@ func (s *stream) launch(k *loadedKernel, g grid, args unsafe.Pointer) {
 }
 
 func (s *stream) clear(at address, bytes int) {
-	if s.err == nil {
+	if s.live() {
 		s.err = s.driver.clear.call(uintptr(at), 0, uintptr(bytes), s.handle)
 	}
 }
@@ -89,7 +112,7 @@ func (s *stream) clear(at address, bytes int) {
 // copyIn queues a copy to the GPU. Pinned memory must stay as it is until the copy has run; other memory is read
 // before the call returns.
 func copyIn[T any](s *stream, to address, from []T) {
-	if s.err == nil && len(from) > 0 {
+	if s.live() && len(from) > 0 {
 		s.err = s.driver.copyIn.call(uintptr(to), uintptr(unsafe.Pointer(&from[0])), uintptr(sizeOf[T](len(from))), s.handle)
 	}
 }

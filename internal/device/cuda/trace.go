@@ -23,7 +23,7 @@ func (e *executor) Trace(batch *device.Batch, visit func(op int, taps device.Tap
 	return e.runAlone(batch, func() error {
 		for i := range e.ops {
 			e.launch(i)
-			if e.stream.sync(); e.stream.err != nil {
+			if e.team.sync(e.stream); e.stream.err != nil {
 				return e.failure()
 			}
 			if err := visit(i, taps{e, &e.ops[i], batch}); err != nil {

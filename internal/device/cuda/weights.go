@@ -3,7 +3,6 @@ package cuda
 import (
 	"cmp"
 	"fmt"
-	"runtime"
 	"runtime/debug"
 	"sync"
 
@@ -56,11 +55,11 @@ func (c *compiler) place(m *device.Matrix, asStored bool) packedMatrix {
 		kind: int32(m.Type), rows: int32(m.Rows),
 		chunks: int32(ceilDiv(m.Cols, columns)), chunkBytes: int32(tileRows * m.Type.RowBytes(columns)),
 	}
+	size := m.Stack * placed.size()
 	if asStored {
-		placed.data = c.memory.reserve(len(m.Data))
-	} else {
-		placed.data = c.memory.reserve(m.Stack * placed.size())
+		size = m.Bytes()
 	}
+	placed.data, c.weightBytes = c.weights.plus(c.weightBytes), c.weightBytes+roundUp(size, 256)
 	c.placed[key] = placed
 	c.placements = append(c.placements, placement{m, placed, asStored})
 	return placed
@@ -72,15 +71,15 @@ type piece struct {
 	first, end int
 }
 
-// offset returns where in the file's bytes a tile starts.
+// offset returns where a tile starts among the matrix's rows, laid end to end.
 func (p *placement) offset(tile int) int {
 	return (tile/p.to.tiles()*p.from.Rows + tile%p.to.tiles()*tileRows) * p.from.RowBytes()
 }
 
 // copyWeights moves the weights to the GPU. One thread cannot read a mapping as fast as the bus takes it, so
 // several each copy pieces to a pinned buffer of their own and have the GPU rearrange them.
-func (b *Backend) copyWeights(placements []placement, progress func(done, total int64)) error {
-	const maxCopiers, usualPieceBytes = 12, 8 << 20
+func (b *Backend) copyWeights(placements []placement, copiers int, progress func(done, total int64)) error {
+	const usualPieceBytes = 8 << 20
 	var pieces []piece
 	var done, total int64
 	largest := 0
@@ -91,7 +90,7 @@ func (b *Backend) copyWeights(placements []placement, progress func(done, total 
 			pieces = append(pieces, piece{p, first, min(first+step, tiles)})
 			largest = max(largest, p.offset(min(first+step, tiles))-p.offset(first))
 		}
-		total += int64(len(p.from.Data))
+		total += int64(p.from.Bytes())
 	}
 
 	var lock sync.Mutex
@@ -109,15 +108,15 @@ func (b *Backend) copyWeights(placements []placement, progress func(done, total 
 		p, pieces = pieces[0], pieces[1:]
 		return p, true
 	}
-	var copiers sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), maxCopiers, ceilDiv(int(total), 8*usualPieceBytes)) {
-		copiers.Go(func() {
+	var copying sync.WaitGroup
+	for range min(copiers, ceilDiv(int(total), 8*usualPieceBytes)) {
+		copying.Go(func() {
 			if err := b.copyPieces(largest, next); err != nil {
 				next(0, err)
 			}
 		})
 	}
-	copiers.Wait()
+	copying.Wait()
 	return failure
 }
 
@@ -155,6 +154,13 @@ func readMapped(to []byte, m *device.Matrix, offset int) (err error) {
 			err = fmt.Errorf("%s could not be read (%v): check that the model's files are whole and unchanged", m.Name, fault)
 		}
 	}()
-	copy(to, m.Data[offset:])
+	size := m.RowBytes()
+	if rowStep, stackStep := m.Steps(); rowStep == size && stackStep == m.Rows*size {
+		copy(to, m.Data[offset:])
+		return nil
+	}
+	for row := offset / size; len(to) > 0; row++ {
+		to = to[copy(to, m.Row(row/m.Rows, row%m.Rows)):]
+	}
 	return nil
 }

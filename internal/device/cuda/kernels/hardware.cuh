@@ -174,6 +174,12 @@ DEVICE uint32_t insert_bits(uint32_t value, uint32_t mask, uint32_t rest) {
 // x / y for 0 <= x < 2^20, in a tenth of the instructions of an integer division.
 DEVICE int small_quotient(int x, int y) { return __fdividef(x + 0.5f, y); }
 
+DEVICE uint64_t nanoseconds() {
+  uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)::"memory");
+  return now;
+}
+
 DEVICE float exp2_fast(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

@@ -60,3 +60,47 @@ KERNEL_FITTING(3, 256, merge_attention, Merge) {
   const float4 v = sum * blend.normaliser();
   if (wanted < width) *reinterpret_cast<uint2*>(args.out + static_cast<size_t>(item.token) * args.out_stride + column) = {make_pair(v.x, v.y), make_pair(v.z, v.w)};
 }
+
+// Gives the bits of merge_attention with one sharer, but sooner when there are many parts. Only the chain of additions
+// has to be in order: the loads and the weights of 128 parts are done side by side. Grid: items, heads, runs of 128
+// columns.
+KERNEL(128, merge_attention_in_order, Merge) {
+  constexpr int PARTS = 128;
+  __shared__ __align__(16) uint16_t means[PARTS][128];
+  __shared__ float2 factors[PARTS];
+  admit_successor();
+  const MergeItem item = args.items[blockIdx.x];
+  const int head = blockIdx.y, first_column = 128 * blockIdx.z, piece = 8 * (threadIdx.x % 16);
+  await_inputs();
+  Blend blend;
+  float sum = 0;
+  for (int first = 0; first < item.parts; first += PARTS) {
+    const int count = min(PARTS, item.parts - first);
+    const auto row = [&](int part) { return static_cast<size_t>(item.part + first + part) * args.heads + head; };
+    __syncthreads();
+    for (int part = threadIdx.x / 16; part < count; part += 8)
+      copy_async<false>(shared_address(&means[part][piece]), args.partial + row(part) * args.value_size + first_column + piece, first_column + piece < args.value_size);
+    commit_copies();
+
+    // Thread i weighs part i against the largest exponent before it.
+    const float exponent = threadIdx.x < count ? args.partial_weight[row(threadIdx.x)] : -INFINITY;
+    float through = exponent;
+#pragma unroll
+    for (int step = 1; step < 32; step *= 2) through = fmaxf(through, __shfl_up_sync(ALL_LANES, through, step));
+    const float each_warp = from_each_warp(__shfl_sync(ALL_LANES, through, 31), -INFINITY), earlier = __shfl_up_sync(ALL_LANES, through, 1);
+    Blend mine;
+    mine.largest = fmaxf(fmaxf(blend.largest, warp_max(lane_id() < warp_id() ? each_warp : -INFINITY)), lane_id() > 0 ? earlier : -INFINITY);
+    mine.next(exponent);
+    factors[threadIdx.x] = {mine.shrink, mine.weight};
+    blend.largest = fmaxf(blend.largest, warp_max(each_warp));
+    await_copies<0>();
+    __syncthreads();
+#pragma unroll 8
+    for (int part = 0; part < count; part++) {
+      blend.shrink = factors[part].x, blend.weight = factors[part].y;
+      blend.total = blend.with(blend.total, 1), sum = blend.with(sum, first_of(means[part][threadIdx.x]));
+    }
+  }
+  const int column = first_column + threadIdx.x;
+  if (item.parts > 0 && column < args.value_size) args.out[static_cast<size_t>(item.token) * args.out_stride + head * args.value_size + column] = sum * blend.normaliser();
+}

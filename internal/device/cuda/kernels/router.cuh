@@ -9,12 +9,15 @@ struct Router {
   const float* logits;
   const float* bias;  // zeros if the model has none
   int stride, experts, used;
+  int first, held;  // the experts that this rank holds
   int softmax, normalise;
   float scale;
 };
 
+constexpr int ELSEWHERE = -1;
+
 struct Routed {
-  int expert;
+  int expert;  // counted from the rank's first, or ELSEWHERE
   float weight;
 };
 
@@ -62,7 +65,8 @@ DEVICE Routed choose_among(const Router& router, int token, int wanted) {
       if (32 * i + lane == winner) keys[i] = 0;
     if (lane == slot) mine = winner;
   }
-  if (wanted < router.used) return {mine, 0};
+  const int index = mine - router.first, expert = mine == router.experts ? mine : index >= 0 && index < router.held ? index : ELSEWHERE;
+  if (wanted < router.used) return {expert, 0};
   float weight = 0;
 #pragma unroll
   for (int i = 0; i < PER_LANE; i++) {
@@ -70,7 +74,7 @@ DEVICE Routed choose_among(const Router& router, int token, int wanted) {
     if (lane < router.used && mine / 32 == i) weight = score;
   }
   if (router.normalise) weight = __fdividef(weight, warp_sum(weight) + 1e-20f);
-  return {mine, lane < router.used ? weight * router.scale : 1};
+  return {expert, lane < router.used ? weight * router.scale : 1};
 }
 
 // Run by a warp. Lane i gets the token's i-th expert, for i below `wanted`. The others get the shared expert, which

@@ -17,13 +17,15 @@ struct Embedding {
   const uint8_t* table;  // as in the file
   Sink sink;
   int type, row_bytes, width;
+  int first, count;      // the tokens that the table holds
 };
 
 KERNEL(256, embed, Embedding) {
   begin();
-  const int id = args.tokens[blockIdx.x].id;
-  const uint8_t* row = args.table + static_cast<size_t>(id < 0 ? args.sampled[~id] : id) * args.row_bytes;
+  const int id = args.tokens[blockIdx.x].id, index = (id < 0 ? args.sampled[~id] : id) - args.first;
+  const uint8_t* row = args.table + static_cast<size_t>(index) * args.row_bytes;
   write_row(args.sink, args.width, [&](int column) {
+    if (index < 0 || index >= args.count) return float4{};
     float v[4];
     with_format(args.type, [&](auto format) {
 #pragma unroll
@@ -52,6 +54,7 @@ KERNEL(256, copy_rows, RowCopy) {
 
 struct Combination {
   const bf16* results;   // [slot][stride]
+  const int* experts;    // [slot]
   const float* weights;  // [slot]
   Sink sink;
   int stride, width, slots;
@@ -65,7 +68,8 @@ KERNEL(256, combine_experts, Combination) {
 #pragma unroll 5
     for (int i = 0; i < args.slots; i++) {
       const size_t slot = static_cast<size_t>(blockIdx.x) * args.slots + i;
-      sum = sum + widen(*reinterpret_cast<const uint2*>(args.results + slot * args.stride + column)) * args.weights[slot];
+      const float4 weighted = widen(*reinterpret_cast<const uint2*>(args.results + slot * args.stride + column)) * args.weights[slot];
+      if (args.experts[slot] != ELSEWHERE) sum = sum + weighted;
     }
     return sum;
   });
@@ -102,7 +106,8 @@ KERNEL(1024, group_slots, Grouping) {
   counts[threadIdx.x] = 0;
   begin();
   __syncthreads();
-  for (int slot = threadIdx.x; slot < args.slots; slot += blockDim.x) atomicAdd(&counts[args.experts[slot]], 1);
+  for (int slot = threadIdx.x; slot < args.slots; slot += blockDim.x)
+    if (args.experts[slot] != ELSEWHERE) atomicAdd(&counts[args.experts[slot]], 1);
   for (int i = threadIdx.x; i < args.max_groups; i += blockDim.x) args.groups[i] = {};
   __syncthreads();
   const int count = counts[threadIdx.x], groups = (count + args.run - 1) / args.run;
@@ -111,17 +116,16 @@ KERNEL(1024, group_slots, Grouping) {
     args.groups[first_group + i] = {static_cast<int>(threadIdx.x), first + i * args.run, min(args.run, count - i * args.run)};
   counts[threadIdx.x] = first;
   __syncthreads();
-  for (int slot = threadIdx.x; slot < args.slots; slot += blockDim.x) args.order[atomicAdd(&counts[args.experts[slot]], 1)] = slot;
+  for (int slot = threadIdx.x; slot < args.slots; slot += blockDim.x)
+    if (args.experts[slot] != ELSEWHERE) args.order[atomicAdd(&counts[args.experts[slot]], 1)] = slot;
 }
 
 struct Stamp {
-  uint64_t* nanoseconds;
+  uint64_t* time;
 };
 
 // Notes when its predecessor ended, for profiles.
 KERNEL(32, stamp, Stamp) {
   begin();
-  uint64_t now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)::"memory");
-  *args.nanoseconds = now;
+  *args.time = nanoseconds();
 }

@@ -23,6 +23,7 @@ struct Choice {
 struct Output {
   uint64_t seed;
   const Adjustment* adjustments;  // in host memory
+  const uint32_t* allowed;        // in host memory, or null
   Choice* choice;                 // in host memory
   float temperature, top_p, min_p;
   int top_k, top, score, adjustment_count;
@@ -114,6 +115,14 @@ DEVICE Best adjust(const Output& output, const float* logits, float* adjusted, i
     adjusted[a.id] = (x > 0 ? x / a.repetition : x * a.repetition) + a.bias;
   }
   __syncthreads();
+  for (int first = 1024 * warp_id(); output.allowed && first < count; first += 32 * blockDim.x) {
+    const uint32_t mine = first + 32 * lane_id() < count ? output.allowed[first / 32 + lane_id()] : 0;
+    for (int word = 0; word < 32; word++) {
+      const int id = first + 32 * word + lane_id();
+      if (!(__shfl_sync(ALL_LANES, mine, word) >> lane_id() & 1) && id < count) adjusted[id] = -INFINITY;
+    }
+  }
+  __syncthreads();
   Best best;
   for_each_value(adjusted, count, [&](int id, float x) { best.offer(id, x); });
   best = best.of_block();
@@ -146,7 +155,7 @@ KERNEL(1024, sample, Sampling) {
   if (finite) {
     report_top(output, logits, args.vocabulary, best, log_total);
     const float* from = logits;
-    if (output.adjustment_count > 0) from = args.adjusted + row, best = adjust(output, logits, args.adjusted + row, args.vocabulary);
+    if (output.adjustment_count > 0 || output.allowed) from = args.adjusted + row, best = adjust(output, logits, args.adjusted + row, args.vocabulary);
     id = output.temperature > 0 ? draw(output, from, args.vocabulary, best) : best.id;
   }
   if (threadIdx.x > 0) return;

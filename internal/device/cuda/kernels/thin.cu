@@ -98,13 +98,13 @@ DEVICE void work_on(const Product& args, Work work, const Layout& layout, const 
   feed.tokens = (work.count - lane / 8 + 3) / 4;
 
   const char* weights = matrix.chunk(work.matrix, tile, first_chunk);
+  bool any = tile < matrix.tiles() && chunks > 0;
   if (routes(args, work)) {
     if (job == warp) meet_at(ROUTED, blockDim.x);
-    if (work.segment == 0) weights += matrix.chunk(routing[slot].expert, 0, 0) - matrix.data;
+    if (work.segment == 0) weights += matrix.chunk(routing[slot].expert, 0, 0) - matrix.data, any &= routing[slot].expert != ELSEWHERE;
   }
   float sums[4] = {};
-  if (tile < matrix.tiles() && chunks > 0)
-    with_format(matrix.type, [&](auto format) { multiply<decltype(format)>(weights, chunks, feed, first_chunk, sums); });
+  if (any) with_format(matrix.type, [&](auto format) { multiply<decltype(format)>(weights, chunks, feed, first_chunk, sums); });
 #pragma unroll
   for (int i = 0; i < 4; i++) {
     const int token = 2 * (lane % 4) + i % 2;
@@ -145,7 +145,7 @@ DEVICE float4 add_up(const Product& args, const Quad& quad, float scale, const R
   float4 total = {};
   for (int slot = 0; slot < args.slots; slot++) {
     const float4 v = sum_of_parts(slot);
-    total = total + widen({make_pair(v.x, v.y), make_pair(v.z, v.w)}) * routing[slot].weight;
+    if (routing[slot].expert != ELSEWHERE) total = total + widen({make_pair(v.x, v.y), make_pair(v.z, v.w)}) * routing[slot].weight;
   }
   return total;
 }

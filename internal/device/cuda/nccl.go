@@ -1,0 +1,87 @@
+package cuda
+
+import (
+	"fmt"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// nccl is one rank's communicator in NVIDIA's library of collectives.
+type nccl struct {
+	uniqueID, initRank, allReduce, allGather, abort, errorString uintptr
+	communicator                                                 handle
+}
+
+func loadNCCL() (*nccl, error) {
+	const cure = "install NCCL 2.23 or later (the package libnccl2), or add the folder of libnccl.so.2 to LD_LIBRARY_PATH"
+	find, err := openLibrary("libnccl.so.2")
+	if err != nil {
+		return nil, fmt.Errorf("NCCL was not found (%w): %s", err, cure)
+	}
+	n := &nccl{}
+	for name, entry := range map[string]*uintptr{
+		// ncclCommInitRank takes its id by value, which purego cannot pass. The scalable form takes a pointer.
+		"ncclGetUniqueId": &n.uniqueID, "ncclCommInitRankScalable": &n.initRank, "ncclAllReduce": &n.allReduce,
+		"ncclAllGather": &n.allGather, "ncclCommAbort": &n.abort, "ncclGetErrorString": &n.errorString,
+	} {
+		if *entry, err = find(name); err != nil {
+			return nil, fmt.Errorf("NCCL lacks %s: %s", name, cure)
+		}
+	}
+	return n, nil
+}
+
+//go:uintptrescapes
+func (n *nccl) call(entry uintptr, args ...uintptr) error {
+	result, _, _ := purego.SyscallN(entry, args...)
+	if uint32(result) == 0 {
+		return nil
+	}
+	var describe func(int32) string
+	purego.RegisterFunc(&describe, n.errorString)
+	return fmt.Errorf("NCCL failed (%s): NCCL_DEBUG=WARN makes it say more", describe(int32(result)))
+}
+
+// connect is called by all ranks together.
+func (n *nccl) connect(group device.Group) error {
+	var id [128]byte
+	var err error
+	if group.Rank() == 0 {
+		err = n.call(n.uniqueID, uintptr(unsafe.Pointer(&id)))
+	}
+	if err := agree(group, err); err != nil {
+		return err
+	}
+	ids, err := group.Exchange(id[:])
+	if err != nil {
+		return err
+	}
+	copy(id[:], ids[0])
+	return n.call(n.initRank, uintptr(unsafe.Pointer(&n.communicator)), uintptr(group.Size()), uintptr(group.Rank()), 1, uintptr(unsafe.Pointer(&id)), 0)
+}
+
+const ncclFloat32, ncclSum = 7, 0
+
+func (n *nccl) sum(s *stream, from, to address, count int) {
+	if s.err == nil {
+		s.err = n.call(n.allReduce, uintptr(from), uintptr(to), uintptr(count), ncclFloat32, ncclSum, n.communicator, s.handle)
+	}
+}
+
+func (n *nccl) gather(s *stream, from, to address, count int) {
+	if s.err == nil {
+		s.err = n.call(n.allGather, uintptr(from), uintptr(to), uintptr(count), ncclFloat32, n.communicator, s.handle)
+	}
+}
+
+// close also ends any of its kernels that still wait for a rank. It needs no help from the other ranks.
+func (n *nccl) close() error {
+	communicator := n.communicator
+	if n.communicator = 0; communicator == 0 {
+		return nil
+	}
+	return n.call(n.abort, communicator)
+}

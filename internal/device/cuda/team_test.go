@@ -1,0 +1,236 @@
+package cuda
+
+import (
+	"bytes"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/lucid/lucid/internal/accuracy"
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/model"
+	"github.com/lucid/lucid/internal/parallel"
+	"github.com/lucid/lucid/internal/synth"
+)
+
+// The driver reads its settings once, so ranks can share a GPU only if that is said before any test opens it.
+func TestMain(m *testing.M) {
+	if err := os.Setenv(shareVariable, "1"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+// sharedRanks returns ranks that all run on the first GPU.
+func sharedRanks(t *testing.T, count int, change func(rank int, b *Backend)) *parallel.Backend {
+	ranks := make([]device.Backend, count)
+	for rank := range ranks {
+		b := openGPU(t)
+		if ranks[rank] = b; change != nil {
+			change(rank, b)
+		}
+	}
+	return parallel.NewBackend(ranks...)
+}
+
+func TestRanksSharingAGPU(t *testing.T) {
+	for _, ranks := range []int{2, 3, 4, 8} {
+		t.Run(fmt.Sprint(ranks), func(t *testing.T) {
+			backend := sharedRanks(t, ranks, nil)
+			t.Run("Tiny", func(t *testing.T) { accuracy.Tiny(t, backend) })
+			t.Run("PicoAnswers", func(t *testing.T) { accuracy.PicoAnswers(t, backend) })
+			t.Run("PicoScores", func(t *testing.T) { accuracy.PicoScores(t, backend) })
+			t.Run("TrueSize", func(t *testing.T) { accuracy.TrueSize(t, backend) })
+		})
+	}
+}
+
+func TestRanksAreDeterministic(t *testing.T) { accuracy.Deterministic(t, sharedRanks(t, 3, nil)) }
+
+func TestBrokenPeerCopiesGoThroughTheHost(t *testing.T) {
+	var log bytes.Buffer
+	logger := slog.New(slog.NewTextHandler(&log, nil))
+	accuracy.PicoAnswers(t, sharedRanks(t, 3, func(rank int, b *Backend) {
+		if b.log, b.patience = logger, 4*time.Second; rank == 2 {
+			b.tamper = func(peers *exchangeArgs) { peers.inboxes[1] = peers.inboxes[2] }
+		}
+	}))
+	for _, want := range []string{"through host memory", "rank 1: the test pattern from rank 2 came wrong"} {
+		if !strings.Contains(log.String(), want) {
+			t.Errorf("the log lacks %q:\n%s", want, &log)
+		}
+	}
+}
+
+func tinyProgram(t *testing.T) *device.Program {
+	t.Helper()
+	shape, err := synth.Parse("tiny")
+	if err != nil {
+		t.Fatal(err)
+	}
+	c, err := shape.Open()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = c.Close() })
+	m, err := model.Load(c)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return m.Program
+}
+
+func oneToken() (device.Limits, *device.Batch) {
+	return device.Limits{Tokens: 1, Sequences: 1, Outputs: 1, Context: 64},
+		&device.Batch{Tokens: []int32{1}, Sequences: []device.Sequence{{Count: 1, Pages: []int32{0}}}, Outputs: []device.Output{{}}}
+}
+
+func TestSilentRankIsNamed(t *testing.T) {
+	program, groups := tinyProgram(t), parallel.NewGroup(2)
+	limits, batch := oneToken()
+	executors, failures := make([]device.Executor, 2), make([]error, 2)
+	var compiling sync.WaitGroup
+	for rank, group := range groups {
+		backend := openGPU(t)
+		backend.patience = 2 * time.Second
+		share, err := parallel.Shard(program, rank, 2)
+		if err != nil {
+			t.Fatal(err)
+		}
+		compiling.Go(func() {
+			executors[rank], failures[rank] = backend.Compile(share, device.Options{Limits: limits, Group: group})
+		})
+	}
+	if compiling.Wait(); errors.Join(failures...) != nil {
+		t.Fatal(failures)
+	}
+	if err := executors[0].Submit(batch); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := executors[0].Wait(); err == nil || !strings.Contains(err.Error(), "rank 1 did not send") {
+		t.Errorf("a step that rank 1 never ran ended with %v", err)
+	}
+	for _, executor := range executors {
+		_ = executor.Close() // Rank 0's repeats its failure.
+	}
+}
+
+// A pipeGroup joins two processes.
+type pipeGroup struct {
+	rank int
+	in   *gob.Decoder
+	out  *gob.Encoder
+}
+
+func (g *pipeGroup) Rank() int { return g.rank }
+func (g *pipeGroup) Size() int { return 2 }
+
+func trade[T any](g *pipeGroup, mine T) ([]T, error) {
+	sent := make(chan error)
+	go func() { sent <- g.out.Encode(mine) }()
+	both := make([]T, 2)
+	both[g.rank] = mine
+	return both, errors.Join(g.in.Decode(&both[1-g.rank]), <-sent)
+}
+
+func (g *pipeGroup) Exchange(mine []byte) ([][]byte, error) { return trade(g, mine) }
+
+func (g *pipeGroup) Sum(values []float32) error {
+	both, err := trade(g, values)
+	for i := 0; err == nil && i < len(values); i++ {
+		values[i] = both[0][i] + both[1][i]
+	}
+	return err
+}
+
+// TestNCCL runs a rank in each of two processes. NCCL wants a GPU for each rank of a host, so each process claims to
+// be a host of its own, and the sums go over loopback.
+func TestNCCL(t *testing.T) {
+	const rankVariable = "LUCID_TEST_NCCL_RANK"
+	backend := openGPU(t)
+	if _, err := loadNCCL(); err != nil {
+		t.Skipf("needs a GPU with NCCL: %v", err)
+	}
+	if rank := os.Getenv(rankVariable); rank != "" {
+		group := &pipeGroup{int(rank[0] - '0'), gob.NewDecoder(os.NewFile(3, "in")), gob.NewEncoder(os.NewFile(4, "out"))}
+		ncclRank(t, backend, group)
+		return
+	}
+	var pipes [2][2]*os.File
+	for i := range pipes {
+		var err error
+		if pipes[i][0], pipes[i][1], err = os.Pipe(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	var running sync.WaitGroup
+	for rank := range pipes {
+		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestNCCL$", "-test.v", "-test.timeout=5m")
+		child.Env = append(os.Environ(), fmt.Sprint(rankVariable, "=", rank), fmt.Sprint("NCCL_HOSTID=rank", rank), "NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1")
+		child.ExtraFiles = []*os.File{pipes[rank][0], pipes[1-rank][1]}
+		running.Go(func() {
+			output, err := child.CombinedOutput()
+			if t.Logf("rank %d:\n%s", rank, output); err != nil {
+				t.Error(err)
+			}
+			_ = child.ExtraFiles[1].Close() // so that the other rank does not wait for this one
+		})
+	}
+	running.Wait()
+}
+
+func ncclRank(t *testing.T, backend *Backend, group device.Group) {
+	joined := parallel.NewPartialBackend([]device.Backend{backend}, []device.Group{group})
+	t.Run("answers", func(t *testing.T) { accuracy.PicoAnswers(t, joined) })
+	t.Run("sums in rank order", func(t *testing.T) {
+		accuracy.PicoAnswers(t, accuracy.With(joined, func(o *device.Options) { o.Deterministic = true }))
+	})
+	t.Run("a rank stops", func(t *testing.T) {
+		backend.patience = 2 * time.Second
+		limits, batch := oneToken()
+		executor, err := joined.Compile(tinyProgram(t), device.Options{Limits: limits})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer func() { _ = executor.Close() }()
+		if group.Rank() == 0 {
+			if err = executor.Submit(batch); err == nil {
+				_, err = executor.Wait()
+			}
+			if err == nil || !strings.Contains(err.Error(), "another rank has stopped") {
+				t.Errorf("a step that rank 1 never ran ended with %v", err)
+			}
+		}
+		if _, err := group.Exchange(nil); err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func TestFootprintNeedsNoGPU(t *testing.T) {
+	program := tinyProgram(t)
+	limits, _ := oneToken()
+	stored := 0
+	for _, op := range program.Ops {
+		for _, m := range device.Matrices(op) {
+			stored += m.Bytes()
+		}
+	}
+	for fp8, rowBytes := range map[bool]int{false: 1152, true: 656} {
+		memory, err := Footprint(program, device.Options{Limits: limits, FP8Cache: fp8})
+		if err != nil {
+			t.Fatal(err)
+		}
+		// The tiny model has three layers, each with an indexer. Only its narrow attn_k_b is padded.
+		if want := 3 * device.PageSize * (rowBytes + 256); memory.PageBytes != want || memory.Weights < stored || memory.Weights > stored*11/10 {
+			t.Errorf("got %+v for %d bytes of weights, and want pages of %d", memory, stored, want)
+		}
+	}
+}

@@ -69,7 +69,7 @@ func TestWrongUsage(t *testing.T) {
 	offline(t)
 	for line, want := range map[string]string{
 		"sreve":                              "serve",
-		"serve --tp 2":                       "--tp",
+		"serve --tp 0":                       "--tp",
 		"serve a b":                          "at most 1",
 		"serve a -m b":                       "more than once",
 		"serve -m a -hf b/c":                 "more than once",

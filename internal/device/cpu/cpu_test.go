@@ -22,7 +22,7 @@ func TestConformance(t *testing.T) {
 			devicetest.RunSmall(t, newBackend(t, Options{Path: path}))
 			return
 		}
-		devicetest.Run(t, newBackend(t, Options{Path: path, Threads: max(DefaultThreads(), 3)}))
+		devicetest.Run(t, newBackend(t, Options{Path: path}))
 	})
 }
 

@@ -9,21 +9,22 @@ import (
 	"github.com/lucid/lucid/internal/device"
 )
 
-// An executor runs each step inside Submit, and keeps the choices for Wait.
+var errClosed = errors.New("cpu: the executor is closed")
+
+// An executor finishes each step before Submit returns, and keeps the choices for Wait.
 type executor struct {
 	kernels    kernels
 	limits     device.Limits
 	vocabulary int
 	workers    []*worker
 	pool       *pool
-	steps      []func() // one for each operation
-	memory     []byte   // scratch and the cache; nil once closed
+	batches    chan *device.Batch // to lead
+	results    chan error         // and back
+	steps      []func()           // one for each operation
+	memory     []byte             // scratch and the cache; nil once closed
 	buffers    []buffer
 	cache      cache
 	counting   []int32 // 0, 1, 2 and so on: the tokens of a product that takes them all
-
-	group  device.Group // nil for a rank that runs alone
-	broken error        // by the group
 
 	// Scratch that operations share.
 	input     activations
@@ -77,14 +78,28 @@ func (b *buffer) row(i int) []float32 { return b.values[i*b.width:][:b.width] }
 func (e *executor) Pages() int { return e.cache.pages }
 
 func (e *executor) Submit(batch *device.Batch) error {
+	if e.memory == nil {
+		return errClosed
+	}
 	if e.inFlight == device.MaxInFlight {
 		return fmt.Errorf("cpu: %d steps are in flight already: wait for one first", e.inFlight)
 	}
-	if err := e.step(batch, nil); err != nil {
+	e.batches <- batch
+	if err := <-e.results; err != nil {
 		return err
 	}
 	e.inFlight++
 	return nil
+}
+
+// lead runs the submitted steps, as the pool's first worker. The caller's goroutine would serve badly if it is
+// locked to its thread: each time Go preempted it, that thread would go to sleep and might wake on a busy core.
+func (e *executor) lead() {
+	for batch := range e.batches {
+		// The workers may fill every core until the step ends, so those who wait for the last step's tokens go first.
+		runtime.Gosched()
+		e.results <- e.step(batch, nil)
+	}
 }
 
 func (e *executor) Wait() ([]device.Choice, error) {
@@ -98,6 +113,9 @@ func (e *executor) Wait() ([]device.Choice, error) {
 }
 
 func (e *executor) Trace(batch *device.Batch, visit func(op int, taps device.Taps) error) ([]device.Choice, error) {
+	if e.memory == nil {
+		return nil, errClosed
+	}
 	if e.inFlight > 0 {
 		return nil, errors.New("cpu: a trace cannot start while a step is in flight")
 	}
@@ -108,23 +126,15 @@ func (e *executor) Trace(batch *device.Batch, visit func(op int, taps device.Tap
 }
 
 func (e *executor) step(batch *device.Batch, visit func(op int, taps device.Taps) error) error {
-	if e.memory == nil {
-		return errors.New("cpu: the executor is closed")
-	}
 	if err := batch.Check(e.limits, e.cache.pages, e.vocabulary, len(e.sampled)); err != nil {
 		return fmt.Errorf("cpu: %w", err)
 	}
-	// The workers may fill every core until the step ends, so those who wait for the last step's tokens go first.
-	runtime.Gosched()
 	slot := (e.oldest + e.inFlight) % device.MaxInFlight
 	e.begin(batch, e.answers[slot])
 	defer e.end(len(batch.Tokens))
 	for i, run := range e.steps {
 		if e.rows > 0 {
 			run()
-		}
-		if e.broken != nil {
-			return fmt.Errorf("cpu: %w", e.broken)
 		}
 		if visit != nil {
 			if err := visit(i, taps{e}); err != nil {
@@ -167,6 +177,7 @@ func (e *executor) Close() error {
 	if e.memory == nil {
 		return nil
 	}
+	close(e.batches)
 	e.pool.close()
 	memory := e.memory
 	e.memory, e.inFlight = nil, 0

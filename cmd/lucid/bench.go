@@ -105,10 +105,9 @@ func (f *benchFlags) check(command *cobra.Command) error {
 		return usagef("--rank counts from 0 and must be less than --tp, as in --tp 8 --rank 0")
 	case f.gen == 0 && slices.Contains(f.prompts, 0):
 		return usagef("--prompt 0 with --gen 0 leaves nothing to measure")
-	case changed("synthetic") && f.name+f.hubName != "":
-		return usagef("give MODEL or --synthetic, not both")
-	case changed("synthetic") && f.synthetic == "":
-		return usagef("--synthetic needs a shape, such as flash")
+	}
+	if err := checkSynthetic(command, f.synthetic, &f.modelFlags); err != nil {
+		return err
 	}
 	misplaced, reason := []string{"api-key", "temperature", "top-p"}, "needs --url"
 	if changed("url") {
@@ -171,19 +170,33 @@ func (a *app) openBenchModel(ctx context.Context, f *benchFlags) (*checkpoint.Ch
 	if f.synthetic == "" {
 		return a.open(ctx, &f.modelFlags)
 	}
-	shape, err := synth.Parse(f.synthetic)
-	if err != nil {
-		return nil, usagef("--synthetic: %w", err)
-	}
-	a.log.Info("making random weights", "shape", f.synthetic)
-	recipe, err := shape.Model()
+	recipe, err := syntheticModel(f.synthetic)
 	if err != nil {
 		return nil, err
 	}
+	a.log.Info("making random weights", "shape", f.synthetic)
 	if f.alone { // A model that needs many devices need not fit in this host's memory.
 		return recipe.OpenLean()
 	}
 	return recipe.Open()
+}
+
+func checkSynthetic(command *cobra.Command, shape string, f *modelFlags) error {
+	switch given := command.Flags().Changed("synthetic"); {
+	case given && f.name+f.hubName != "":
+		return usagef("give MODEL or --synthetic, not both")
+	case given && shape == "":
+		return usagef("--synthetic needs a shape, such as flash")
+	}
+	return nil
+}
+
+func syntheticModel(text string) (*synth.Model, error) {
+	shape, err := synth.Parse(text)
+	if err != nil {
+		return nil, usagef("--synthetic: %w", err)
+	}
+	return shape.Model()
 }
 
 // printMeasurements prints each as soon as it is made, so the table's columns have fixed widths.

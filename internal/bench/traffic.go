@@ -9,6 +9,15 @@ import (
 // cacheValueBytes is the size of a value in a 16-bit cache.
 const cacheValueBytes = 2
 
+// DecodeBytes returns the weights that decoding one token reads.
+func DecodeBytes(program *device.Program) int64 {
+	total := 0.0
+	for _, bytes := range traffic(program, &device.Batch{Tokens: make([]int32, 1), Outputs: make([]device.Output, 1)}) {
+		total += bytes
+	}
+	return int64(total)
+}
+
 // traffic returns, for each operation, the bytes of weights and cache rows that a step cannot avoid reading. Each is
 // counted once however many tokens use it, and tokens are taken to spread evenly over the experts.
 func traffic(program *device.Program, batch *device.Batch) []float64 {

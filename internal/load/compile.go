@@ -20,6 +20,9 @@ const (
 // mostSequences bounds [Options.MaxSequences], each of which takes a row of logits.
 const mostSequences = 4096
 
+// defaultShare is the part of a device's memory that a model takes unless [Options.MemoryShare] says.
+const defaultShare = 0.9
+
 // A Compiled model is on its device. It must be closed before its checkpoint.
 type Compiled struct {
 	Backend  device.Backend
@@ -33,10 +36,8 @@ func Compile(m *model.Model, options Options) (*Compiled, error) {
 	if err := options.Validate(); err != nil {
 		return nil, err
 	}
-	if options.Context > m.Config.ContextLength {
-		return nil, fmt.Errorf("a context of %d tokens is longer than the %d that the model was made for; "+
-			"ask for less, or raise its limit with --override-kv %s.context_length=%[1]d",
-			options.Context, m.Config.ContextLength, m.Config.Architecture)
+	if err := checkContext(m, options); err != nil {
+		return nil, err
 	}
 	return compileRanks(m, options, nil)
 }
@@ -54,17 +55,32 @@ func compileRanks(m *model.Model, options Options, groups []device.Group) (*Comp
 	return compiled, nil
 }
 
-func compileOn(backend device.Backend, config engine.Config, m *model.Model, options Options) (*Compiled, error) {
-	config.Vocabulary = m.Program.Vocabulary
-	limits := &config.Limits
+func checkContext(m *model.Model, options Options) error {
+	if options.Context > m.Config.ContextLength {
+		return fmt.Errorf("a context of %d tokens is longer than the %d that the model was made for; "+
+			"ask for less, or raise its limit with --override-kv %s.context_length=%[1]d",
+			options.Context, m.Config.ContextLength, m.Config.Architecture)
+	}
+	return nil
+}
+
+// deviceOptions applies the user's choices to a device's default limits.
+func deviceOptions(m *model.Model, options Options, limits device.Limits) device.Options {
 	limits.Context = cmp.Or(options.Context, m.Config.ContextLength)
 	limits.Sequences = cmp.Or(options.MaxSequences, limits.Sequences)
 	limits.Tokens, limits.Outputs = max(limits.Tokens, limits.Sequences), max(limits.Outputs, limits.Sequences)
-	executor, err := backend.Compile(m.Program, device.Options{
-		Limits: *limits, MaxPages: options.MaxPages, MemoryShare: options.MemoryShare,
+	return device.Options{
+		Limits: limits, MaxPages: options.MaxPages, MemoryShare: cmp.Or(options.MemoryShare, defaultShare),
 		Deterministic: options.Deterministic, FP8Cache: options.FP8Cache,
 		Progress: func(done, total int64) { options.progress("loading weights", done, total) },
-	})
+	}
+}
+
+func compileOn(backend device.Backend, config engine.Config, m *model.Model, options Options) (*Compiled, error) {
+	compile := deviceOptions(m, options, config.Limits)
+	config.Vocabulary, config.Limits = m.Program.Vocabulary, compile.Limits
+	limits := &config.Limits
+	executor, err := backend.Compile(m.Program, compile)
 	if err != nil {
 		return nil, err
 	}

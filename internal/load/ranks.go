@@ -1,8 +1,11 @@
 package load
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"os"
+	"sync"
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/device/cpu"
@@ -29,7 +32,7 @@ func openBackend(m *model.Model, options Options, groups []device.Group) (device
 	if groups != nil {
 		count = len(groups)
 	}
-	ranks, config, err := openRanks(m, options, count)
+	ranks, config, err := openRanks(m, options, count, groups == nil)
 	if err != nil {
 		return nil, config, err
 	}
@@ -41,27 +44,83 @@ func openBackend(m *model.Model, options Options, groups []device.Group) (device
 	return backend, config, nil
 }
 
-// openRanks takes a count of 0 for as few as will do.
-func openRanks(m *model.Model, options Options, count int) ([]device.Backend, engine.Config, error) {
+// openRanks takes a count of 0 for as few as will do. whole says that no other process has ranks.
+func openRanks(m *model.Model, options Options, count int, whole bool) ([]device.Backend, engine.Config, error) {
 	if options.Device != CPU {
-		backend, err := cuda.Open()
+		gpus, err := GPUs()
 		if err == nil {
-			if count > 1 {
-				return nil, engine.Config{}, errors.Join(errors.New("this build runs on one GPU"), backend.Close())
+			if count, err = countGPURanks(m, options, gpus, count, whole); err != nil {
+				return nil, engine.Config{}, err
 			}
-			return []device.Backend{backend}, gpuDefaults(), nil
+			ranks, err := openEach(count, func(i int) (device.Backend, error) {
+				return cuda.OpenDevice((options.FirstGPU+i)%len(gpus), options.log())
+			})
+			return ranks, gpuDefaults(), err
 		}
 		if options.Device == CUDA {
 			return nil, engine.Config{}, fmt.Errorf("there is no GPU to use: %w; --device cpu runs without one", err)
 		}
 		options.log().Warn("no GPU, so the model runs on the CPU", "reason", err)
 	}
-	ranks := make([]device.Backend, max(count, 1))
+	ranks, err := openEach(max(count, 1), func(int) (device.Backend, error) {
+		return cpu.New(cpu.Options{Threads: options.Threads, Ranks: count})
+	})
+	return ranks, cpuDefaults(), err
+}
+
+// GPUs returns the memory of each of this host's GPUs, in bytes.
+func GPUs() ([]int, error) {
+	devices, err := cuda.Devices()
+	var gpus []int
+	for _, d := range devices {
+		gpus = append(gpus, d.MemoryBytes)
+	}
+	return gpus, err
+}
+
+// countGPURanks follows the plan, so that a model that does not fit is refused before any of it is read.
+func countGPURanks(m *model.Model, options Options, gpus []int, count int, whole bool) (int, error) {
+	var plan *Plan
+	var err error
+	switch {
+	case options.FirstGPU+count > len(gpus) && os.Getenv("LUCID_CUDA_SHARE") != "1":
+		return 0, fmt.Errorf("%d ranks need a GPU each, and this host has %s; lower --tp, or check CUDA_VISIBLE_DEVICES",
+			options.FirstGPU+count, countGPUs(len(gpus)))
+	case !whole || count > len(gpus): // The ranks find out what fits when they meet.
+		return count, nil
+	case count == 0:
+		plan, err = FewestGPUs(m, options, gpus)
+	default:
+		plan, err = NewPlan(m, options, gpus[:count])
+	}
+	if err != nil {
+		return 0, err
+	}
+	if err := plan.Err(); err != nil {
+		return 0, err
+	}
+	gib := func(bytes int) string { return fmt.Sprintf("%.2fGiB", float64(bytes)/(1<<30)) }
+	first := plan.Ranks[0] // No rank has more.
+	options.log().Info("plan", "tp", len(plan.Ranks), "gpus", len(gpus), "weights", gib(first.Weights), "scratch", gib(first.Scratch), "cache", gib(first.Cache))
+	return len(plan.Ranks), nil
+}
+
+// openEach opens the ranks' devices at the same time, since a GPU may take seconds to load its kernels.
+func openEach(count int, open func(i int) (device.Backend, error)) ([]device.Backend, error) {
+	ranks, failures := make([]device.Backend, count), make([]error, count)
+	var opening sync.WaitGroup
 	for i := range ranks {
-		var err error
-		if ranks[i], err = cpu.New(cpu.Options{Threads: options.Threads, Ranks: len(ranks)}); err != nil {
-			return nil, engine.Config{}, err
+		opening.Go(func() { ranks[i], failures[i] = open(i) })
+	}
+	opening.Wait()
+	err := cmp.Or(failures...)
+	if err == nil {
+		return ranks, nil
+	}
+	for i, rank := range ranks {
+		if failures[i] == nil {
+			err = errors.Join(err, rank.Close())
 		}
 	}
-	return ranks, cpuDefaults(), nil
+	return nil, err
 }

@@ -1,6 +1,7 @@
 package parallel
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -16,11 +17,13 @@ import (
 type Backend struct {
 	// Build identifies this binary. Ranks whose builds differ refuse to work together.
 	Build string
-	// Patience is how long a rank may go without a sign of life before it is taken to hang. Zero means 20 seconds.
+	// Patience is how long a rank may go without a sign of life before it is taken to hang. Zero means 22 seconds,
+	// which lets a GPU's own wait of 20 end first: that can tell which rank is missing.
 	Patience time.Duration
 
 	ranks  []device.Backend
 	groups []device.Group // nil if all ranks are here
+	hung   sync.Map       // has the index of each rank that an executor gave up on
 }
 
 // NewBackend joins the back ends of all ranks, in rank order, and takes them over.
@@ -52,8 +55,10 @@ func (b *Backend) Name() string {
 // Close implements [device.Backend].
 func (b *Backend) Close() error {
 	var err error
-	for _, rank := range b.ranks {
-		err = errors.Join(err, rank.Close())
+	for i, rank := range b.ranks {
+		if _, hung := b.hung.Load(i); !hung { // Closing it would hang too.
+			err = errors.Join(err, rank.Close())
+		}
 	}
 	return err
 }
@@ -68,7 +73,7 @@ func (b *Backend) Compile(program *device.Program, options device.Options) (devi
 	if len(b.ranks) == 0 || len(groups) != len(b.ranks) {
 		return nil, fmt.Errorf("there are %d back ends and %d groups; each rank needs one of each", len(b.ranks), len(groups))
 	}
-	e := newExecutor(program, options.Limits, b.Patience)
+	e := &Executor{backend: b, program: program, limits: options.Limits, patience: cmp.Or(b.Patience, 22*time.Second)}
 	for rank := range groups[0].Size() {
 		share, err := NewShare(program, rank, groups[0].Size())
 		if err != nil {

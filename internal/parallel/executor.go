@@ -19,6 +19,7 @@ type Executor struct {
 	// in the rank's program. Calls do not overlap.
 	Observe func(rank, op int, taps device.Taps) error
 
+	backend  *Backend
 	program  *device.Program
 	limits   device.Limits
 	patience time.Duration
@@ -28,7 +29,7 @@ type Executor struct {
 	clock    *time.Ticker
 
 	inFlight, sampled int
-	closed            bool
+	stepped, closed   bool
 	observing         sync.Mutex
 	cause             atomic.Pointer[error]
 }
@@ -62,10 +63,6 @@ type order struct {
 	verb  verb
 	batch *device.Batch
 	visit func(op int, taps device.Taps) error
-}
-
-func newExecutor(program *device.Program, limits device.Limits, patience time.Duration) *Executor {
-	return &Executor{program: program, limits: limits, patience: cmp.Or(patience, 20*time.Second)}
 }
 
 func (e *Executor) start() {
@@ -182,7 +179,7 @@ func (e *Executor) admit(batch *device.Batch) error {
 	if err := batch.Check(e.limits, e.Pages(), e.program.Vocabulary, e.sampled); err != nil {
 		return err
 	}
-	e.sampled = 0
+	e.stepped, e.sampled = true, 0
 	if n := len(e.program.Ops); n > 0 {
 		if _, samples := e.program.Ops[n-1].(*device.Sample); samples {
 			e.sampled = len(batch.Outputs)
@@ -245,9 +242,10 @@ func (e *Executor) Close() error {
 	e.all(order{verb: shut})
 	e.clock.Stop()
 	var err error
-	for _, w := range e.ranks {
+	for i, w := range e.ranks {
 		close(w.orders)
 		if w.busy {
+			e.backend.hung.Store(i, true)
 			err = errors.Join(err, fmt.Errorf("rank %d hangs, so it was not closed", w.Rank))
 		} else if w.closeErr != nil {
 			err = errors.Join(err, fmt.Errorf("rank %d: %w", w.Rank, w.closeErr))

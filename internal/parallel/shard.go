@@ -37,6 +37,9 @@ type place struct {
 // by width if every rank then gets as many blocks, and are otherwise dealt out whole. All else is replicated. No cut
 // falls inside a block, so a rank may have no share of an operation: it then leaves the operation out.
 func Shard(program *device.Program, rank, ranks int) (*device.Program, error) {
+	if ranks == 1 && rank == 0 {
+		return program, nil
+	}
 	share, err := NewShare(program, rank, ranks)
 	if err != nil {
 		return nil, err

@@ -61,11 +61,11 @@ func (e *Executor) giveUpOnHung() int {
 		if beater, ok := w.executor.(Beater); ok {
 			beats += beater.Beats()
 		}
-		switch {
-		case e.failure() != nil && !e.closed:
-			w.silent += checks / 4 // the step is lost already, and its requests should hear so soon
-		case waiting || beats != w.beats:
+		switch lost := e.stepped && e.failure() != nil; {
+		case beats != w.beats || waiting && !lost:
 			w.beats, w.silent = beats, 0
+		case lost: // Its requests should hear so soon.
+			w.silent += checks / 5
 		default:
 			w.silent++
 		}

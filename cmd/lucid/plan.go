@@ -1,0 +1,244 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lucid/lucid/internal/bench"
+	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/load"
+	"github.com/lucid/lucid/internal/model"
+	"github.com/lucid/lucid/internal/parallel"
+)
+
+// defaultBandwidth is in GB/s: about that of an RTX PRO 6000 or an A100.
+const defaultBandwidth = 1600
+
+// A planReport is the report of `lucid plan --json`.
+type planReport struct {
+	Model         string        `json:"model"`
+	TP            int           `json:"tp"`
+	Fits          bool          `json:"fits"`
+	Context       int           `json:"context"`
+	WantedContext int           `json:"wanted_context"`
+	CacheTokens   int           `json:"cache_tokens"`
+	ShortBytes    int           `json:"short_bytes"`
+	Cures         []plannedCure `json:"cures"`
+	Bandwidth     float64       `json:"bandwidth_gb_s"`
+	DecodeLimit   float64       `json:"decode_limit_tok_s"`
+	GPUs          []plannedGPU  `json:"gpus"`
+}
+
+type plannedCure struct {
+	Flags   string `json:"flags"`
+	Context int    `json:"context"`
+}
+
+type plannedGPU struct {
+	Rank              int    `json:"rank"`
+	MemoryBytes       int    `json:"memory_bytes"`
+	UsableBytes       int    `json:"usable_bytes"`
+	WeightBytes       int    `json:"weight_bytes"`
+	ScratchBytes      int    `json:"scratch_bytes"`
+	CacheBytes        int    `json:"cache_bytes"`
+	ReadBytesPerToken int64  `json:"read_bytes_per_token"`
+	Share             string `json:"share"`
+}
+
+type planFlags struct {
+	modelFlags
+	gpus      gpuList
+	bandwidth float64
+	synthetic string
+	json      bool
+}
+
+func (a *app) planCommand() *cobra.Command {
+	var f planFlags
+	command := &cobra.Command{
+		Use:   "plan [MODEL]",
+		Short: "Say whether a model fits on some GPUs, and how it is cut",
+		Long: `Say whether a model fits on some GPUs, how it is cut over them, how much context is left, and the speed that their
+bandwidth allows. This reads only the model's headers, needs no GPU, and is the plan that serve follows. If the model does
+not fit, the exit code is 1.
+
+` + modelHelp,
+		Example: `  lucid plan GLM-5-UD-Q4_K_XL-00001-of-00010.gguf --gpus 8x96GiB
+  lucid plan --synthetic glm5 --gpus 8x80GiB --bandwidth 3000 --ctx 128K --json`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) (err error) {
+			if err := a.prepare(command, &f.modelFlags, args); err != nil {
+				return err
+			}
+			if err := f.check(command); err != nil {
+				return err
+			}
+			source, err := a.openHeaders(command.Context(), &f)
+			if err != nil {
+				return err
+			}
+			defer closeInto(&err, source)
+			m, err := load.ReadModel(source, f.options)
+			if err != nil {
+				return err
+			}
+			return a.plan(&f, source.Name, m, command.Flags().Changed("bandwidth"))
+		},
+	}
+	flags := command.Flags()
+	flags.Var(&f.gpus, "gpus", "the `GPUs`, such as 8x96GiB or 2x24GiB,48GiB (default this host's)")
+	flags.Float64Var(&f.bandwidth, "bandwidth", defaultBandwidth, "each GPU's memory bandwidth, in `GB/s`")
+	flags.StringVar(&f.synthetic, "synthetic", "", "in place of MODEL, plan for a `SHAPE`, such as glm5 or flash")
+	flags.BoolVar(&f.json, "json", false, "print JSON")
+	f.addFlags(command, "the model's, or what fits in memory")
+	flags.Lookup("tp").Usage = "use only this many of the GPUs (default all)"
+	return command
+}
+
+// check also settles which GPUs are meant.
+func (f *planFlags) check(command *cobra.Command) (err error) {
+	switch {
+	case f.options.Device == load.CPU:
+		return usagef("a plan is for GPUs; inspect gives the sizes that matter on the CPU")
+	case !(f.bandwidth >= 1 && f.bandwidth <= 1e6):
+		return usagef("--bandwidth must be between 1 and 1000000 GB/s")
+	}
+	if err := checkSynthetic(command, f.synthetic, &f.modelFlags); err != nil {
+		return err
+	}
+	if f.gpus == nil {
+		if f.gpus, err = load.GPUs(); err != nil {
+			return usagef("name the GPUs, as in --gpus 8x96GiB, since this host has none: %w", err)
+		}
+	}
+	if tp := f.options.TensorParallel; tp > len(f.gpus) {
+		return usagef("--tp is %d, but there are only %d GPUs", tp, len(f.gpus))
+	} else if tp > 0 {
+		f.gpus = f.gpus[:tp]
+	}
+	return nil
+}
+
+func (a *app) openHeaders(ctx context.Context, f *planFlags) (*checkpoint.Checkpoint, error) {
+	if f.synthetic == "" {
+		return a.open(ctx, &f.modelFlags)
+	}
+	recipe, err := syntheticModel(f.synthetic)
+	if err != nil {
+		return nil, err
+	}
+	return recipe.OpenHeaders()
+}
+
+func (a *app) plan(f *planFlags, name string, m *model.Model, bandwidthGiven bool) error {
+	plan, err := load.NewPlan(m, f.options, f.gpus)
+	if err != nil {
+		return err
+	}
+	report := &planReport{
+		Model: name, TP: len(plan.Ranks), Fits: plan.Fits, Context: plan.Context, WantedContext: plan.WantedContext,
+		CacheTokens: plan.CacheTokens, ShortBytes: plan.Short, Cures: []plannedCure{}, Bandwidth: f.bandwidth,
+	}
+	for _, cure := range plan.Cures() {
+		report.Cures = append(report.Cures, plannedCure(cure))
+	}
+	var mostRead int64
+	for rank, r := range plan.Ranks {
+		read := bench.DecodeBytes(r.Program)
+		mostRead = max(mostRead, read)
+		report.GPUs = append(report.GPUs, plannedGPU{
+			Rank: rank, MemoryBytes: r.Total, UsableBytes: max(r.Usable, 0), WeightBytes: r.Weights, ScratchBytes: r.Scratch, CacheBytes: r.Cache,
+			ReadBytesPerToken: read, Share: parallel.Describe(r.Program),
+		})
+	}
+	report.DecodeLimit = f.bandwidth * 1e9 / float64(mostRead)
+	if f.json {
+		return errors.Join(a.stdout.printJSON(report), plan.Err())
+	}
+	report.print(a.stdout, bandwidthGiven)
+	if plan.Short == 0 {
+		fewest, err := load.FewestGPUs(m, f.options, f.gpus)
+		if err != nil {
+			return err
+		}
+		if len(fewest.Ranks) < report.TP {
+			a.stdout.printf("Give serve --tp %d for this plan. Without it, serve takes the fewest GPUs that will do: %d.\n", report.TP, len(fewest.Ranks))
+		}
+	}
+	return plan.Err()
+}
+
+func (r *planReport) print(out *output, bandwidthGiven bool) {
+	gib := func(bytes int) string { return fmt.Sprintf("%.2f", float64(bytes)/(1<<30)) }
+	out.printf("%s at --tp %d, in GiB:\n\n", r.Model, r.TP)
+	rows := []string{"GPU\tmemory\tusable\tweights\tscratch\tcache\tshare of the model"}
+	for _, g := range r.GPUs {
+		rows = append(rows, strings.Join([]string{
+			strconv.Itoa(g.Rank), gib(g.MemoryBytes), gib(g.UsableBytes), gib(g.WeightBytes), gib(g.ScratchBytes), gib(g.CacheBytes), g.Share,
+		}, "\t"))
+	}
+	out.printTable(rows)
+
+	switch {
+	case r.ShortBytes == 0:
+		out.printf("\nIt fits. The cache holds %d tokens for all requests together, and one may have %d.\n", r.CacheTokens, r.Context)
+	case r.Fits:
+		out.printf("\nIt fits, with the context lowered from %d to the %d tokens that the cache holds. For all of it the fullest GPU lacks %s GiB.\n",
+			r.WantedContext, r.Context, gib(r.ShortBytes))
+	default:
+		out.printf("\nIt does not fit. For a context of %d tokens the fullest GPU lacks %s GiB.\n", r.WantedContext, gib(r.ShortBytes))
+	}
+	for _, cure := range r.Cures {
+		out.printf("  %s gives a context of %d\n", cure.Flags, cure.Context)
+	}
+	assumed := ", assumed; --bandwidth sets it"
+	if bandwidthGiven {
+		assumed = ""
+	}
+	out.printf("Bandwidth (%g GB/s a GPU%s) allows one stream at most %.0f tokens/s, before the time that sums take.\n", r.Bandwidth, assumed, r.DecodeLimit)
+}
+
+// A gpuList holds each GPU's memory in bytes.
+type gpuList []int
+
+func (l *gpuList) Type() string { return "GPUs" }
+
+func (l *gpuList) String() string {
+	if *l == nil {
+		return ""
+	}
+	return fmt.Sprint([]int(*l))
+}
+
+func (l *gpuList) Set(text string) error {
+	form := regexp.MustCompile(`^(?:(\d{1,4}) *x *)?(\d{1,7}(?:\.\d+)?) *([mg]i?b)$`)
+	units := map[string]float64{"mb": 1e6, "gb": 1e9, "mib": 1 << 20, "gib": 1 << 30}
+	var gpus []int
+	for group := range strings.SplitSeq(strings.ToLower(text), ",") {
+		fields := form.FindStringSubmatch(strings.TrimSpace(group))
+		if fields == nil {
+			return errors.New("it must be a count and a size in GiB, GB, MiB or MB, such as 8x96GiB or 2x24GiB,48GiB")
+		}
+		count, err := strconv.Atoi(fields[1])
+		if err != nil {
+			count = 1 // none was given
+		}
+		size, err := strconv.ParseFloat(fields[2], 64)
+		if size = math.Floor(size * units[fields[3]]); err != nil || count == 0 || size == 0 {
+			return errors.New("neither the count nor the size may be 0")
+		}
+		if gpus = append(gpus, slices.Repeat([]int{int(size)}, count)...); len(gpus) > load.MaxGPUs {
+			return fmt.Errorf("a model can be cut over at most %d GPUs", load.MaxGPUs)
+		}
+	}
+	*l = gpus
+	return nil
+}

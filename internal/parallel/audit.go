@@ -1,0 +1,126 @@
+package parallel
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/lucid/lucid/internal/device"
+)
+
+// Describe says in a few words what a rank's program holds, going by the first operation of each kind.
+func Describe(program *device.Program) string {
+	var heads, experts, width, tokens string
+	for _, op := range slices.Backward(program.Ops) {
+		switch op := op.(type) {
+		case *device.Embed:
+			tokens = fmt.Sprint(op.Table.Rows, " of the vocabulary")
+		case *device.LatentAttention:
+			heads = fmt.Sprint(op.KeyUp.Stack, " heads")
+		case *device.GroupedAttention:
+			heads = fmt.Sprintf("%d heads on %d key heads", op.Heads, op.KVHeads)
+		case *device.FeedForward:
+			width = fmt.Sprint("MLP ", op.MLP.Down.Cols, " wide")
+		case *device.Experts:
+			experts = fmt.Sprintf("%d experts %d wide", op.Routed.Down.Stack, op.Routed.Down.Cols)
+		}
+	}
+	return strings.Join(slices.DeleteFunc([]string{heads, experts, width, tokens}, func(s string) bool { return s == "" }), ", ")
+}
+
+// Columns returns the rank's columns of a buffer that one of the whole program's operations uses. It is empty if the
+// rank has no share of that.
+func (s *Share) Columns(op int, buffer device.Buffer) Span {
+	return s.places[value{op, buffer}].columns
+}
+
+// CheckShares compares the ranks' weights with the whole program's. Each tensor must be replicated, or else the ranks'
+// parts, laid end to end in rank order, must be the tensor: so a rank that has another's slice is found, although its
+// shape is right. It reads a few rows of each part.
+func CheckShares(program *device.Program, shares []*Share) error {
+	parts := map[tensorUse][]rankPart{}
+	for _, share := range shares {
+		for i, op := range share.Program.Ops {
+			wholes := device.Matrices(program.Ops[share.Origins[i]])
+			for j, m := range device.Matrices(op) {
+				// A rank may lack some of an operation's matrices, so its own may come earlier in the list.
+				index := slices.IndexFunc(wholes[j:], func(whole *device.Matrix) bool { return whole.Name == m.Name })
+				if index < 0 {
+					return fmt.Errorf("rank %d has %s in %s, where the model has no such tensor", share.Rank, m.Name, op.Where().Name)
+				}
+				use := tensorUse{share.Origins[i], wholes[j+index]}
+				parts[use] = append(parts[use], rankPart{m, share.Rank})
+			}
+		}
+	}
+	for i, op := range program.Ops {
+		for _, whole := range device.Matrices(op) {
+			if err := checkParts(whole, parts[tensorUse{i, whole}], feedsKeys(program, i, whole)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+type tensorUse struct {
+	op     int
+	matrix *device.Matrix
+}
+
+type rankPart struct {
+	*device.Matrix
+	rank int
+}
+
+// feedsKeys reports whether a matrix makes the keys or the values of grouped attention, which neighbouring ranks may share.
+func feedsKeys(program *device.Program, index int, m *device.Matrix) bool {
+	project, ok := program.Ops[index].(*device.Project)
+	if !ok || index+1 == len(program.Ops) {
+		return false
+	}
+	attention, ok := program.Ops[index+1].(*device.GroupedAttention)
+	return ok && slices.ContainsFunc(project.Projections, func(p device.Projection) bool {
+		return p.Matrix == m && (p.Out == attention.Key || p.Out == attention.Value)
+	})
+}
+
+// A corner is a place in a stack of matrices.
+type corner struct{ stack, row, col int }
+
+func checkParts(whole *device.Matrix, parts []rankPart, mayRepeat bool) error {
+	var next, last corner
+	covered := 0
+	for _, part := range parts {
+		switch {
+		case part.Bytes() == whole.Bytes() && liesAt(part.Matrix, whole, corner{}):
+			covered = whole.Bytes()
+		case liesAt(part.Matrix, whole, next):
+			last, covered = next, covered+part.Bytes()
+			next = corner{next.stack + part.Stack%whole.Stack, next.row + part.Rows%whole.Rows, next.col + part.Cols%whole.Cols}
+		case !mayRepeat || !liesAt(part.Matrix, whole, last):
+			return fmt.Errorf("rank %d has the wrong bytes of %s: they are not the file's from matrix %d, row %d, column %d on",
+				part.rank, whole.Name, next.stack, next.row, next.col)
+		}
+	}
+	if covered != whole.Bytes() {
+		return fmt.Errorf("the ranks together have %d of the %d bytes of %s", covered, whole.Bytes(), whole.Name)
+	}
+	return nil
+}
+
+// liesAt compares the first and last rows of a part's first and last matrices with the whole's at a place.
+func liesAt(part, whole *device.Matrix, at corner) bool {
+	if part.Type != whole.Type || at.stack+part.Stack > whole.Stack || at.row+part.Rows > whole.Rows || at.col+part.Cols > whole.Cols {
+		return false
+	}
+	for _, index := range []int{0, part.Stack - 1} {
+		for _, row := range []int{0, part.Rows - 1} {
+			if !bytes.HasPrefix(whole.Row(at.stack+index, at.row+row)[whole.Type.RowBytes(at.col):], part.Row(index, row)) {
+				return false
+			}
+		}
+	}
+	return true
+}

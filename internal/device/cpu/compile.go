@@ -26,7 +26,7 @@ func compile(program *device.Program, options device.Options, k kernels, threads
 	if err := checkOptions(&options); err != nil {
 		return nil, err
 	}
-	e := &executor{kernels: k, limits: options.Limits, vocabulary: program.Vocabulary, buffers: make([]buffer, len(program.Widths))}
+	e := &executor{kernels: k, group: options.Group, limits: options.Limits, vocabulary: program.Vocabulary, buffers: make([]buffer, len(program.Widths))}
 	for i, width := range program.Widths {
 		e.buffers[i].width = width
 	}
@@ -84,7 +84,7 @@ func (c *compiler) operation(op device.Op) func() {
 	case *device.Project:
 		return c.project(op.In, op.Norm, op.Projections, false)
 	case *device.ProjectAdd:
-		return c.project(op.In, nil, []device.Projection{{Matrix: op.Matrix, Out: op.Residual}}, true)
+		return c.project(op.In, nil, []device.Projection{{Matrix: op.Matrix, Out: op.Residual}}, !op.Overwrite)
 	case *device.Select:
 		return c.selectPositions(op)
 	case *device.LatentAttention:
@@ -92,11 +92,15 @@ func (c *compiler) operation(op device.Op) func() {
 	case *device.GroupedAttention:
 		return c.groupedAttention(op)
 	case *device.FeedForward:
-		return c.feedForward(op.In, op.Norm, nil, &op.MLP, op.Residual)
+		return c.feedForward(op.In, op.Norm, op.Residual, &feedForward{shared: &op.MLP, overwrite: op.Overwrite})
 	case *device.Route:
 		return c.chooseExperts(op)
 	case *device.Experts:
-		return c.feedForward(op.In, op.Norm, &op.Routed, op.Shared, op.Residual)
+		return c.feedForward(op.In, op.Norm, op.Residual, &feedForward{routed: &op.Routed, shared: op.Shared, first: op.First, overwrite: op.Overwrite})
+	case *device.Sum:
+		return c.sum(op)
+	case *device.Gather:
+		return c.gather(op)
 	case *device.KeepOutputs:
 		return c.keepOutputs(op)
 	case *device.Sample:
@@ -141,11 +145,14 @@ func (c *compiler) matrix(m *device.Matrix, cols, rows, stack int) {
 	if c.err != nil {
 		return
 	}
-	size := m.Type.RowBytes(cols)
-	c.require(len(m.Data) == size*rows*stack, "%s has %d bytes, and its shape needs %d", m.Name, len(m.Data), size*rows*stack)
+	rowStep, stackStep := m.Steps()
+	size := (rows-1)*rowStep + m.RowBytes() // of one matrix of the stack
+	c.require(rowStep >= m.RowBytes() && stackStep >= size, "%s has steps of %d and %d bytes, so its rows overlap", m.Name, rowStep, stackStep)
+	size += (stack - 1) * stackStep
+	c.require(len(m.Data) == size || len(m.Data) > size && size > m.Bytes(), "%s has %d bytes, and its shape needs %d", m.Name, len(m.Data), size)
 	if c.kernels.quantises(m.Type) && rows%widest != 0 {
 		for _, w := range c.workers {
-			need(&c.arena, &w.product.padded, widest*size)
+			need(&c.arena, &w.product.padded, widest*rowStep)
 		}
 	}
 	if !c.seen[m] {
@@ -164,7 +171,7 @@ func (c *compiler) norm(n *device.Norm, width int) {
 func (c *compiler) place(options device.Options, available int64) error {
 	var weights int64
 	for _, m := range c.matrices {
-		weights += int64(len(m.Data))
+		weights += int64(m.Bytes())
 	}
 	scratch := c.arena.size()
 	wanted := options.MaxPages
@@ -189,14 +196,26 @@ func (c *compiler) place(options device.Options, available int64) error {
 	var done int64
 	for _, m := range c.matrices {
 		if weights <= room { // Otherwise the last would push out the first.
-			preload(m.Data)
+			preloadMatrix(m)
 		}
-		done += int64(len(m.Data))
+		done += int64(m.Bytes())
 		if options.Progress != nil {
 			options.Progress(done, weights)
 		}
 	}
 	return nil
+}
+
+// preloadMatrix leaves out what lies between the matrices of a stack, which is other ranks'.
+func preloadMatrix(m *device.Matrix) {
+	rowStep, stackStep := m.Steps()
+	if stackStep == m.Rows*rowStep {
+		preload(m.Data)
+		return
+	}
+	for index := range m.Stack {
+		preload(m.Data[index*stackStep:][:(m.Rows-1)*rowStep+m.RowBytes()])
+	}
 }
 
 // cachePages shares room between the weights and the cache. Weights are read again from their file when they are

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"slices"
 
 	"github.com/lucid/lucid/internal/device"
@@ -25,6 +26,9 @@ type executor struct {
 	buffers    []buffer
 	cache      cache
 	counting   []int32 // 0, 1, 2 and so on: the tokens of a product that takes them all
+
+	group  device.Group // nil for a rank that runs alone
+	broken error        // by the group
 
 	// Scratch that operations share.
 	input     activations
@@ -98,8 +102,18 @@ func (e *executor) lead() {
 	for batch := range e.batches {
 		// The workers may fill every core until the step ends, so those who wait for the last step's tokens go first.
 		runtime.Gosched()
-		e.results <- e.step(batch, nil)
+		e.results <- e.guardedStep(batch)
 	}
+}
+
+// guardedStep hands a panic to the caller as an error, since no caller can recover it on this goroutine.
+func (e *executor) guardedStep(batch *device.Batch) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("cpu: panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return e.step(batch, nil)
 }
 
 func (e *executor) Wait() ([]device.Choice, error) {
@@ -135,6 +149,9 @@ func (e *executor) step(batch *device.Batch, visit func(op int, taps device.Taps
 	for i, run := range e.steps {
 		if e.rows > 0 {
 			run()
+		}
+		if e.broken != nil {
+			return fmt.Errorf("cpu: %w", e.broken)
 		}
 		if visit != nil {
 			if err := visit(i, taps{e}); err != nil {

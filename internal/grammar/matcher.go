@@ -1,0 +1,153 @@
+package grammar
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
+
+const (
+	// maxMachine is the size in bytes past which a matcher forgets the states behind it.
+	maxMachine = 8 << 20
+	// keptMasks is the number of recent masks that a matcher keeps.
+	keptMasks = 16
+)
+
+// A Matcher follows one output through a grammar. One goroutine at a time may use it. After [ErrTooComplex] it gives
+// nothing else.
+type Matcher struct {
+	grammar *Grammar
+	machine *machine // nil until first needed
+	limit   int      // of the machine's size
+	state   state
+	path    []state
+	recent  []keptMask // the latest first
+
+	forcing  bool
+	forced   int32
+	patience int // tokens left before forced is the only one allowed
+}
+
+type keptMask struct {
+	state state
+	mask  []uint32
+}
+
+// NewMatcher returns a matcher at the start of an output.
+func (g *Grammar) NewMatcher() *Matcher { return &Matcher{grammar: g, limit: maxMachine} }
+
+// Force gives a token a deadline, as a thinking budget does to the one that ends thinking. If it is not among the
+// next n tokens, it is the only one allowed as soon as the grammar allows it.
+func (m *Matcher) Force(id int32, n int) { m.forcing, m.forced, m.patience = true, id, n }
+
+// begin readies the machine for one more job.
+func (m *Matcher) begin() error {
+	switch old := m.machine; {
+	case old == nil:
+		m.machine, m.path = newMachine(m.grammar), make([]state, m.grammar.vocabulary.longest+1)
+		m.state = m.machine.start()
+	case old.work < 0:
+	case old.size > m.limit:
+		m.machine, m.recent = newMachine(m.grammar), nil
+		m.state = m.machine.stateOf(m.machine.adopt(old, old.states[m.state].set, map[stackSet]stackSet{}))
+		m.limit = max(m.limit, 2*m.machine.size)
+	default:
+		old.work = allowance
+	}
+	return m.machine.work.err()
+}
+
+// Advance moves past a token. One that the grammar does not allow is an error, and changes nothing. Nor does a stop token
+// change anything.
+func (m *Matcher) Advance(id int32) error {
+	if err := m.begin(); err != nil {
+		return err
+	}
+	v, next := m.grammar.vocabulary, dead
+	switch {
+	case id < 0 || int(id) >= len(v.texts):
+	case v.texts[id] != "":
+		next = m.state
+		for i := 0; i < len(v.texts[id]) && next != dead; i++ {
+			next = m.machine.move(next, v.texts[id][i])
+		}
+	case slices.Contains(v.added, id):
+		next = m.machine.moveByToken(m.state, id)
+	case slices.Contains(v.stops, id) && m.machine.mayEnd(m.state):
+		next = m.state
+	}
+	if err := m.machine.work.err(); err != nil {
+		return err
+	}
+	if next == dead {
+		return fmt.Errorf("the grammar does not allow token %d here", id)
+	}
+	m.state = next
+	m.forcing, m.patience = m.forcing && id != m.forced, m.patience-1
+	return nil
+}
+
+// Mask sets bit id%32 of word id/32 for each token that may come next, and clears the others. Unless it returns an
+// error, at least one is set. The stop tokens are among them if the output may end here.
+func (m *Matcher) Mask(mask []uint32) error {
+	if words := m.grammar.vocabulary.Words(); len(mask) != words {
+		return fmt.Errorf("the mask has %d words, and the grammar's vocabulary needs %d", len(mask), words)
+	}
+	if err := m.begin(); err != nil {
+		return err
+	}
+	i := slices.IndexFunc(m.recent, func(k keptMask) bool { return k.state == m.state })
+	if i >= 0 {
+		copy(mask, m.recent[i].mask)
+	} else {
+		if err := m.compute(mask); err != nil {
+			return err
+		}
+		if len(m.recent) < keptMasks {
+			m.recent = append(m.recent, keptMask{})
+		}
+		i = len(m.recent) - 1
+		m.recent[i] = keptMask{m.state, append(m.recent[i].mask[:0], mask...)}
+	}
+	kept := m.recent[i]
+	copy(m.recent[1:], m.recent[:i])
+	m.recent[0] = kept
+	if word := int(uint32(m.forced) >> 5); m.forcing && m.patience <= 0 && word < len(mask) && mask[word]>>(m.forced&31)&1 != 0 {
+		clear(mask)
+		allow(mask, m.forced)
+	}
+	return nil
+}
+
+func (m *Matcher) compute(mask []uint32) error {
+	v, machine := m.grammar.vocabulary, m.machine
+	m.path[0] = m.state
+	if n, ok := machine.plainRun(m.state, v.plainForms); ok {
+		copy(mask, v.plain[n])
+		v.irregular.mark(machine, m.path, mask)
+	} else {
+		clear(mask)
+		v.all.mark(machine, m.path, mask)
+	}
+	if err := machine.work.err(); err != nil {
+		return err
+	}
+	for _, f := range machine.tops(m.state) {
+		switch {
+		case f.rule == finished:
+			for _, id := range v.stops {
+				allow(mask, id)
+			}
+		case machine.rules[f.rule].kind == token || machine.rules[f.rule].kind == otherTokens:
+			for _, id := range v.added {
+				if machine.rules[f.rule].takes(id) {
+					allow(mask, id)
+				}
+			}
+		}
+	}
+	if !slices.ContainsFunc(mask, func(word uint32) bool { return word != 0 }) {
+		return errors.New("the model has no token that can continue or end the constrained output: check that its file names a stop token")
+	}
+	return nil
+}

@@ -38,9 +38,7 @@ func (sc *scheduler) collect() error {
 	// Failures come first, so that no page of a failing request enters the cache in the step that shows it.
 	for i, c := range claims {
 		if s := c.sequence; c.epoch == s.epoch && choices[i].NonFinite {
-			sc.retire(s)
-			s.stream.fail(&NonFiniteError{Position: c.position})
-			sc.stats.Failed++
+			sc.fail(s, &NonFiniteError{Position: c.position})
 		}
 	}
 	for i, c := range claims {
@@ -64,6 +62,10 @@ func (sc *scheduler) collect() error {
 
 func (sc *scheduler) record(c claim, choice *device.Choice) {
 	s := c.sequence
+	if c.purpose == drawing && s.guide != nil && s.guide.busy {
+		s.redraw() // its mask was a guess, and the true one is late
+		return
+	}
 	sc.cache.Commit(&s.table, s.tokens[:c.position+1])
 	finish := Running
 	if c.position+1 == s.end {
@@ -79,6 +81,9 @@ func (sc *scheduler) record(c claim, choice *device.Choice) {
 		sc.countPrompt(s)
 		sc.stats.GeneratedTokens++
 		sc.report(s, &s.stream.generated, Token{Candidate: choice.Candidate, Top: choice.Top}, finish)
+		if s.guide != nil && finish == Running {
+			s.guide.advance(choice.ID)
+		}
 	case scoring:
 		s.scored++
 		if finish != Running {
@@ -105,4 +110,11 @@ func (sc *scheduler) report(s *sequence, buffer *tokenBuffer, token Token, finis
 		sc.retire(s)
 		sc.stats.Finished++
 	}
+}
+
+// fail ends one request with an error. The caller takes the sequence off its list.
+func (sc *scheduler) fail(s *sequence, err error) {
+	sc.retire(s)
+	s.stream.fail(err)
+	sc.stats.Failed++
 }

@@ -90,13 +90,17 @@ func (e *Engine) Vocabulary() int { return e.config.Vocabulary }
 // Check returns the [PromptTooLongError] or [InvalidError] that Submit would, without running anything.
 func (e *Engine) Check(request Request) error { return request.validate(e.Context(), e.Vocabulary()) }
 
-// Submit queues a request, and keeps no reference to it. Ending ctx or closing the stream cancels it before the next
+// Submit queues a request, and keeps only its constraint. Ending ctx or closing the stream cancels it before the next
 // step is planned. The error is that of [Engine.Check], of [Engine.Err] or of ctx, or [ErrQueueFull].
 func (e *Engine) Submit(ctx context.Context, request Request) (*Stream, error) {
 	if err := cmp.Or(e.Check(request), ctx.Err()); err != nil {
 		return nil, err
 	}
 	s := newSequence(newStream(ctx), &request, &e.config)
+	if request.Constraint != nil && request.MaxTokens > 0 {
+		s.guide = newGuide(s.stream.ctx, request.Constraint, e.Vocabulary(), e.scheduler.masked)
+		context.AfterFunc(s.stream.ctx, e.signal) // the loop may be waiting for this request's mask
+	}
 	if err := e.enqueue(s); err != nil {
 		s.stream.Close()
 		return nil, err
@@ -188,6 +192,18 @@ func (e *Engine) loop() (err error) {
 			<-e.wake
 		} else if err := e.scheduler.turn(); err != nil {
 			return &DeviceError{Err: err}
+		}
+		e.awaitMask()
+	}
+}
+
+// awaitMask sleeps, if the scheduler can do nothing until a mask is finished, until that or anything else happens.
+func (e *Engine) awaitMask() {
+	if e.scheduler.blocked {
+		e.scheduler.blocked = false
+		select {
+		case <-e.scheduler.masked:
+		case <-e.wake:
 		}
 	}
 }

@@ -40,6 +40,13 @@ func (e *NonFiniteError) Error() string {
 		e.Position)
 }
 
+// A ConstraintError ends the one request whose [Constraint] failed.
+type ConstraintError struct{ Err error }
+
+func (e *ConstraintError) Error() string { return "structured output failed: " + e.Err.Error() }
+
+func (e *ConstraintError) Unwrap() error { return e.Err }
+
 // A DeviceError says why the engine has died. It ends every request, and refuses all later ones.
 type DeviceError struct {
 	Err   error

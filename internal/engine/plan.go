@@ -26,8 +26,8 @@ func (sc *scheduler) plan() {
 	}
 }
 
-// share divides a step's tokens. Every decoding sequence gets one. Half of the rest goes to the oldest prompt, so that
-// it cannot starve, and the remainder to the shortest, so that a long prompt does not hold up short ones.
+// share divides a step's tokens. Every decoding sequence that can draw gets one. Half of the rest goes to the oldest prompt,
+// so that it cannot starve, and the remainder to the shortest, so that a long prompt does not hold up short ones.
 func (sc *scheduler) share() {
 	budget := sc.config.Limits.Tokens
 	spareOutputs := sc.config.Limits.Outputs - len(sc.running) // each sequence may always have one
@@ -35,15 +35,17 @@ func (sc *scheduler) share() {
 	for i, s := range sc.running {
 		s.want, s.grant = 0, 0
 		if s.decoding() {
-			s.grant = 1
-			budget--
+			if !s.needsLastToken() && s.ready() == s.known() {
+				s.grant = 1
+				budget--
+			}
 			continue
 		}
 		sc.reuse(s)
 		if follows(s, sc.running[:i]) {
 			continue
 		}
-		s.want = max(s.known()-s.scheduled, 0)
+		s.want = max(s.ready()-s.scheduled, 0)
 		if s.scheduled < s.toScore && s.scored < s.toScore {
 			unscored := max(s.scored-s.scheduled, 0) // positions computed again after a preemption
 			s.want = min(s.want, unscored+1+spareOutputs)
@@ -81,7 +83,7 @@ func follows(s *sequence, older []*sequence) bool {
 		return false
 	}
 	for _, leader := range older {
-		if leader.table.SamePrefix(&s.table) && end <= leader.known() && slices.Equal(leader.tokens[start:end], s.tokens[start:end]) {
+		if leader.table.SamePrefix(&s.table) && end <= leader.ready() && slices.Equal(leader.tokens[start:end], s.tokens[start:end]) {
 			return true
 		}
 	}
@@ -117,7 +119,7 @@ func (sc *scheduler) appendRun(s *sequence) {
 	switch {
 	case end >= len(s.tokens):
 		s.draw = len(b.Outputs)
-		ask(end-1, drawing, device.Output{Sampling: s.samplingAt(end - 1), Adjustments: s.adjuster.Adjustments(), Top: s.top})
+		ask(end-1, drawing, device.Output{Sampling: s.samplingAt(end - 1), Adjustments: s.adjuster.Adjustments(), Allowed: s.allowed(), Top: s.top})
 	case len(b.Outputs) == outputs && end/device.PageSize > start/device.PageSize:
 		ask(end-1, vouching, device.Output{})
 	}

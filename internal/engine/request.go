@@ -16,6 +16,17 @@ type Request struct {
 	// PromptLogprobs reports each prompt token after the first, with PromptTopLogprobs alternatives.
 	PromptLogprobs    bool
 	PromptTopLogprobs int
+	// Constraint, unless nil, limits the tokens that can be drawn. It must be new, and belongs to the engine from then on.
+	Constraint Constraint
+}
+
+// A Constraint says which tokens may continue one request. It runs on a goroutine of its own, so it may be slow. An
+// error from it ends the request with a [ConstraintError].
+type Constraint interface {
+	// Mask fills all of a [device.Output.Allowed] for the next token, and allows at least one.
+	Mask(allowed []uint32) error
+	// Advance is told, once, of each generated token but the last.
+	Advance(token int32) error
 }
 
 // Sampling holds a request's resolved settings. The zero value is greedy, with no penalty.

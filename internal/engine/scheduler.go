@@ -2,6 +2,7 @@ package engine
 
 import (
 	"slices"
+	"time"
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/kvcache"
@@ -24,16 +25,22 @@ type scheduler struct {
 	flights  [device.MaxInFlight][]claim
 	inFlight int
 	stats    Stats
+
+	masked    chan struct{} // signalled by a guide that has finished a mask
+	maskTimer *time.Timer
+	blocked   bool // the last turn could do nothing until a mask is finished
 }
 
 func newScheduler(executor device.Executor, config Config) *scheduler {
 	limits := config.Limits
 	sc := &scheduler{
-		executor: executor,
-		config:   config,
-		cache:    kvcache.New(executor.Pages()),
-		running:  make([]*sequence, 0, limits.Sequences),
-		waiting:  make([]*sequence, 0, limits.Sequences),
+		executor:  executor,
+		config:    config,
+		masked:    make(chan struct{}, 1),
+		maskTimer: time.NewTimer(maskGrace),
+		cache:     kvcache.New(executor.Pages()),
+		running:   make([]*sequence, 0, limits.Sequences),
+		waiting:   make([]*sequence, 0, limits.Sequences),
 		batch: device.Batch{
 			Tokens:    make([]int32, 0, limits.Tokens),
 			Sequences: make([]device.Sequence, 0, limits.Sequences),
@@ -62,11 +69,11 @@ func (sc *scheduler) idle() bool {
 // turn submits a step if it can, and then waits for the oldest unless another can be queued behind it.
 func (sc *scheduler) turn() error {
 	sc.sweep()
-	if sc.inFlight > 0 && slices.ContainsFunc(sc.running, needsLastToken) {
-		// Waiting costs everyone the host's time, which is less than splitting the batch over alternate steps.
+	sc.admit()
+	sc.gatherMasks()
+	if sc.inFlight > 0 && sc.worthWaiting() {
 		return sc.collect()
 	}
-	sc.admit()
 	sc.plan()
 	if len(sc.batch.Tokens) > 0 {
 		if err := sc.executor.Submit(&sc.batch); err != nil {
@@ -82,12 +89,27 @@ func (sc *scheduler) turn() error {
 		return sc.collect()
 	case sc.idle():
 		return nil
+	case slices.ContainsFunc(sc.running, func(s *sequence) bool { return s.ready() < s.known() }):
+		sc.blocked = true
+		return nil
 	default:
 		return errStalled
 	}
 }
 
-func needsLastToken(s *sequence) bool { return s.awaitsDraw() && s.adjuster.NeedsHistory() }
+// worthWaiting reports whether the next step should wait for the one in flight, for the sake of sequences that need
+// its tokens. Waiting costs every sequence the host's time, about a tenth of a step on a GPU. Going on costs only those
+// sequences, but a whole step, since they sit it out.
+func (sc *scheduler) worthWaiting() bool {
+	const oneIn = 8
+	needy := 0
+	for _, s := range sc.running {
+		if s.needsLastToken() {
+			needy++
+		}
+	}
+	return needy*oneIn > len(sc.running)
+}
 
 // sweep drops the requests that have been cancelled.
 func (sc *scheduler) sweep() {

@@ -16,6 +16,7 @@ type sequence struct {
 	stream     *Stream
 	sampling   device.Sampling // with the request's seed
 	adjuster   *sample.Adjuster
+	guide      *guide // nil without a constraint
 	stopTokens []int32
 	top        int
 	promptTop  int
@@ -77,6 +78,27 @@ func newSequence(stream *Stream, r *Request, config *Config) *sequence {
 
 // known returns the number of positions to compute whose tokens the host has.
 func (s *sequence) known() int { return min(len(s.tokens), s.end) }
+
+// ready is known, less the position whose draw still has no mask.
+func (s *sequence) ready() int {
+	if s.guide != nil && s.guide.busy {
+		return min(len(s.tokens)-1, s.end)
+	}
+	return s.known()
+}
+
+// needsLastToken reports whether the next draw cannot be set up until the step in flight has ended.
+func (s *sequence) needsLastToken() bool {
+	return s.awaitsDraw() && (s.adjuster.NeedsHistory() || s.guide != nil && !s.guide.predictable())
+}
+
+// allowed returns the mask of the next draw, or nil.
+func (s *sequence) allowed() []uint32 {
+	if s.guide == nil {
+		return nil
+	}
+	return s.guide.mask
+}
 
 // awaitsDraw reports whether the next position's token is being drawn by the step in flight.
 func (s *sequence) awaitsDraw() bool { return s.scheduled == len(s.tokens) && s.scheduled < s.end }

@@ -43,13 +43,14 @@ func (c *Chooser) Choose(logits []float32, output *device.Output, choice *device
 // draw chooses the token. best is the highest of the logits.
 func (c *Chooser) draw(logits []float32, best int32, output *device.Output) int32 {
 	sampling := &output.Sampling
-	if sampling.Temperature == 0 && len(output.Adjustments) == 0 {
+	if sampling.Temperature == 0 && len(output.Adjustments) == 0 && (output.Allowed == nil || output.Allowed[best/32]>>(best%32)&1 != 0) {
 		return best
 	}
 	scores := c.scores
 	copy(scores, logits)
-	if len(output.Adjustments) > 0 {
+	if len(output.Adjustments) > 0 || output.Allowed != nil {
 		adjust(scores, output.Adjustments)
+		forbid(scores, output.Allowed)
 		best, _ = argmax(scores)
 	}
 	// A best score that overflows leaves the others no chance.
@@ -70,6 +71,20 @@ func adjust(scores []float32, adjustments []device.Adjustment) {
 			scores[a.ID] = x/a.Repetition + a.Bias
 		} else {
 			scores[a.ID] = float32(x*a.Repetition) + a.Bias // the conversion forbids a fused multiply-add
+		}
+	}
+}
+
+// forbid puts the tokens that a mask does not allow below all the others, even those whose adjustment overflowed.
+func forbid(scores []float32, allowed []uint32) {
+	for i, word := range allowed {
+		group := scores[32*i : min(32*i+32, len(scores))]
+		for bit, score := range group {
+			if word>>bit&1 == 0 {
+				group[bit] = float32(math.Inf(-1))
+			} else if score < -math.MaxFloat32 {
+				group[bit] = -math.MaxFloat32
+			}
 		}
 	}
 }

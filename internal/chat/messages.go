@@ -66,15 +66,12 @@ func (t *Template) messageValue(message *Message) (*jinja.Dict, *RequestError) {
 	default: // A template would drop the message without a word.
 		return nil, &RequestError{"role", fmt.Sprintf("must be system, developer, user, assistant or tool, not %q", role)}
 	}
-	content := message.Content
-	if len(message.Parts) > 0 {
-		content = strings.Join(message.Parts, t.partSeparator)
-	}
+	content, reasoning := t.texts(message)
 	value := &jinja.Dict{}
 	value.Set("role", jinja.Literal(role)) // Templates build control tokens from it.
 	value.Set("content", jinja.Data(content))
 	setUnlessEmpty(value, "name", message.Name)
-	setUnlessEmpty(value, "reasoning_content", message.Reasoning)
+	setUnlessEmpty(value, "reasoning_content", reasoning)
 	setUnlessEmpty(value, "tool_call_id", message.ToolCallID)
 	if len(message.ToolCalls) == 0 {
 		return value, nil
@@ -91,6 +88,18 @@ func (t *Template) messageValue(message *Message) (*jinja.Dict, *RequestError) {
 	}
 	value.Set("tool_calls", jinja.NewList(calls...))
 	return value, nil
+}
+
+// texts returns a message's content and reasoning, each in one piece.
+func (t *Template) texts(message *Message) (content, reasoning string) {
+	content, reasoning = message.Content, message.Reasoning
+	if len(message.Parts) > 0 {
+		content = strings.Join(message.Parts, t.partSeparator)
+	}
+	if len(message.Thoughts) > 0 {
+		reasoning = strings.Join(message.Thoughts, "")
+	}
+	return content, reasoning
 }
 
 func callValue(call ToolCall) (*jinja.Dict, *RequestError) {

@@ -66,6 +66,10 @@ func (p *Prompt) NewParser() *Parser {
 	if _, thinks := vocabulary.Added(thinkOpen); !thinks {
 		parser.section = content
 	}
+	if p.continued != undecided {
+		parser.section = p.continued
+		return parser
+	}
 	// The template may have opened the reasoning, or closed it. Only the prompt's last tag can say so.
 	for _, id := range slices.Backward(p.IDs) {
 		tag := parser.tag(id)

@@ -16,10 +16,16 @@ type Prompt struct {
 
 	template *Template
 	tools    toolset
+	// continued says that the prompt ends inside a message that the client began, and in which section of it.
+	continued section
 }
 
 // Render makes the prompt for a conversation. Its error is a *RequestError.
 func (t *Template) Render(request Request) (*Prompt, error) {
+	continued, err := t.markEnd(&request)
+	if err != nil {
+		return nil, err
+	}
 	messages, err := t.messageValues(request.Messages)
 	if err != nil {
 		return nil, err
@@ -41,7 +47,13 @@ func (t *Template) Render(request Request) (*Prompt, error) {
 	if err != nil {
 		return nil, &RequestError{"messages", "the model's chat template fails on them at " + err.Error()}
 	}
-	return &Prompt{Text: text.Text, IDs: t.vocabulary.EncodeQuoted(text.Text, text.Data), template: t, tools: tools}, nil
+	if continued != undecided {
+		if text, err = cutAtEnd(text); err != nil {
+			return nil, err
+		}
+	}
+	ids := t.vocabulary.EncodeQuoted(text.Text, text.Data)
+	return &Prompt{Text: text.Text, IDs: ids, template: t, tools: tools, continued: continued}, nil
 }
 
 func addOptions(variables map[string]jinja.Value, request Request) error {

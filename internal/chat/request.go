@@ -24,6 +24,8 @@ type Request struct {
 	Thinking *bool
 	// NoGenerationPrompt ends the prompt with the last message, without opening the assistant's turn.
 	NoGenerationPrompt bool
+	// Continue ends the prompt inside the last message, an assistant's, which the reply then goes on with.
+	Continue bool
 }
 
 // Message is one turn of a conversation.
@@ -34,6 +36,7 @@ type Message struct {
 	Parts      []string
 	Name       string     // The speaker's name, which few templates use.
 	Reasoning  string     // What an assistant thought before it answered.
+	Thoughts   []string   // Reasoning that came in parts. If there are any they stand in place of Reasoning.
 	ToolCalls  []ToolCall // The calls that an assistant made.
 	ToolCallID string     // The call that a tool's message answers.
 }

@@ -23,6 +23,7 @@ type choice struct {
 	stopper stopper
 
 	scores    []Token // of the prompt, until the first event
+	earlier   []Event // split from the event that is being made
 	announced bool    // the first event has gone
 	called    bool
 	cached    int
@@ -50,14 +51,14 @@ func newChoice(vocabulary *tokenizer.Tokenizer, request *Request, index int, pro
 	return c
 }
 
-// advance returns the event for an update, or false while the prompt is still being scored.
-func (c *choice) advance(update *engine.Update) (Event, bool) {
+// advance appends the events of an update: as a rule one, and none while the prompt is still being scored.
+func (c *choice) advance(events []Event, update *engine.Update) []Event {
 	c.cached = update.CachedTokens
 	for i := range update.PromptTokens {
 		c.scores = append(c.scores, c.token(&update.PromptTokens[i]))
 	}
 	if len(update.Tokens) == 0 && update.Finish == engine.Running {
-		return Event{}, false
+		return events
 	}
 	event := Event{Choice: c.index, First: !c.announced, PromptTokens: c.scores, Tokens: make([]Token, 0, len(update.Tokens))}
 	c.announced, c.scores = true, nil
@@ -72,10 +73,11 @@ func (c *choice) advance(update *engine.Update) (Event, bool) {
 		}
 	}
 	if event.Finish == Running && update.Finish != engine.Running {
-		c.conclude(&event, update.Finish)
+		c.conclude(&event, update)
 	}
 	c.finish = event.Finish
-	return event, true
+	events, c.earlier = append(append(events, c.earlier...), event), nil
+	return events
 }
 
 // read adds a token's text to an event.
@@ -99,15 +101,14 @@ func (c *choice) read(event *Event, id int32) {
 
 // emit adds a delta to an event, and ends the choice at a stop string or at a call that is not wanted.
 func (c *choice) emit(event *Event, delta chat.Delta) {
-	event.Reasoning += delta.Reasoning
 	text, found := c.stopper.add(delta.Content)
-	event.Text += text
+	c.write(event, delta.Reasoning, text)
 	if found != "" {
 		event.Ending = Ending{Finish: c.stopped(), StopString: found}
 		return
 	}
 	for _, call := range delta.Calls {
-		event.Text += c.stopper.flush()
+		c.write(event, "", c.stopper.flush())
 		if call.Index > 0 && c.request.ToolUse == OneCall {
 			event.Finish = ToolCalls
 			return
@@ -121,8 +122,17 @@ func (c *choice) emit(event *Event, delta chat.Delta) {
 	}
 }
 
+// write adds reasoning and text to an event, or starts another if they would seem to come before its calls.
+func (c *choice) write(event *Event, reasoning, text string) {
+	if len(event.Calls) > 0 && (reasoning != "" || text != "") {
+		c.earlier, *event = append(c.earlier, *event), Event{Choice: c.index}
+	}
+	event.Reasoning += reasoning
+	event.Text += text
+}
+
 // conclude ends a choice that the engine has ended, and releases all that was held back.
-func (c *choice) conclude(event *Event, finish engine.Finish) {
+func (c *choice) conclude(event *Event, update *engine.Update) {
 	if c.parser == nil {
 		c.emit(event, chat.Delta{Content: c.decoder.Flush()})
 	} else {
@@ -131,8 +141,8 @@ func (c *choice) conclude(event *Event, finish engine.Finish) {
 	if event.Finish != Running {
 		return
 	}
-	event.Text += c.stopper.flush()
-	if finish == engine.Length {
+	c.write(event, "", c.stopper.flush())
+	if update.Finish == engine.Length {
 		event.Finish = Length
 		return
 	}
@@ -140,7 +150,7 @@ func (c *choice) conclude(event *Event, finish engine.Finish) {
 	if c.parser != nil && c.parser.CutOff() {
 		event.Finish = Stop // a client should not run a call that the model abandoned
 	}
-	if id := event.Tokens[len(event.Tokens)-1].ID; slices.Contains(c.request.StopTokens, id) {
+	if id := update.Tokens[len(update.Tokens)-1].ID; slices.Contains(c.request.StopTokens, id) {
 		event.StopToken = &id
 	}
 }

@@ -1,6 +1,7 @@
 package generate
 
 import (
+	"encoding/json"
 	"fmt"
 	"unicode/utf8"
 
@@ -44,6 +45,17 @@ type Request struct {
 
 	// ToolUse limits the calls of the conversation's tools.
 	ToolUse ToolUse
+	// MustCall makes the reply call a tool, with arguments that match its schema. If OnlyTool is set, it is one call
+	// of that tool.
+	MustCall bool
+	OnlyTool string
+	// StrictTools lists, by their places in the conversation's tools, those whose arguments always match their schemas.
+	StrictTools []int
+
+	// Format, if set, is what the text must match. Reasoning is free.
+	Format *Format
+	// ThinkingBudget, if set, ends the reasoning after so many tokens, and the answer follows.
+	ThinkingBudget *int
 
 	// TopLogprobs is the number of alternatives given with each generated token.
 	TopLogprobs int
@@ -59,6 +71,14 @@ type Prompt struct {
 	NoBOS bool
 	// Plain encodes the text of a special token as ordinary characters, not as that token.
 	Plain bool
+}
+
+// A Format is a JSON schema, a regular expression or a list of choices: whichever is set.
+type Format struct {
+	Field   string // its name in the request, for errors
+	Schema  json.RawMessage
+	Regex   *string
+	Choices []string
 }
 
 // ToolUse says how many tools a reply may call.
@@ -103,6 +123,14 @@ func (g *Generator) check(request *Request) error {
 			len(request.Prompts), n, MaxChoices)
 	case request.MaxTokens != nil && *request.MaxTokens < 0:
 		return invalid("max_tokens", "must not be negative")
+	case request.MustCall:
+		return invalid("tool_choice", "forcing a tool call is not supported")
+	case request.StrictTools != nil:
+		return invalid("tools", "strict tools are not supported")
+	case request.Format != nil:
+		return invalid(request.Format.Field, "constrained output is not supported")
+	case request.ThinkingBudget != nil:
+		return invalid("thinking", "a budget is not supported")
 	case len(request.Stop) > MaxStops:
 		return invalid("stop", "%d strings are past the limit of %d", len(request.Stop), MaxStops)
 	}

@@ -24,6 +24,7 @@ type Stream struct {
 	choices []*choice
 	running int
 	updates chan update // merges the choices, if there are several
+	ready   []Event     // made and not yet delivered
 	err     error
 
 	started   time.Time
@@ -128,7 +129,7 @@ func (s *Stream) receive() update {
 // Next waits for the next event of any choice, which the caller may keep. It returns [io.EOF] once all have ended.
 // Any other error ends the whole request.
 func (s *Stream) Next() (Event, error) {
-	for s.err == nil {
+	for s.err == nil && len(s.ready) == 0 {
 		next := s.receive()
 		if next.choice != nil && next.choice.finish != Running {
 			continue // what the engine wrote before it heard of a stop string
@@ -137,22 +138,22 @@ func (s *Stream) Next() (Event, error) {
 			s.end(next.err)
 			break
 		}
-		event, ok := next.choice.advance(&next.Update)
-		if !ok {
-			continue
-		}
-		if s.firstWait == 0 {
+		if s.ready = next.choice.advance(s.ready, &next.Update); len(s.ready) > 0 && s.firstWait == 0 {
 			s.firstWait = time.Since(s.started)
 		}
-		if event.Finish != Running {
+		if next.choice.finish != Running {
 			next.choice.source.Close()
 			if s.running--; s.running == 0 {
 				s.end(io.EOF)
 			}
 		}
-		return event, nil
 	}
-	return Event{}, s.err
+	if len(s.ready) == 0 {
+		return Event{}, s.err
+	}
+	event := s.ready[0]
+	s.ready = slices.Delete(s.ready, 0, 1)
+	return event, nil
 }
 
 func (s *Stream) end(err error) {

@@ -165,7 +165,6 @@ func put(pairs ...string) []string {
 }
 
 func TestToolCalls(t *testing.T) {
-	const observation = "<|observation|>"
 	for cut := 1; cut < len("ping"); cut++ {
 		s := saying(t, "<tool_call>", "ping"[:cut], "ping"[cut:], "</tool_call>", observation)
 		got, _ := s.chat(ask + tools)

@@ -61,11 +61,11 @@ func TestBadFields(t *testing.T) {
 			message(".tool_calls[0].function.arguments", `{"role":"assistant","tool_calls":[{"function":{"name":"f","arguments":"{"}}]}`),
 			value("logprobs", `5`), value("top_logprobs", `2`), {"top_logprobs", `"logprobs":true,"top_logprobs":99999`},
 			value("tools", `{}`), {"tools[0].type", `"tools":[{"type":"custom"}]`}, {"tools[0].function.name", `"tools":[{"function":{}}]`},
-			{"tools[0].function.strict", `"tools":[{"function":{"name":"f","strict":true}}]`},
+			{"tools[0].function.strict", `"tools":[{"function":{"name":"f","strict":1}}]`},
 			value("tool_choice", `"required"`), value("tool_choice", `{"type":"function","function":{"name":"f"}}`),
 			value("tool_choice", `"maybe"`), value("tool_choice", `7`), value("functions", `[{"name":"f"}]`),
 			value("thinking", `false`), {"thinking.type", `"thinking":{"type":"off"}`},
-			{"thinking.budget_tokens", `"thinking":{"type":"enabled","budget_tokens":9}`}, value("reasoning_effort", `"some"`),
+			{"thinking.budget_tokens", `"thinking":{"type":"enabled","budget_tokens":-9}`}, value("reasoning_effort", `"some"`),
 			value("chat_template_kwargs", `[]`), value("continue_final_message", `true`), value("echo", `true`),
 		}, shared...)},
 		{completionsPath, `"prompt":"Go."`, append([]refusal{

@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"github.com/lucid/lucid/internal/generate"
+	"github.com/lucid/lucid/internal/server/anthropic"
 	"github.com/lucid/lucid/internal/server/openai"
+	"github.com/lucid/lucid/internal/server/responses"
 	"github.com/lucid/lucid/internal/server/wire"
 )
 
@@ -59,6 +61,10 @@ func New(generator *generate.Generator, options Options) http.Handler {
 	s.route(http.MethodGet, "/v1/models/{name...}", api.Model)
 	s.route(http.MethodPost, "/v1/chat/completions", api.Chat)
 	s.route(http.MethodPost, "/v1/completions", api.Completions)
+	s.route(http.MethodPost, "/v1/responses", responses.New(generator, options.ModelName).Create)
+	messages := anthropic.New(generator, options.ModelName)
+	s.route(http.MethodPost, "/v1/messages", messages.Messages)
+	s.route(http.MethodPost, "/v1/messages/count_tokens", messages.CountTokens)
 	s.route(http.MethodPost, "/tokenize", api.Tokenize)
 	s.route(http.MethodPost, "/detokenize", api.Detokenize)
 	s.routes.Handle("/", s.handler(s.guarded(notFound)))
@@ -98,8 +104,8 @@ func notFound(call *wire.Call) error {
 	return &wire.Error{
 		Status: http.StatusNotFound,
 		Code:   "unknown_url",
-		Message: fmt.Sprintf("there is no route %s; the routes are /v1/chat/completions, /v1/completions, /v1/models, "+
-			"/tokenize, /detokenize and /health", call.Request.URL.Path),
+		Message: fmt.Sprintf("there is no route %s; the routes are /v1/chat/completions, /v1/completions, /v1/responses, "+
+			"/v1/messages, /v1/messages/count_tokens, /v1/models, /tokenize, /detokenize and /health", call.Request.URL.Path),
 	}
 }
 
@@ -127,10 +133,22 @@ func (s *server) handler(route wire.Handler) http.Handler {
 		var fault *wire.Error
 		if err := recovering(route, call); err != nil {
 			fault = classify(err)
-			openai.SendError(call, fault)
+			sendError(call, fault)
 		}
 		s.log(call, fault, time.Since(started))
 	})
+}
+
+// sendError uses the form that the route's clients expect.
+func sendError(call *wire.Call, fault *wire.Error) {
+	if fault.Status == http.StatusTooManyRequests {
+		call.Header().Set("Retry-After", "1")
+	}
+	if strings.HasPrefix(call.Request.URL.Path, "/v1/messages") {
+		anthropic.SendError(call, fault)
+	} else {
+		openai.SendError(call, fault)
+	}
 }
 
 // recovering turns a panic into the error of its own request.

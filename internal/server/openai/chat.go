@@ -6,6 +6,7 @@ import (
 
 	"github.com/lucid/lucid/internal/chat"
 	"github.com/lucid/lucid/internal/generate"
+	"github.com/lucid/lucid/internal/server/dialect"
 	"github.com/lucid/lucid/internal/server/wire"
 )
 
@@ -66,7 +67,7 @@ func (a *API) Chat(call *wire.Call) error {
 	if err := body.Err(); err != nil {
 		return err
 	}
-	return a.run(call, options.options, func(stream *generate.Stream) error {
+	return dialect.Run(call, a.generator, options.request, func(stream *generate.Stream) error {
 		if options.stream {
 			return options.relay(call, stream, newEnvelope[chatChoice](a, "chatcmpl-"+call.ID, "chat.completion.chunk"))
 		}

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/lucid/lucid/internal/generate"
+	"github.com/lucid/lucid/internal/server/dialect"
 	"github.com/lucid/lucid/internal/server/wire"
 	"github.com/lucid/lucid/internal/tokenizer"
 )
@@ -39,7 +40,7 @@ func (a *API) Completions(call *wire.Call) error {
 	if err := body.Err(); err != nil {
 		return err
 	}
-	return a.run(call, c.options, func(stream *generate.Stream) error {
+	return dialect.Run(call, a.generator, c.request, func(stream *generate.Stream) error {
 		c.generator, c.source, c.offsets = a.generator, stream, make([]int, stream.Choices())
 		response := newEnvelope[completionChoice](a, "cmpl-"+call.ID, "text_completion")
 		if c.stream {

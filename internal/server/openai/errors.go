@@ -28,9 +28,6 @@ func SendError(call *wire.Call, fault *wire.Error) {
 			_ = call.SendLine(done)
 		}
 	case call.Status() == 0:
-		if fault.Status == http.StatusTooManyRequests {
-			call.Header().Set("Retry-After", "1")
-		}
 		_ = call.Reply(fault.Status, body)
 	}
 }

@@ -5,7 +5,6 @@ package openai
 import (
 	"errors"
 	"io"
-	"log/slog"
 	"net/http"
 	"time"
 
@@ -110,20 +109,6 @@ func usageOf(stream *generate.Stream) *usage {
 	}
 	u.Prompt.CachedTokens, u.Completion.ReasoningTokens = counts.CachedTokens, counts.ReasoningTokens
 	return u
-}
-
-// run starts a request, has it answered, and cancels whatever is left of it.
-func (a *API) run(call *wire.Call, options *options, answer func(*generate.Stream) error) error {
-	stream, err := a.generator.Start(call.Context(), options.request)
-	call.ReleaseBody()
-	if err != nil {
-		return err
-	}
-	defer stream.Close()
-	err = answer(stream)
-	call.Log = append(call.Log, slog.Bool("stream", options.stream))
-	call.Log = append(call.Log, stream.Summary()...)
-	return err
 }
 
 // A chunker sends a stream's events as chunks that share one envelope.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/generate"
+	"github.com/lucid/lucid/internal/server/dialect"
 	"github.com/lucid/lucid/internal/server/wire"
 )
 
@@ -27,7 +28,7 @@ func readOptions(body wire.Object) *options {
 	o := &options{
 		request: generate.Request{
 			Sampling:     readSampling(body),
-			Stop:         readStop(body.Get("stop")),
+			Stop:         dialect.Stop(body.Get("stop")),
 			StopTokens:   body.Get("stop_token_ids").TokenIDs(),
 			IgnoreEOS:    body.Get("ignore_eos").Bool(false),
 			IncludeStop:  body.Get("include_stop_str_in_output").Bool(false),
@@ -86,17 +87,8 @@ func readAlternatives(field wire.Value) *int {
 }
 
 func readSampling(body wire.Object) generate.Sampling {
-	sampling := generate.Sampling{
-		Temperature:       body.Get("temperature").Float(),
-		TopK:              body.Get("top_k").Int(),
-		TopP:              body.Get("top_p").Float(),
-		MinP:              body.Get("min_p").Float(),
-		PresencePenalty:   body.Get("presence_penalty").Float(),
-		FrequencyPenalty:  body.Get("frequency_penalty").Float(),
-		RepetitionPenalty: body.Get("repetition_penalty").Float(),
-		Seed:              body.Get("seed").Bits(),
-		LogitBias:         map[int32]float64{},
-	}
+	sampling := dialect.Sampling(body)
+	sampling.LogitBias = map[int32]float64{}
 	biases := body.Get("logit_bias")
 	for key, value := range biases.Fields() {
 		id, err := strconv.ParseInt(key, 10, 32)
@@ -107,22 +99,4 @@ func readSampling(body wire.Object) generate.Sampling {
 		}
 	}
 	return sampling
-}
-
-func readStop(field wire.Value) []string {
-	var stops []string
-	switch field.Kind() {
-	case wire.Absent:
-	case wire.Text:
-		stops = []string{field.Text()}
-	case wire.List:
-		for item := range field.Items() {
-			if stops = append(stops, item.Required().Text()); len(stops) > generate.MaxStops {
-				field.Fail("has more than the limit of %d strings", generate.MaxStops)
-			}
-		}
-	default:
-		field.Fail("must be a string or an array of strings, not %s", field.Kind())
-	}
-	return stops
 }

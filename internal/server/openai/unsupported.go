@@ -53,9 +53,7 @@ func unsupportedFields() []unsupported {
 		{"truncate_prompt_tokens", "", "cutting a prompt", "shorten it with /tokenize"},
 		{"prompt_embeds", "", "a prompt of embeddings", ""},
 		{"chat_template", "", "a template in the request", ""},
-		{"continue_final_message", "false", "continuing a message", "use /tokenize and /v1/completions"},
 		{"documents", "[]", "passing documents to the template", "use chat_template_kwargs"},
-		{"thinking_token_budget", "-1", "a thinking budget", ""},
 		{"enable_thinking", "true", "this field outside chat_template_kwargs", thinking},
 		{"reasoning", "{}", "this field", thinking},
 

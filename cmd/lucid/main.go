@@ -14,6 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+
+	"github.com/lucid/lucid/internal/load"
 )
 
 // The exit codes.
@@ -29,10 +31,11 @@ func main() {
 
 // An app is one invocation's streams. Results go to stdout, and all else through stderr.
 type app struct {
-	stdin  io.Reader
-	stdout *output
-	stderr *console
-	log    *slog.Logger
+	stdin   io.Reader
+	stdout  *output
+	stderr  *console
+	log     *slog.Logger
+	cluster *load.Cluster // the processes that a launcher started, or nil
 }
 
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
@@ -60,6 +63,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	root.SetErr(a.stderr)
 
 	command, err := root.ExecuteContextC(ctx)
+	err = a.leaveCluster(err)
 	a.stderr.endBars()
 	if err == nil && a.stdout.err != nil {
 		err, started = fmt.Errorf("writing the result: %w", a.stdout.err), true

@@ -147,7 +147,7 @@ func (a *app) prepare(command *cobra.Command, f *modelFlags, model []string) err
 		return usageError{err}
 	}
 	f.options.Log, f.options.Progress, f.options.Build = a.log, a.stderr.bytesProgress, buildID()
-	return nil
+	return a.joinCluster(command, f)
 }
 
 // announce writes the first line of the log.

@@ -99,7 +99,7 @@ func (a *app) serveModel(ctx context.Context, listener net.Listener, model *load
 		Fingerprint: fmt.Sprintf("lucid-%s-%08x", buildID(), crc32.ChecksumIEEE([]byte(model.Device))),
 		Logger:      a.log,
 	}
-	handler := server.New(model.Generator, options)
+	handler := a.superviseCluster(server.New(model.Generator, options))
 	if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() && f.apiKey == "" {
 		a.log.Warn("anyone who can reach this address can use the model; --api-key would require a key")
 	}

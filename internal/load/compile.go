@@ -39,6 +39,9 @@ func Compile(m *model.Model, options Options) (*Compiled, error) {
 	if err := checkContext(m, options); err != nil {
 		return nil, err
 	}
+	if options.Cluster != nil {
+		return options.Cluster.compile(m, options)
+	}
 	return compileRanks(m, options, nil)
 }
 

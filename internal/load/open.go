@@ -30,6 +30,7 @@ type Options struct {
 	Deterministic, FP8Cache bool
 	// TensorParallel is the number of ranks that the model is cut for. 0 is the fewest GPUs that hold it, or one CPU rank.
 	TensorParallel int
+	Cluster        *Cluster // the processes that share the model, or nil
 	// FirstGPU is the ordinal of the GPU of this process's first rank.
 	FirstGPU int
 	// Build identifies this binary to the ranks of other processes.

@@ -1,0 +1,271 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/lucid/lucid/internal/parallel/mpi/mpitest"
+	"github.com/lucid/lucid/internal/pico"
+)
+
+func startJob(t *testing.T, args ...string) *mpitest.Job {
+	return mpitest.OpenMPI(t).Start(t, asCommand+"=1", args...)
+}
+
+// A cluster is `mpirun lucid serve`, once it is ready.
+type cluster struct {
+	*mpitest.Job
+	url  string
+	pids []int // by rank
+}
+
+func startCluster(t *testing.T, processes int) *cluster {
+	// The shell tells each process's id, and then becomes it.
+	args := slices.Insert(mpitest.Self(t, processes, "serve", pico.Dir(), "--port", "0", "--device", "cpu"), 2,
+		"sh", "-c", `echo "process $OMPI_COMM_WORLD_RANK is $$." >&2; exec "$@"`, "sh")
+	c := &cluster{Job: startJob(t, args...)}
+	c.url = c.Await(`msg=ready url=(\S+)/v1`)
+	for rank := range processes {
+		pid, _ := strconv.Atoi(c.Await(fmt.Sprintf(`process %d is (\d+)\.`, rank)))
+		c.pids = append(c.pids, pid)
+	}
+	return c
+}
+
+func (c *cluster) signal(t *testing.T, rank int, signal syscall.Signal) {
+	if err := syscall.Kill(c.pids[rank], signal); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// health returns 0 if the server has gone.
+func (c *cluster) health() int {
+	response, err := http.Get(c.url + "/health")
+	if err != nil {
+		return 0
+	}
+	defer response.Body.Close()
+	return response.StatusCode
+}
+
+type completion struct {
+	Text     string
+	Logprobs struct {
+		Values []float64 `json:"token_logprobs"`
+	}
+}
+
+func complete(t *testing.T, url, fields string, prompts ...[]int32) []completion {
+	encoded, _ := json.Marshal(prompts) // cannot fail
+	status, body := post(t, url+"/v1/completions", "secret", fmt.Sprintf(`{%s, "prompt": %s}`, fields, encoded))
+	if status != http.StatusOK {
+		t.Fatalf("got %d: %s", status, body)
+	}
+	return parse[struct{ Choices []completion }](t, body).Choices
+}
+
+// checkScores holds a server to the limit of pico-glm5's README, on the mean absolute difference from transformers.
+func checkScores(t *testing.T, url string, limit float64, names ...string) []completion {
+	var prompts [][]int32
+	var want, got []float64
+	for _, name := range names {
+		score := pico.Expected().Score(name)
+		prompts, want = append(prompts, score.IDs), append(want, score.Logprobs...)
+	}
+	scored := complete(t, url, `"echo": true, "logprobs": 0, "max_tokens": 0`, prompts...)
+	for _, c := range scored {
+		got = append(got, c.Logprobs.Values[1:]...)
+	}
+	var mean float64
+	for i := range want {
+		mean += math.Abs(got[i]-want[i]) / float64(len(want))
+	}
+	if t.Logf("%v: %.4f", names, mean); !(mean <= limit) {
+		t.Errorf("%v: the mean difference is %.4f, past %g", names, mean, limit)
+	}
+	return scored
+}
+
+func TestClusterServesPico(t *testing.T) {
+	for _, processes := range []int{2, 4} {
+		t.Run(fmt.Sprint(processes, " processes"), func(t *testing.T) {
+			c := startCluster(t, processes)
+			wantAll(t, c.Stderr(), fmt.Sprint("processes=", processes), fmt.Sprintf("(tp %d)", processes))
+			if status := c.health(); status != http.StatusOK {
+				t.Errorf("/health gave %d", status)
+			}
+			short := []string{"short 0", "short 1", "short 2", "short 3"}
+			scored := checkScores(t, c.url, 0.10, short...)
+			checkScores(t, c.url, 0.11, "long")
+
+			var prompts [][]int32
+			answers := slices.DeleteFunc(pico.Expected().Answers, func(a pico.Answer) bool { return len(a.PromptIDs) > 100 })
+			for _, answer := range answers {
+				prompts = append(prompts, answer.PromptIDs)
+			}
+			for i, got := range complete(t, c.url, `"temperature": 0, "max_tokens": 12`, prompts...) {
+				if got.Text == "" || !strings.HasPrefix(answers[i].Output, strings.TrimRight(got.Text, "\ufffd")) && !strings.HasPrefix(got.Text, answers[i].Output) {
+					t.Errorf("%s: got %q, want the start of %q", answers[i].Name, got.Text, answers[i].Output)
+				}
+			}
+
+			_, alone, _ := startServer(t, "--device", "cpu", "--tp", fmt.Sprint(processes))
+			alone = strings.TrimSuffix(alone, "/v1")
+			const drawn = `"temperature": 1.5, "top_p": 0.9, "seed": 7, "repetition_penalty": 1.3, "logprobs": 2, "max_tokens": 16`
+			if !reflect.DeepEqual(scored, checkScores(t, alone, 0.10, short...)) ||
+				!reflect.DeepEqual(complete(t, c.url, drawn, prompts[0][:3]), complete(t, alone, drawn, prompts[0][:3])) {
+				t.Error("the same ranks in one process give other bits")
+			}
+
+			// Slurm signals every process.
+			for rank := processes - 1; rank >= 0; rank-- {
+				c.signal(t, rank, syscall.SIGTERM)
+			}
+			if code := c.Wait(); code != exitSuccess || !strings.Contains(c.Stderr(), "msg=stopped") {
+				t.Errorf("the job ended with %d", code)
+			}
+		})
+	}
+}
+
+func TestClusterAcrossTwoHosts(t *testing.T) {
+	args := mpitest.Self(t, 2, "run", pico.Dir(), "--device", "cpu", "--tp", "4", "--temperature", "0", "--no-think", "-p", "What is the capital of France?")
+	job := mpitest.TwoHosts(t, asCommand).Start(t, asCommand+"=1", args...)
+	if code := job.Wait(); code != exitSuccess {
+		t.Errorf("the job ended with %d", code)
+	}
+	// Open MPI 5 may pass an unfinished line to the wrong stream.
+	wantAll(t, job.Stdout()+job.Stderr(), "hosts=near,far", "(tp 4)", "The capital of France is Paris.")
+}
+
+func TestClusterReportsOnce(t *testing.T) {
+	text := filepath.Join(t.TempDir(), "text")
+	if err := os.WriteFile(text, bytes.Repeat([]byte("It was a dark night. "), 12), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for want, args := range map[string][]string{
+		"perplexity":   {"perplexity", pico.Dir(), text, "--ctx", "32"},
+		"decode_tok_s": {"bench", pico.Dir(), "--prompt", "8", "--gen", "4", "--repeat", "1", "--profile"},
+	} {
+		t.Run(args[0], func(t *testing.T) {
+			t.Parallel()
+			job := startJob(t, mpitest.Self(t, 2, append(args, "--device", "cpu", "--json")...)...)
+			if code := job.Wait(); code != exitSuccess || parse[map[string]any](t, job.Stdout())[want] == nil {
+				t.Errorf("the job ended with %d", code)
+			}
+		})
+	}
+}
+
+func alteredCopy(t *testing.T, path, folder string, alter func([]byte) []byte) string {
+	data, err := os.ReadFile(path)
+	copied := filepath.Join(folder, filepath.Base(path))
+	if err == nil {
+		err = os.WriteFile(copied, alter(data), 0o700)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return copied
+}
+
+func TestClusterRefusesToStart(t *testing.T) {
+	mpitest.OpenMPI(t)
+	otherModel := t.TempDir()
+	parts, _ := filepath.Glob(filepath.Join(pico.Dir(), "*.gguf"))
+	for i, part := range parts {
+		alteredCopy(t, part, otherModel, func(data []byte) []byte {
+			if i == 1 {
+				clear(data[len(data)/2:])
+			}
+			return data
+		})
+	}
+	run := func(processes int, args ...string) []string {
+		return mpitest.Self(t, processes, append([]string{"run", "--device", "cpu", "-p", "Hello"}, args...)...)
+	}
+	beside := func(other []string) []string { return slices.Concat(run(1, pico.Dir()), []string{":"}, other) }
+	otherBuild := run(1, pico.Dir())
+	otherBuild[2] = alteredCopy(t, otherBuild[2], t.TempDir(), func(data []byte) []byte { return append(data, 0) })
+
+	for name, c := range map[string]struct {
+		args []string
+		want string
+	}{
+		"builds":        {beside(otherBuild), `differ in their build of lucid: .* in MPI rank 0 .*, but .* in MPI rank 1 `},
+		"flags":         {beside(run(1, pico.Dir(), "--ctx", "256")), `differ in --ctx: 0 in MPI rank 0 .*, but 256 in MPI rank 1 `},
+		"models":        {beside(run(1, otherModel)), `different models: \w+ on rank 0, but \w+ on rank 1`},
+		"a lost file":   {beside(run(1, filepath.Join(otherModel, "absent.gguf"))), `lucid: MPI rank 1 on \S+ reports: .*absent.gguf`},
+		"uneven ranks":  {run(2, pico.Dir(), "--tp", "3"), `3 cannot be shared equally among 2`},
+		"remote server": {mpitest.Self(t, 2, "bench", "--url", "http://127.0.0.1:1"), `--url runs in one process`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			job := startJob(t, c.args...)
+			if job.Await(c.want); job.Wait() == exitSuccess || job.Stdout() != "" {
+				t.Error("the job ran")
+			}
+		})
+	}
+}
+
+// TestClusterLosesAProcess keeps the default limits, since it is those that are promised.
+func TestClusterLosesAProcess(t *testing.T) {
+	for name, fault := range map[string]struct {
+		follower, leader syscall.Signal // 0 for none
+		want             string
+	}{
+		"stopped":                            {syscall.SIGSTOP, 0, "has been silent for 10s"},
+		"stopped, and the launcher gives up": {syscall.SIGSTOP, syscall.SIGTERM, `has been silent for (\d+ms|\d(\.\d+)?s)`},
+		"killed":                             {syscall.SIGKILL, 0, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			c := startCluster(t, 2)
+			response, err := http.Post(c.url+"/v1/completions", "application/json",
+				strings.NewReader(`{"prompt": "One", "max_tokens": 2000, "ignore_eos": true, "stream": true}`))
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer response.Body.Close()
+			stream := bufio.NewReader(response.Body)
+			if _, err := stream.ReadString('}'); err != nil {
+				t.Fatal(err)
+			}
+			c.signal(t, 1, fault.follower)
+			lost := time.Now()
+			if status := c.health(); status == http.StatusOK {
+				t.Error("/health says that all is well")
+			}
+			if fault.leader != 0 {
+				c.signal(t, 0, fault.leader)
+			}
+			// On a busy host mpirun may kill the server before it can say why, and the client then sees a broken connection.
+			if rest, err := io.ReadAll(stream); err == nil || fault.follower != syscall.SIGKILL {
+				if !regexp.MustCompile(`"error".*MPI rank 1 on \S+ ` + fault.want).Match(rest) {
+					t.Errorf("the stream ended with %q", rest[max(0, len(rest)-400):])
+				}
+			}
+			if code := c.Wait(); code == exitSuccess || time.Since(lost) > 30*time.Second {
+				t.Errorf("the job ended with %d after %v", code, time.Since(lost))
+			}
+			t.Log("the job ended after", time.Since(lost))
+			c.Await(`rank 1 .*on `) // mpirun names a process that it has seen die
+		})
+	}
+}

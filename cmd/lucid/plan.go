@@ -163,7 +163,7 @@ func (a *app) plan(f *planFlags, name string, m *model.Model, bandwidthGiven boo
 	if f.json {
 		return errors.Join(a.stdout.printJSON(report), plan.Err())
 	}
-	report.print(a.stdout, bandwidthGiven)
+	report.print(a.stdout, plan.Lack(), bandwidthGiven)
 	if plan.Short == 0 {
 		fewest, err := load.FewestGPUs(m, f.options, f.gpus)
 		if err != nil {
@@ -176,7 +176,7 @@ func (a *app) plan(f *planFlags, name string, m *model.Model, bandwidthGiven boo
 	return plan.Err()
 }
 
-func (r *planReport) print(out *output, bandwidthGiven bool) {
+func (r *planReport) print(out *output, lack string, bandwidthGiven bool) {
 	gib := func(bytes int) string { return fmt.Sprintf("%.2f", float64(bytes)/(1<<30)) }
 	out.printf("%s at --tp %d, in GiB:\n\n", r.Model, r.TP)
 	rows := []string{"GPU\tmemory\tusable\tweights\tscratch\tcache\tshare of the model"}
@@ -191,10 +191,10 @@ func (r *planReport) print(out *output, bandwidthGiven bool) {
 	case r.ShortBytes == 0:
 		out.printf("\nIt fits. The cache holds %d tokens for all requests together, and one may have %d.\n", r.CacheTokens, r.Context)
 	case r.Fits:
-		out.printf("\nIt fits, with the context lowered from %d to the %d tokens that the cache holds. For all of it the fullest GPU lacks %s GiB.\n",
-			r.WantedContext, r.Context, gib(r.ShortBytes))
+		out.printf("\nIt fits, with the context lowered from %d to the %d tokens that the cache holds. For all of it the fullest GPU lacks %s.\n",
+			r.WantedContext, r.Context, lack)
 	default:
-		out.printf("\nIt does not fit. For a context of %d tokens the fullest GPU lacks %s GiB.\n", r.WantedContext, gib(r.ShortBytes))
+		out.printf("\nIt does not fit. For a context of %d tokens the fullest GPU lacks %s.\n", r.WantedContext, lack)
 	}
 	for _, cure := range r.Cures {
 		out.printf("  %s gives a context of %d\n", cure.Flags, cure.Context)

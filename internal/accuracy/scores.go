@@ -46,6 +46,26 @@ func PicoScores(t *testing.T, backend device.Backend) {
 	})
 }
 
+// PicoScoresBriefly is [PicoScores] for a back end whose steps are slow. Each case is scored once: a long one as a
+// prompt and then, for its last tokens, one at a time.
+func PicoScoresBriefly(t *testing.T, backend device.Backend) {
+	const decoded = 32
+	short, long := picoTrials(t)
+	t.Run(short.name, func(t *testing.T) {
+		r := newRunner(t, backend, load(t, open(t, short.path)).Program, len(short.texts), short.context())
+		short.check(t, r.scoreTogether(t, short.texts, 2), short.backendLimit)
+	})
+	for _, trial := range long {
+		t.Run(trial.name, func(t *testing.T) {
+			skipIfShort(t)
+			r := newRunner(t, backend, load(t, open(t, trial.path, trial.overrides...)).Program, 1, trial.context())
+			prompt := trial.texts[0].IDs[:trial.context()-decoded]
+			logprobs := slices.Concat(r.score(t, []text{{IDs: prompt}}, chunk)[0], r.scoreFrom(t, trial.texts, len(prompt)-1, 1)[0])
+			trial.check(t, [][]float64{logprobs}, trial.backendLimit)
+		})
+	}
+}
+
 // PicoAnswers checks that pico-glm5's greedy answers are exactly those of transformers.
 func PicoAnswers(t *testing.T, backend device.Backend) {
 	m := load(t, open(t, pico.Dir()))

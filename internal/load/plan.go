@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"sync"
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/device/cuda"
@@ -28,6 +29,9 @@ type Plan struct {
 	Short int
 	// Fits says that the model would start. A context that nobody asked for may be lowered to that end.
 	Fits bool
+
+	// Cures returns the changes that would each give the wanted context or, failing that, let the model start.
+	Cures func() []Cure
 
 	model   *model.Model
 	options Options
@@ -52,6 +56,7 @@ func NewPlan(m *model.Model, options Options, gpus []int) (*Plan, error) {
 	}
 	compile := deviceOptions(m, options, gpuDefaults().Limits)
 	p := &Plan{WantedContext: compile.Context, model: m, options: options}
+	p.Cures = sync.OnceValue(p.findCures)
 	pages := cmp.Or(options.MaxPages, compile.Sequences*device.PagesFor(compile.Context))
 	needed := min(pages, device.PagesFor(compile.Context))
 	for rank, total := range gpus {
@@ -121,8 +126,7 @@ type Cure struct {
 	Context int // that a request then gets
 }
 
-// Cures returns the changes that would each give the wanted context or, failing that, let the model start.
-func (p *Plan) Cures() (cures []Cure) {
+func (p *Plan) findCures() (cures []Cure) {
 	if p.Short == 0 {
 		return nil
 	}
@@ -170,8 +174,13 @@ func (p *Plan) Cures() (cures []Cure) {
 		}
 	}
 	for more := append(slices.Clone(gpus), gpus[0]); len(more) <= MaxGPUs; more = append(more, gpus[0]) {
-		if mayHold(p.model, more) && holds(p.options, more) {
-			return append(cures, Cure{fmt.Sprint("--tp ", len(more)), p.WantedContext})
+		if !mayHold(p.model, more) {
+			continue
+		}
+		if other, err := NewPlan(p.model, p.options, more); err == nil && (other.Short == 0 || other.Fits && !p.Fits) {
+			if cures = append(cures, Cure{fmt.Sprint("--tp ", len(more)), other.Context}); other.Short == 0 {
+				break
+			}
 		}
 	}
 	return cures
@@ -184,14 +193,22 @@ func (p *Plan) Err() error {
 	}
 	var ways []string
 	for _, cure := range p.Cures() {
-		ways = append(ways, cure.Flags)
+		ways = append(ways, fmt.Sprintf("%s (%d tokens)", cure.Flags, cure.Context))
 	}
 	advice := "choose a smaller quantisation, or larger GPUs"
 	if len(ways) > 0 {
 		advice = "it would fit with " + strings.Join(ways, ", or with ")
 	}
-	return fmt.Errorf("the model and a context of %d tokens do not fit on %s: the fullest lacks %.2f GiB; %s",
-		p.WantedContext, countGPUs(len(p.Ranks)), math.Ceil(100*float64(p.Short)/(1<<30))/100, advice)
+	return fmt.Errorf("the model and a context of %d tokens do not fit on %s: the fullest lacks %s; %s",
+		p.WantedContext, countGPUs(len(p.Ranks)), p.Lack(), advice)
+}
+
+// Lack is Short in words.
+func (p *Plan) Lack() string {
+	if p.Short < 1<<30 {
+		return fmt.Sprintf("%d MiB", (p.Short+1<<20-1)>>20)
+	}
+	return fmt.Sprintf("%.2f GiB", float64(p.Short)/(1<<30))
 }
 
 func countGPUs(count int) string {

@@ -48,12 +48,23 @@ func openBackend(m *model.Model, options Options, groups []device.Group) (device
 func openRanks(m *model.Model, options Options, count int, whole bool) ([]device.Backend, engine.Config, error) {
 	if options.Device != CPU {
 		gpus, err := GPUs()
+		open := func(i int) (device.Backend, error) {
+			return cuda.OpenDevice((options.FirstGPU+i)%len(gpus), options.log())
+		}
+		var first device.Backend
+		if err == nil {
+			// Alone, since it may prove too old to use, and the driver then has the kernels compiled for the rest.
+			first, err = open(0)
+		}
 		if err == nil {
 			if count, err = countGPURanks(m, options, gpus, count, whole); err != nil {
-				return nil, engine.Config{}, err
+				return nil, engine.Config{}, errors.Join(err, first.Close())
 			}
 			ranks, err := openEach(count, func(i int) (device.Backend, error) {
-				return cuda.OpenDevice((options.FirstGPU+i)%len(gpus), options.log())
+				if i == 0 {
+					return first, nil
+				}
+				return open(i)
 			})
 			return ranks, gpuDefaults(), err
 		}

@@ -37,19 +37,14 @@ func (s *Share) Columns(op int, buffer device.Buffer) Span {
 
 // CheckShares compares the ranks' weights with the whole program's. Each tensor must be replicated, or else the ranks'
 // parts, laid end to end in rank order, must be the tensor: so a rank that has another's slice is found, although its
-// shape is right. It reads a few rows of each part.
+// shape is right. It compares a few rows of each part, which reads nothing where they are the same memory.
 func CheckShares(program *device.Program, shares []*Share) error {
 	parts := map[tensorUse][]rankPart{}
 	for _, share := range shares {
 		for i, op := range share.Program.Ops {
-			wholes := device.Matrices(program.Ops[share.Origins[i]])
+			wholes := share.wholeMatrices(program, share.Origins[i])
 			for j, m := range device.Matrices(op) {
-				// A rank may lack some of an operation's matrices, so its own may come earlier in the list.
-				index := slices.IndexFunc(wholes[j:], func(whole *device.Matrix) bool { return whole.Name == m.Name })
-				if index < 0 {
-					return fmt.Errorf("rank %d has %s in %s, where the model has no such tensor", share.Rank, m.Name, op.Where().Name)
-				}
-				use := tensorUse{share.Origins[i], wholes[j+index]}
+				use := tensorUse{share.Origins[i], wholes[j]}
 				parts[use] = append(parts[use], rankPart{m, share.Rank})
 			}
 		}
@@ -62,6 +57,20 @@ func CheckShares(program *device.Program, shares []*Share) error {
 		}
 	}
 	return nil
+}
+
+// wholeMatrices returns an operation's matrices, less those of projections that the rank leaves out.
+func (s *Share) wholeMatrices(program *device.Program, index int) (matrices []*device.Matrix) {
+	project, ok := program.Ops[index].(*device.Project)
+	if !ok {
+		return device.Matrices(program.Ops[index])
+	}
+	for _, projection := range project.Projections {
+		if s.Columns(index, projection.Out).Len() > 0 {
+			matrices = append(matrices, projection.Matrix)
+		}
+	}
+	return matrices
 }
 
 type tensorUse struct {

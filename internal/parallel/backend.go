@@ -81,6 +81,9 @@ func (b *Backend) Compile(program *device.Program, options device.Options) (devi
 		}
 		e.shares = append(e.shares, share)
 	}
+	if err := CheckShares(program, e.shares); err != nil {
+		return nil, err
+	}
 	for _, group := range groups {
 		e.ranks = append(e.ranks, &worker{Share: e.shares[group.Rank()], group: &watchedGroup{Group: group}})
 	}

@@ -32,7 +32,7 @@ type tracer struct {
 	*worker
 	visit func(op int, taps device.Taps) error // nil on all but one rank
 	next  int                                  // the operation that the ranks meet after next
-	end   int                                  // of the operations that have rows
+	end   int                                  // of the operations that run
 }
 
 func (e *Executor) traceRank(w *worker, batch *device.Batch, visit func(int, device.Taps) error) ([]device.Choice, error) {
@@ -44,7 +44,7 @@ func (e *Executor) traceRank(w *worker, batch *device.Batch, visit func(int, dev
 		_, keeps := op.(*device.KeepOutputs)
 		return keeps
 	}); keep >= 0 && len(batch.Outputs) == 0 {
-		t.end = keep
+		t.end = keep + 1
 	}
 	if err := t.passOver(0); err != nil {
 		return nil, err

@@ -123,14 +123,16 @@ func (c *compiler) attend(variants *attentionKernels, layout headLayout, sparse 
 	args.partial, args.partialWeight = plan.partial, plan.partialWeight
 	merge := &mergeArgs{partial: plan.partial, partialWeight: plan.partialWeight, out: args.out, outStride: args.outStride, heads: args.heads, valueSize: args.valueSize}
 
-	k := &c.backend.kernels
+	k, stash := &c.backend.kernels, c.backend.stashBytes
 	c.add(func(s *stream, st *step) {
 		const warps = 8
 		sharedBytes := 2*sizeOf[bf16](tileKeys*layout.rowColumns) + warps*sizeOf[float32](16*tileKeys)
 		args.items, args.tokens, args.tables = plan.itemsAt, st.tokens, st.tables
 		chosen := &variants.plain
 		if plan.ordered {
-			chosen = &variants.ordered
+			if chosen = &variants.ordered; !st.replayable { // Decode seldom folds, and gains from leaving room.
+				sharedBytes += stash
+			}
 		} else if plan.blockQueries == fewQueries {
 			chosen = &k.attendLatentFew
 		}

@@ -42,10 +42,12 @@ type Backend struct {
 	// capability is the compute capability whose kernels run, as 10*major + minor.
 	capability      int
 	multiprocessors int
-	modules         []handle
-	kernels         kernels
+	// stashBytes is that constant if the GPU has so much shared memory, and otherwise 0.
+	stashBytes int
+	modules    []handle
+	kernels    kernels
 
-	// patience bounds a wait for another rank.
+	// patience bounds a wait for another rank. It is below that of package parallel, which cannot tell who is to blame.
 	patience time.Duration
 	// tamper lets a test break the direct way to other ranks.
 	tamper func(*exchangeArgs)
@@ -85,7 +87,7 @@ func OpenDevice(ordinal int, log *slog.Logger) (*Backend, error) {
 	if ordinal < 0 || ordinal >= count {
 		return nil, fmt.Errorf("there is no GPU %d, as the driver sees %d: check CUDA_VISIBLE_DEVICES", ordinal, count)
 	}
-	b := &Backend{driver: d, log: log, patience: 20 * time.Second}
+	b := &Backend{driver: d, log: log, patience: 15 * time.Second}
 	if err := b.examine(ordinal); err != nil {
 		return nil, err
 	}
@@ -140,14 +142,15 @@ func describeDevice(d *driver, ordinal int) (id int32, described Device, err err
 }
 
 func (b *Backend) examine(ordinal int) error {
-	const multiprocessorCount, capabilityMajor, capabilityMinor = 16, 75, 76
-	var multiprocessors, major, minor int32
+	const multiprocessorCount, capabilityMajor, capabilityMinor, mostSharedBytes = 16, 75, 76, 97
+	var multiprocessors, major, minor, sharedBytes int32
 	d := b.driver
 	id, described, err := describeDevice(d, ordinal)
 	if err := errors.Join(err,
 		d.deviceAttribute.call(uintptr(unsafe.Pointer(&multiprocessors)), multiprocessorCount, uintptr(id)),
 		d.deviceAttribute.call(uintptr(unsafe.Pointer(&major)), capabilityMajor, uintptr(id)),
 		d.deviceAttribute.call(uintptr(unsafe.Pointer(&minor)), capabilityMinor, uintptr(id)),
+		d.deviceAttribute.call(uintptr(unsafe.Pointer(&sharedBytes)), mostSharedBytes, uintptr(id)),
 	); err != nil {
 		return err
 	}
@@ -157,6 +160,8 @@ func (b *Backend) examine(ordinal int) error {
 	}
 	if os.Getenv(baselineVariable) == "1" {
 		b.name, b.capability = b.name+", sm_80 kernels", oldestCapability
+	} else if sharedBytes >= maxSharedBytes+stashBytes+2<<10 { // Kernels have some static shared memory too.
+		b.stashBytes = stashBytes
 	}
 	return nil
 }

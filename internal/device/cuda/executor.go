@@ -124,7 +124,10 @@ func (e *executor) Close() error {
 // release frees all that the executor holds, and returns its first error.
 func (e *executor) release() error {
 	d := e.backend.driver
-	e.team.sync(e.stream)
+	if e.team.sync(e.stream); e.team.nccl != nil {
+		e.team.nccl.stop()
+	}
+	e.stream.sync()
 	for _, graph := range e.graphs {
 		e.stream.check(d.destroyInstantiatedGraph.call(graph))
 	}

@@ -13,12 +13,15 @@ import (
 //go:embed ptx/*.ptx
 var ptx embed.FS
 
-// maxSharedBytes is the most dynamic shared memory that a kernel asks for. Every GPU from sm_80 on allows it.
+// maxSharedBytes is the most dynamic shared memory that a kernel needs. Every GPU from sm_80 on allows it.
 const maxSharedBytes = 96 << 10
 
-// These are parts of a multiprocessor's memory that are shared memory; the rest is L1. Kernels can be on one together
-// only if they divide it alike. Those with totals in local memory fill it anyway, and need more L1 to hold them.
-const usualSharedPercent, localSharedPercent = 57, 43
+// stashBytes is the shared memory that some deterministic kernels can use beyond that: see kernels/stash.cuh.
+const stashBytes = 128 << 10
+
+// sharedPercent is the part of a multiprocessor's memory that is shared memory, and not L1, unless a launch needs
+// more. Kernels can be on one together only if they divide it alike.
+const sharedPercent = 57
 
 // A kernel is a loaded function whose one argument is an Args.
 type kernel[Args any] struct{ loadedKernel }
@@ -53,23 +56,18 @@ type attentionKernels struct{ plain, ordered kernel[attentionArgs] }
 
 // A symbol says where in the PTX a kernel is, and what it takes.
 type symbol struct {
-	name                       string
-	kernel                     *loadedKernel
-	argBytes                   uintptr
-	sharedBytes, sharedPercent int
-}
-
-func (s symbol) withLocalTotals() symbol {
-	s.sharedPercent = localSharedPercent
-	return s
+	name        string
+	kernel      *loadedKernel
+	argBytes    uintptr
+	sharedBytes int
 }
 
 func (k *kernel[Args]) named(name string, sharedBytes int) symbol {
-	return symbol{name, &k.loadedKernel, unsafe.Sizeof(*new(Args)), sharedBytes, usualSharedPercent}
+	return symbol{name, &k.loadedKernel, unsafe.Sizeof(*new(Args)), sharedBytes}
 }
 
 func (k *attentionKernels) named(name string) []symbol {
-	return []symbol{k.plain.named(name, maxSharedBytes), k.ordered.named(name+"_ordered", maxSharedBytes).withLocalTotals()}
+	return []symbol{k.plain.named(name, maxSharedBytes), k.ordered.named(name+"_ordered", maxSharedBytes+stashBytes)}
 }
 
 // byModule lists the kernels by the name of their source file.
@@ -77,7 +75,7 @@ func (k *kernels) byModule() map[string][]symbol {
 	return map[string][]symbol{
 		"thin":       {k.thinProduct.named("thin_product", maxSharedBytes)},
 		"wide":       {k.wideProduct.named("wide_product", maxSharedBytes)},
-		"wide_split": {k.wideSplitProduct.named("wide_split_product", maxSharedBytes).withLocalTotals()},
+		"wide_split": {k.wideSplitProduct.named("wide_split_product", maxSharedBytes+stashBytes)},
 		"attention": slices.Concat(
 			k.attendLatent.named("attend_latent"), k.attendHeads64.named("attend_heads_64"), k.attendHeads128.named("attend_heads_128"),
 			[]symbol{k.attendLatentFew.named("attend_latent_few", maxSharedBytes)},
@@ -150,8 +148,8 @@ func (b *Backend) loadModule(name string, symbols []symbol) (module handle, err 
 			return module, err
 		}
 		if err := errors.Join(
-			d.setFunctionAttribute.call(s.kernel.function, maxDynamicShared, uintptr(s.sharedBytes)),
-			d.setFunctionAttribute.call(s.kernel.function, preferredSharedShare, uintptr(s.sharedPercent)),
+			d.setFunctionAttribute.call(s.kernel.function, maxDynamicShared, uintptr(min(s.sharedBytes, maxSharedBytes+b.stashBytes))),
+			d.setFunctionAttribute.call(s.kernel.function, preferredSharedShare, sharedPercent),
 		); err != nil {
 			return module, err
 		}

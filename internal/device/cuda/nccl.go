@@ -12,6 +12,7 @@ import (
 // nccl is one rank's communicator in NVIDIA's library of collectives.
 type nccl struct {
 	uniqueID, initRank, allReduce, allGather, abort, errorString uintptr
+	stopped                                                      chan error
 	communicator                                                 handle
 }
 
@@ -77,11 +78,19 @@ func (n *nccl) gather(s *stream, from, to address, count int) {
 	}
 }
 
-// close also ends any of its kernels that still wait for a rank. It needs no help from the other ranks.
+// stop ends any of its kernels that still wait for a rank, and starts to free the communicator. It needs no help from
+// the other ranks, but cannot finish while a graph holds the communicator, so it runs on its own.
+func (n *nccl) stop() {
+	if n.stopped == nil && n.communicator != 0 {
+		n.stopped = make(chan error, 1)
+		go func() { n.stopped <- n.call(n.abort, n.communicator) }()
+	}
+}
+
+// close follows the end of the graphs.
 func (n *nccl) close() error {
-	communicator := n.communicator
-	if n.communicator = 0; communicator == 0 {
+	if n.stop(); n.stopped == nil {
 		return nil
 	}
-	return n.call(n.abort, communicator)
+	return <-n.stopped
 }

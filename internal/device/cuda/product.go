@@ -136,6 +136,7 @@ func (p *product) launchWide(s *stream, g grid, capacity int) {
 	p.args.split, p.args.capacity = int32(max(p.fixedSplit, 1)), int32(capacity)
 	g.threads, g.sharedBytes = 32*wideWarps, wideSharedBytes
 	if p.fixedSplit > 1 {
+		g.sharedBytes += p.backend.stashBytes
 		p.backend.kernels.wideSplitProduct.launch(s, g, &p.args)
 	} else {
 		p.backend.kernels.wideProduct.launch(s, g, &p.args)

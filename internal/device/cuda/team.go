@@ -136,7 +136,8 @@ func (t *team) await(s *stream, event handle) {
 	}
 	for start := time.Now(); t.nccl != nil && s.err == nil && !s.reached(event); runtime.Gosched() {
 		if time.Since(start) > t.peers.patience+t.peers.patience/10 { // Let the peers' kernel name the rank first.
-			s.check(errors.Join(fmt.Errorf("a step did not end within %v: another rank has stopped", t.peers.patience), t.nccl.close()))
+			s.check(fmt.Errorf("a step did not end within %v: another rank has stopped", t.peers.patience))
+			t.nccl.stop()
 		}
 	}
 	if t.missing != nil && *t.missing != 0 {

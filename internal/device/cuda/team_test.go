@@ -71,7 +71,7 @@ func TestBrokenPeerCopiesGoThroughTheHost(t *testing.T) {
 
 func tinyProgram(t *testing.T) *device.Program {
 	t.Helper()
-	shape, err := synth.Parse("tiny")
+	shape, err := synth.Parse("tiny,hidden=512,moe=1")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -163,6 +163,10 @@ func TestNCCL(t *testing.T) {
 		ncclRank(t, backend, group)
 		return
 	}
+	limit := "5m"
+	if deadline, ok := t.Deadline(); ok {
+		limit = (time.Until(deadline) * 9 / 10).String() // so that a rank that hangs says where
+	}
 	var pipes [2][2]*os.File
 	for i := range pipes {
 		var err error
@@ -172,7 +176,7 @@ func TestNCCL(t *testing.T) {
 	}
 	var running sync.WaitGroup
 	for rank := range pipes {
-		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestNCCL$", "-test.v", "-test.timeout=5m")
+		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestNCCL$", "-test.v", "-test.timeout="+limit)
 		child.Env = append(os.Environ(), fmt.Sprint(rankVariable, "=", rank), fmt.Sprint("NCCL_HOSTID=rank", rank), "NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1")
 		child.ExtraFiles = []*os.File{pipes[rank][0], pipes[1-rank][1]}
 		running.Go(func() {
@@ -188,9 +192,10 @@ func TestNCCL(t *testing.T) {
 
 func ncclRank(t *testing.T, backend *Backend, group device.Group) {
 	joined := parallel.NewPartialBackend([]device.Backend{backend}, []device.Group{group})
-	t.Run("answers", func(t *testing.T) { accuracy.PicoAnswers(t, joined) })
+	// Two processes take turns on the GPU at every sum, which is too slow for more than a short answer.
+	t.Run("an answer", func(t *testing.T) { accuracy.PicoAnswer(t, joined, "capital") })
 	t.Run("sums in rank order", func(t *testing.T) {
-		accuracy.PicoAnswers(t, accuracy.With(joined, func(o *device.Options) { o.Deterministic = true }))
+		accuracy.PicoAnswer(t, accuracy.With(joined, func(o *device.Options) { o.Deterministic = true }), "capital")
 	})
 	t.Run("a rank stops", func(t *testing.T) {
 		backend.patience = 2 * time.Second
@@ -228,8 +233,8 @@ func TestFootprintNeedsNoGPU(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		// The tiny model has three layers, each with an indexer. Only its narrow attn_k_b is padded.
-		if want := 3 * device.PageSize * (rowBytes + 256); memory.PageBytes != want || memory.Weights < stored || memory.Weights > stored*11/10 {
+		// The tiny model has two layers, each with an indexer. Only its narrow attn_k_b is padded.
+		if want := 2 * device.PageSize * (rowBytes + 256); memory.PageBytes != want || memory.Weights < stored || memory.Weights > stored*11/10 {
 			t.Errorf("got %+v for %d bytes of weights, and want pages of %d", memory, stored, want)
 		}
 	}

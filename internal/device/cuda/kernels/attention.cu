@@ -9,6 +9,7 @@
 // places, each gives a partial result, and those are blended in order, here or by merge_attention.
 #include "sharer.cuh"
 #include "softmax.cuh"
+#include "stash.cuh"
 
 // A block's work. The host plans them, and pads the list with empty ones.
 struct AttentionItem {
@@ -68,26 +69,23 @@ DEVICE void write_results(const Attention& args, const AttentionItem& item, int 
   }
 }
 
-// Blends the segments of a block that has all of its queries' keys, exactly as merge_attention would. Registers have
-// no room for the blend, so it lives in local memory.
+// Blends the segments of a block that has all of its queries' keys, exactly as merge_attention would.
 template <int N>
 struct Fold {
-  float4 totals[N / 4];
+  using Totals = Stash<N / 4, 256>;
   Blend blends[2];
 
   // Takes in the sums of a segment, and leaves the blend so far in their place.
-  DEVICE void add(float (&sums)[N], Softmax::Ending (&endings)[2], bool any) {
-    const int zero = blockDim.y - 1;  // An index that the compiler cannot know keeps the arrays out of registers.
-    Blend first = any ? blends[zero] : Blend{}, second = any ? blends[zero + 1] : Blend{};
+  DEVICE void add(typename Totals::View totals, float (&sums)[N], Softmax::Ending (&endings)[2], bool any, bool more) {
+    Blend &first = blends[0], &second = blends[1];
     first.next(endings[0].exponent), second.next(endings[1].exponent);
-    blends[zero] = first, blends[zero + 1] = second;
 #pragma unroll
     for (int i = 0; i < N / 4; i++) {
       float* s = sums + 4 * i;
       const float a = endings[0].normaliser, b = endings[1].normaliser;
-      const float4 mean = widen({make_pair(s[0] * a, s[1] * a), make_pair(s[2] * b, s[3] * b)}), old = any ? totals[zero + i] : float4{};
+      const float4 mean = widen({make_pair(s[0] * a, s[1] * a), make_pair(s[2] * b, s[3] * b)}), old = any ? totals[i] : float4{};
       s[0] = first.with(old.x, mean.x), s[1] = first.with(old.y, mean.y), s[2] = second.with(old.z, mean.z), s[3] = second.with(old.w, mean.w);
-      totals[zero + i] = {s[0], s[1], s[2], s[3]};
+      if (more) totals[i] = {s[0], s[1], s[2], s[3]};
     }
     endings[0].normaliser = first.normaliser(), endings[1].normaliser = second.normaliser();
   }
@@ -96,7 +94,7 @@ struct Fold {
 // A cache row has ROW columns: the key is the first KEY of them, and the value the VALUE from VALUE_AT.
 template <bool ORDERED, int SHARE, int ROW, int KEY, int VALUE_AT, int VALUE>
 DEVICE void attend(const Attention& args) {
-  constexpr int TILE_BYTES = ROW / 64 * PANEL_BYTES;
+  constexpr int TILE_BYTES = ROW / 64 * PANEL_BYTES, EXCHANGE_BYTES = 8 * 16 * KEYS * sizeof(float);
   extern __shared__ __align__(1024) char memory[];  // two tiles, then the scores' exchange
   admit_successor();
   AttentionItem item = args.items[blockIdx.x];
@@ -143,6 +141,7 @@ DEVICE void attend(const Attention& args) {
   }
 
   Fold<me.COLUMNS / 2> fold;
+  typename decltype(fold)::Totals totals;
   uint32_t current = 0;  // the tile in use. With fp8 it is always the second, and rows land in the first.
   for (int first_key = item.first_key; first_key < item.end_key; item.part++) {
     const bool first_segment = first_key == item.first_key;
@@ -173,7 +172,7 @@ DEVICE void attend(const Attention& args) {
 
     if (!idle) {
       Softmax::Ending endings[2] = {softmax.end(0), softmax.end(1)};
-      if (ORDERED && item.parts == 1) fold.add(sums, endings, !first_segment);
+      if (ORDERED && item.parts == 1) fold.add(totals.view(memory, 2 * TILE_BYTES + EXCHANGE_BYTES), sums, endings, !first_segment, first_key < item.end_key);
       if (item.parts > 1 || first_key >= item.end_key) write_results(args, item, first_query, me.member * me.COLUMNS, endings, sums);
     }
     if (!ORDERED) break;

@@ -97,16 +97,13 @@ DEVICE void await_copies() { asm volatile("cp.async.wait_group %0;" ::"n"(PENDIN
 // Hardware barrier `id` among the given number of threads.
 DEVICE void meet_at(int id, int threads) { asm volatile("barrier.sync %0, %1;" ::"r"(id), "r"(threads) : "memory"); }
 
-// A barrier in shared memory at which warps arrive first and wait later. Its phases are numbered from 0.
+// A barrier in shared memory at which threads arrive first and wait later. Its phases are numbered from 0.
 struct SplitBarrier {
   uint64_t state;
 
-  DEVICE void expect(int warps) { asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(warps) : "memory"); }
+  DEVICE void expect(int threads) { asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(threads) : "memory"); }
 
-  DEVICE void arrive() {
-    __syncwarp();
-    if (lane_id() == 0) asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(this)) : "memory");
-  }
+  DEVICE void arrive() { asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(this)) : "memory"); }
 
   DEVICE void await(int phase) {
 #if __CUDA_ARCH__ >= 900

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "product.cuh"
+#include "stash.cuh"
 #include "wgmma.cuh"
 
 constexpr int WARPS = 16, RUN = 128, STAGES = 6, STAGE_BYTES = RUN * 128;
@@ -63,24 +64,20 @@ DEVICE void multiply_slice(float (&sums)[RUN / 2], uint32_t (&a)[16], uint32_t s
 }
 #endif
 
-// The total of the finished parts of a split product. To give the thin kernel's bits, this one has to sum the columns
-// in the same parts. Registers have no room for that, so it lives in local memory.
-struct Carry {
-  float4 totals[RUN / 8];
+// To give the thin kernel's bits, a split product sums the columns in the same parts, and carries their total.
+using Carry = Stash<RUN / 8, 32 * WARPS>;
 
-  // Adds the total so far to the sums. With `keep`, they become the new total, and start again from zero.
-  DEVICE void add_to(float (&sums)[RUN / 2], int tokens, bool any, bool keep) {
-    const int zero = blockDim.y - 1;  // An index that the compiler cannot know keeps the array out of registers.
+// Adds the total so far, if there is any, to the sums. With `keep` they become the new total, and start again from zero.
+DEVICE void add_carry(Carry::View totals, float (&sums)[RUN / 2], int tokens, bool any, bool keep) {
 #pragma unroll
-    for (int i = 0; i < RUN / 8; i++) {
-      if (i % 4 == 0 && 8 * i >= tokens) break;
-      float* s = sums + 4 * i;
-      const float4 v = (any ? totals[zero + i] : float4{}) + float4{s[0], s[1], s[2], s[3]};
-      if (keep) totals[zero + i] = v;
-      s[0] = keep ? 0 : v.x, s[1] = keep ? 0 : v.y, s[2] = keep ? 0 : v.z, s[3] = keep ? 0 : v.w;
-    }
+  for (int i = 0; i < RUN / 8; i++) {
+    if (i % 4 == 0 && 8 * i >= tokens) break;
+    float* s = sums + 4 * i;
+    const float4 v = (any ? totals[i] : float4{}) + float4{s[0], s[1], s[2], s[3]};
+    if (keep) totals[i] = v;
+    s[0] = keep ? 0 : v.x, s[1] = keep ? 0 : v.y, s[2] = keep ? 0 : v.z, s[3] = keep ? 0 : v.w;
   }
-};
+}
 
 // A warp announces its part of a slice a turn before it needs the slice, so warps can drift apart, and one's
 // unpacking hides behind the others' products. Once all have announced slice s, all are done with slice s-2, whose
@@ -161,7 +158,7 @@ DEVICE void run_wide(const Product& args) {
   __shared__ int rows[RUN];
   __shared__ float scales[RUN];
   __shared__ SplitBarrier landed[2];  // by the slice's parity
-  if (threadIdx.x < 2) landed[threadIdx.x].expect(WARPS);
+  if (threadIdx.x < 2) landed[threadIdx.x].expect(32 * WARPS);
   __syncthreads();
   begin_product(args);
   const Work work = find_work(args);
@@ -195,10 +192,10 @@ DEVICE void run_wide(const Product& args) {
   int part = 1, part_end = matrix.first_chunk(1, parts);
   const auto at_chunk = [&](int index) {
     if (!SPLIT || index != part_end) return;
-    carry.add_to(sums, tokens, part > 1, true);
+    add_carry(carry.view(stages, STAGES * STAGE_BYTES), sums, tokens, part > 1, true);
     part_end = matrix.first_chunk(++part, parts);
   };
   with_format(matrix.type, [&](auto format) { multiply<decltype(format)>(weights, feed, shared_address(stages), landed, tokens, sums, at_chunk); });
-  if (SPLIT) carry.add_to(sums, tokens, part > 1, false);
+  if (SPLIT) add_carry(carry.view(stages, STAGES * STAGE_BYTES), sums, tokens, part > 1, false);
   finish(args, work, sums, reinterpret_cast<float*>(stages), rows, scales);
 }

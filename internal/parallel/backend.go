@@ -18,7 +18,7 @@ type Backend struct {
 	// Build identifies this binary. Ranks whose builds differ refuse to work together.
 	Build string
 	// Patience is how long a rank may go without a sign of life before it is taken to hang. Zero means 22 seconds,
-	// which lets a GPU's own wait of 20 end first: that can tell which rank is missing.
+	// which lets a GPU's own wait end first: that can tell which rank is missing.
 	Patience time.Duration
 
 	ranks  []device.Backend

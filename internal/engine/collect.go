@@ -38,7 +38,7 @@ func (sc *scheduler) collect() error {
 	// Failures come first, so that no page of a failing request enters the cache in the step that shows it.
 	for i, c := range claims {
 		if s := c.sequence; c.epoch == s.epoch && choices[i].NonFinite {
-			sc.fail(s, &NonFiniteError{Position: c.position})
+			sc.suspect(s, c.position)
 		}
 	}
 	for i, c := range claims {
@@ -51,7 +51,7 @@ func (sc *scheduler) collect() error {
 			c.sequence.stream.wake()
 		}
 	}
-	sc.running = slices.DeleteFunc(sc.running, func(s *sequence) bool { return s.ended })
+	sc.running = slices.DeleteFunc(sc.running, func(s *sequence) bool { return s.ended || s.fault != nil })
 
 	clear(claims)
 	copy(sc.flights[:], sc.flights[1:])
@@ -67,6 +67,7 @@ func (sc *scheduler) record(c claim, choice *device.Choice) {
 		return
 	}
 	sc.cache.Commit(&s.table, s.tokens[:c.position+1])
+	s.sound = c.position + 1
 	finish := Running
 	if c.position+1 == s.end {
 		finish = Length

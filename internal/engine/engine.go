@@ -23,6 +23,8 @@ type Config struct {
 	Limits device.Limits
 	// Vocabulary is the number of token ids.
 	Vocabulary int
+	// Program is the one that the executor runs. With it a [NonFiniteError] names the operation at fault.
+	Program *device.Program
 	// MaxQueue bounds the requests that wait for their turn. Zero means [DefaultMaxQueue].
 	MaxQueue int
 	// Overlap queues each step before its predecessor has ended, which hides the host's time from a device that
@@ -201,6 +203,7 @@ func (e *Engine) loop() (err error) {
 func (e *Engine) awaitMask() {
 	if e.scheduler.blocked {
 		e.scheduler.blocked = false
+		_ = e.exchange() // for the figures; an arrival or an error also signals wake
 		select {
 		case <-e.scheduler.masked:
 		case <-e.wake:

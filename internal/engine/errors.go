@@ -3,6 +3,8 @@ package engine
 import (
 	"errors"
 	"fmt"
+
+	"github.com/lucid/lucid/internal/device"
 )
 
 var (
@@ -33,11 +35,25 @@ func (e *InvalidError) Error() string { return e.Field + ": " + e.Reason }
 // A NonFiniteError ends the one request whose logits held a NaN or an infinity.
 type NonFiniteError struct {
 	Position int // of the token that the logits follow
+	// First is the first operation that wrote such a value when the request was computed again, and FirstPosition the
+	// first token for which it did. It is nil if the fault did not recur, or if there is no [Config.Program].
+	First         *device.Site
+	FirstPosition int
+
+	retried bool
 }
 
 func (e *NonFiniteError) Error() string {
-	return fmt.Sprintf("the model's logits after position %d hold a NaN or an infinity; its files may be damaged, so check them against their source",
-		e.Position)
+	text := fmt.Sprintf("the model's logits after position %d hold a NaN or an infinity", e.Position)
+	switch {
+	case e.First != nil && e.First.Layer >= 0:
+		text += fmt.Sprintf(", which first appears in layer %d, operation %s, at position %d", e.First.Layer, e.First.Name, e.FirstPosition)
+	case e.First != nil:
+		text += fmt.Sprintf(", which first appears outside the layers, in operation %s, at position %d", e.First.Name, e.FirstPosition)
+	case e.retried:
+		return text + ", but not when computed again; that points to the hardware or the engine, so run lucid doctor"
+	}
+	return text + "; the model's files may be damaged, so run lucid doctor --full on them"
 }
 
 // A ConstraintError ends the one request whose [Constraint] failed.

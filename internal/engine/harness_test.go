@@ -42,6 +42,7 @@ func (h *harness) turn() bool {
 	if err != nil {
 		h.t.Fatal(err)
 	}
+	h.awaitMask()
 	return busy
 }
 

@@ -26,6 +26,9 @@ type scheduler struct {
 	inFlight int
 	stats    Stats
 
+	suspects    []*sequence // they have met non-finite values, and keep their pages until the cause is found
+	nextInquiry time.Time   // before which running requests have the device to themselves
+
 	masked    chan struct{} // signalled by a guide that has finished a mask
 	maskTimer *time.Timer
 	blocked   bool // the last turn could do nothing until a mask is finished
@@ -63,7 +66,7 @@ func (sc *scheduler) add(s *sequence) {
 }
 
 func (sc *scheduler) idle() bool {
-	return len(sc.running) == 0 && len(sc.waiting) == 0 && sc.inFlight == 0
+	return len(sc.running) == 0 && len(sc.waiting) == 0 && len(sc.suspects) == 0 && sc.inFlight == 0
 }
 
 // turn submits a step if it can, and then waits for the oldest unless another can be queued behind it.
@@ -71,8 +74,12 @@ func (sc *scheduler) turn() error {
 	sc.sweep()
 	sc.admit()
 	sc.gatherMasks()
-	if sc.inFlight > 0 && sc.worthWaiting() {
+	inquiryDue := len(sc.suspects) > 0 && !time.Now().Before(sc.nextInquiry)
+	if sc.inFlight > 0 && (inquiryDue || sc.worthWaiting()) {
 		return sc.collect()
+	}
+	if inquiryDue {
+		return sc.inquire()
 	}
 	sc.plan()
 	if len(sc.batch.Tokens) > 0 {
@@ -87,6 +94,8 @@ func (sc *scheduler) turn() error {
 	switch {
 	case sc.inFlight > 0:
 		return sc.collect()
+	case len(sc.suspects) > 0:
+		return sc.inquire()
 	case sc.idle():
 		return nil
 	case slices.ContainsFunc(sc.running, func(s *sequence) bool { return s.ready() < s.known() }):
@@ -123,6 +132,7 @@ func (sc *scheduler) sweep() {
 	}
 	sc.running = slices.DeleteFunc(sc.running, cancelled)
 	sc.waiting = slices.DeleteFunc(sc.waiting, cancelled)
+	sc.suspects = slices.DeleteFunc(sc.suspects, cancelled)
 }
 
 // admit starts waiting requests while the cache can hold every token that they and the running ones already have.
@@ -179,7 +189,7 @@ func (sc *scheduler) preempt() {
 // release gives back a sequence's pages, and disowns its outputs in the steps in flight.
 func (sc *scheduler) release(s *sequence) {
 	sc.cache.Release(&s.table)
-	s.scheduled = 0
+	s.scheduled, s.sound = 0, 0
 	s.epoch++
 }
 
@@ -191,19 +201,19 @@ func (sc *scheduler) retire(s *sequence) {
 
 // abort ends every request with an error. It trusts no state but the lists, since it also follows a panic.
 func (sc *scheduler) abort(err error) {
-	for _, s := range slices.Concat(sc.running, sc.waiting) {
+	for _, s := range slices.Concat(sc.running, sc.waiting, sc.suspects) {
 		if s != nil && !s.ended {
 			s.stream.fail(err)
 			sc.stats.Failed++
 		}
 	}
-	sc.running, sc.waiting = nil, nil
+	sc.running, sc.waiting, sc.suspects = nil, nil, nil
 	sc.cache = kvcache.New(sc.cache.Size())
 }
 
 func (sc *scheduler) snapshot() Stats {
 	stats := sc.stats
-	stats.Running, stats.Waiting = len(sc.running), len(sc.waiting)
+	stats.Running, stats.Waiting = len(sc.running)+len(sc.suspects), len(sc.waiting)
 	stats.Pages, stats.PagesUsed, stats.PagesCached = sc.cache.Size(), sc.cache.Size()-sc.cache.Available(), sc.cache.Idle()
 	return stats
 }

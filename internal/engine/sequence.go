@@ -32,7 +32,9 @@ type sequence struct {
 	ended   bool
 
 	table     kvcache.Table
-	scheduled int // positions that are cached, or in a step already submitted
+	scheduled int             // positions that are cached, or in a step already submitted
+	sound     int             // positions that have led to finite logits
+	fault     *NonFiniteError // set once it is a suspect
 	// epoch tells the results of steps planned before a preemption or the end from those that are still wanted.
 	epoch int
 	draw  int // the output, in the latest step that had one, that draws its next token

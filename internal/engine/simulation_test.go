@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/engine/enginetest"
@@ -27,6 +28,32 @@ func poison(history []int32) int32 {
 }
 
 func pick[T any](r *rand.Rand, values ...T) T { return values[r.IntN(len(values))] }
+
+// A digestConstraint changes its mask every so many tokens, to one that depends on all that it has been told. A token
+// lost or repeated on the way to it therefore changes the output.
+type digestConstraint struct {
+	period int
+	dawdle bool // some masks come late
+
+	told           int
+	digest, latest uint32
+}
+
+func (c *digestConstraint) Advance(token int32) error {
+	c.digest = 31*c.digest + uint32(token) + 1
+	if c.told++; c.told%c.period == 0 {
+		c.latest = c.digest
+	}
+	return nil
+}
+
+func (c *digestConstraint) Mask(allowed []uint32) error {
+	if c.dawdle && c.told%19 == 18 {
+		time.Sleep(2 * maskGrace)
+	}
+	allowed[0] = 1 + (c.latest+12)%(1<<simulatedVocabulary-1)
+	return nil
+}
 
 // A simulated request is checked once it has ended.
 type simulated struct {
@@ -64,10 +91,10 @@ func TestSimulation(t *testing.T) {
 
 func simulate(t *testing.T, seed uint64, requests int) Stats {
 	r := rand.New(rand.NewPCG(seed, 0))
-	limits := device.Limits{Tokens: pick(r, 5, 50, 64, 200, 200), Sequences: pick(r, 1, 3, 8, 8), Context: simulatedContext}
+	limits := device.Limits{Tokens: pick(r, 5, 50, 64, 200, 200), Sequences: pick(r, 1, 3, 8, 16), Context: simulatedContext}
 	limits.Outputs = limits.Sequences + pick(r, 0, 5, 100)
 	options := enginetest.Options{Limits: limits, Pages: pick(r, 4, 5, 7, 10, 24), Vocabulary: simulatedVocabulary, Script: poison, Lead: 0.1}
-	h := newHarness(t, options, Config{Overlap: r.IntN(4) > 0, PrefillBesideDecode: pick(r, 0, 0, 16)})
+	h := newHarness(t, options, Config{Overlap: r.IntN(4) > 0, PrefillBesideDecode: pick(r, 0, 0, 16), Program: pick(r, nil, &device.Program{})})
 	options.Limits = device.Limits{Tokens: simulatedContext, Sequences: 1, Outputs: simulatedContext, Context: simulatedContext}
 	solo := enginetest.New(options)
 
@@ -117,6 +144,8 @@ func randomRequest(r *rand.Rand, earlier []int32) Request {
 		request.Prompt[0] = r.Int32N(simulatedVocabulary)
 	case 5, 6, 7:
 		request.StopTokens = []int32{3}
+	case 8, 9:
+		request.Constraint = &digestConstraint{period: pick(r, 1, 3, 20, 40), dawdle: r.IntN(8) == 0}
 	}
 	return request
 }
@@ -172,8 +201,18 @@ func alone(t *testing.T, executor *enginetest.Executor, r *Request) (whole Updat
 	}
 	draws := sequence{sampling: device.Sampling{Temperature: r.Sampling.Temperature, Seed: r.Sampling.Seed}}
 	adjuster := sample.NewAdjuster(sample.Penalties{Frequency: r.Sampling.FrequencyPenalty, Bias: r.Sampling.LogitBias}, r.Prompt, 0)
+	var constraint Constraint
+	var allowed []uint32
+	if used, ok := r.Constraint.(*digestConstraint); ok {
+		constraint, allowed = &digestConstraint{period: used.period}, make([]uint32, 1)
+	}
 	for position, id := last, r.Prompt[last]; len(whole.Tokens) < r.MaxTokens && position+1 < simulatedContext; position++ {
-		choice := step(position, []int32{id}, device.Output{Sampling: draws.samplingAt(position), Adjustments: adjuster.Adjustments(), Top: r.TopLogprobs})[0]
+		if constraint != nil && (position > last && constraint.Advance(id) != nil || constraint.Mask(allowed) != nil) {
+			t.Fatal("the constraint failed")
+		}
+		choice := step(position, []int32{id}, device.Output{
+			Sampling: draws.samplingAt(position), Adjustments: adjuster.Adjustments(), Allowed: allowed, Top: r.TopLogprobs,
+		})[0]
 		if choice.NonFinite {
 			return whole
 		}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 )
 
 // An automaton is a set of texts, read a character at a time from state 0. It need not be deterministic, since a
@@ -12,6 +13,7 @@ type automaton struct {
 	edges  [][]edge // of each state
 	final  []bool
 	labels []runeSet
+	length span // of the texts, in characters
 }
 
 type edge struct{ label, to int32 }
@@ -19,7 +21,7 @@ type edge struct{ label, to int32 }
 // explore builds an automaton from the states that can be reached from start. visit adds a state's edges, and says
 // whether it is final. If the budget runs out the result matches nothing.
 func explore[State comparable](b *budget, start State, visit func(s State, add func(runeSet, State)) bool) *automaton {
-	a := &automaton{}
+	a := &automaton{length: span{0, Unbounded}}
 	states, numbers, labels := []State{start}, map[State]int32{start: 0}, map[string]int32{}
 	var edges []edge
 	add := func(set runeSet, to State) {
@@ -51,12 +53,12 @@ func explore[State comparable](b *budget, start State, visit func(s State, add f
 }
 
 func anyText() *automaton {
-	return &automaton{edges: [][]edge{{{0, 0}}}, final: []bool{true}, labels: []runeSet{allRunes()}}
+	return &automaton{edges: [][]edge{{{0, 0}}}, final: []bool{true}, labels: []runeSet{allRunes()}, length: span{0, Unbounded}}
 }
 
 // intersect returns the texts that both have.
 func (a *automaton) intersect(b *budget, other *automaton) *automaton {
-	return explore(b, [2]int32{}, func(s [2]int32, add func(runeSet, [2]int32)) bool {
+	both := explore(b, [2]int32{}, func(s [2]int32, add func(runeSet, [2]int32)) bool {
 		for _, x := range a.edges[s[0]] {
 			for _, y := range other.edges[s[1]] {
 				if !b.spend(1 + (len(a.labels[x.label])+len(other.labels[y.label]))/8) {
@@ -67,12 +69,17 @@ func (a *automaton) intersect(b *budget, other *automaton) *automaton {
 		}
 		return a.final[s[0]] && other.final[s[1]]
 	})
+	both.length = a.length.and(other.length)
+	return both
 }
 
 // matches reports whether the automaton has a text.
 func (a *automaton) matches(b *budget, text string) bool {
 	states := []int32{0}
 	for _, r := range text {
+		if len(states) == 0 {
+			return false
+		}
 		var next []int32
 		for _, s := range states {
 			if !b.spend(1 + len(a.edges[s])) {
@@ -87,7 +94,7 @@ func (a *automaton) matches(b *budget, text string) bool {
 		slices.Sort(next)
 		states = slices.Compact(next)
 	}
-	return slices.ContainsFunc(states, func(s int32) bool { return a.final[s] })
+	return a.length.has(utf8.RuneCountInString(text)) && slices.ContainsFunc(states, func(s int32) bool { return a.final[s] })
 }
 
 // avoiding returns the texts that hold none of the strings. A state is the longest end of the text that starts one.

@@ -17,8 +17,10 @@ type rule struct {
 	*Expr
 	parts []int32
 	// viable says that some output matches the rule. A matcher enters no other, so it never meets a dead end.
-	viable    bool
-	distances []int32 // of characters
+	viable bool
+	// Of characters: the table of [automaton.distances], and the most that any state needs to finish.
+	distances []int32
+	farthest  int32
 }
 
 // Compile prepares an expression. Its errors include [ErrUnsatisfiable] and [ErrTooComplex].
@@ -55,7 +57,7 @@ func Compile(vocabulary *Vocabulary, e *Expr) (*Grammar, error) {
 		before = len(order)
 		order = slices.DeleteFunc(order, func(n int32) bool {
 			r := &g.rules[n]
-			r.viable = b.spend(1+len(r.parts)/4) && g.isViable(&b, r)
+			r.viable = b.spend(1+len(r.parts)/4+len(r.text)/32) && g.isViable(&b, r)
 			return r.viable
 		})
 	}
@@ -109,6 +111,11 @@ func (g *Grammar) isViable(b *budget, r *rule) bool {
 	case characters:
 		if r.distances == nil && r.min <= r.max { // no recursion passes through the labels, so they are settled
 			r.distances = r.automaton.distances(b, r.min, func(label int32) bool { return viable(r.parts[label]) })
+			for _, distance := range r.distances[:min(len(r.distances), len(r.automaton.final))] {
+				if distance != never {
+					r.farthest = max(r.farthest, distance)
+				}
+			}
 		}
 		return r.distances != nil && r.canFinish(0, 0)
 	}

@@ -49,7 +49,8 @@ func toyTokens() toyTokenizer {
 	}
 	return append(t, `{"`, `":`, `": "`, `",`, `"}`, `"]`, `[]`, `}}`, `],`, "\n  ", `\n`, `\u`, `\ud83d`, `\"`, `a"`, `ab`, `ab`, `abc`, `aaaa`,
 		`true`, `null`, `12`, `00`, `.5`, `-1`, `1,`, `e+`, `é`, `日本`, `😀`, "\xf0\x9f", "\x98\x80", "\x98\x80a", "a\xe6", "\xed\xa0\x80", "\xc0\x80",
-		strings.Repeat("a", maxPlain), strings.Repeat("b", maxPlain+1), `</arg`, `_value>`)
+		strings.Repeat("a", maxPlain), strings.Repeat("b", maxPlain+1), strings.Repeat("a", 32), strings.Repeat("b", 33), strings.Repeat("ab", 35),
+		`</arg`, `_value>`)
 }
 
 // A toy is a vocabulary with its texts. It has more logits than tokens, as models do.

@@ -182,6 +182,9 @@ func (b *builder) number(s shape, integer bool) *Expr {
 		if n.numbers != (numberLimits{}) && b.work.spend(100) {
 			limits = limits.and(n.numbers)
 		}
+		if limits.step != nil && limits.step.Num().BitLen() > 8*maxDigits {
+			break // far too large already
+		}
 	}
 	key := fmt.Sprint("number", integer, limits.key())
 	if e := b.known[key]; e != nil {

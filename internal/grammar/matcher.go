@@ -96,22 +96,26 @@ func (m *Matcher) Mask(mask []uint32) error {
 	if err := m.begin(); err != nil {
 		return err
 	}
-	i := slices.IndexFunc(m.recent, func(k keptMask) bool { return k.state == m.state })
-	if i >= 0 {
-		copy(mask, m.recent[i].mask)
-	} else {
-		if err := m.compute(mask); err != nil {
-			return err
-		}
-		if len(m.recent) < keptMasks {
-			m.recent = append(m.recent, keptMask{})
-		}
-		i = len(m.recent) - 1
-		m.recent[i] = keptMask{m.state, append(m.recent[i].mask[:0], mask...)}
+	v := m.grammar.vocabulary
+	base, slack := m.machine.uncounted(m.state)
+	cut := slices.IndexFunc(v.cuts, func(c lengthCut) bool { return c.length <= slack })
+	if cut < 0 {
+		base = m.state
 	}
-	kept := m.recent[i]
-	copy(m.recent[1:], m.recent[:i])
-	m.recent[0] = kept
+	m.recall(base, mask)
+	if base != m.state && slack < v.longest {
+		for i, long := range v.cuts[cut].mask {
+			mask[i] &^= long
+		}
+		m.path[0] = m.state
+		v.cuts[cut].trie.mark(m.machine, m.path, mask)
+	}
+	if err := m.machine.work.err(); err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(mask, func(word uint32) bool { return word != 0 }) {
+		return errors.New("the model has no token that can continue or end the constrained output: check that its file names a stop token")
+	}
 	if word := int(uint32(m.forced) >> 5); m.forcing && m.patience <= 0 && word < len(mask) && mask[word]>>(m.forced&31)&1 != 0 {
 		clear(mask)
 		allow(mask, m.forced)
@@ -119,35 +123,48 @@ func (m *Matcher) Mask(mask []uint32) error {
 	return nil
 }
 
-func (m *Matcher) compute(mask []uint32) error {
+// recall is compute, by way of the recent masks.
+func (m *Matcher) recall(s state, mask []uint32) {
+	i := slices.IndexFunc(m.recent, func(k keptMask) bool { return k.state == s })
+	if i >= 0 {
+		copy(mask, m.recent[i].mask)
+	} else {
+		m.compute(s, mask)
+		if len(m.recent) < keptMasks {
+			m.recent = append(m.recent, keptMask{})
+		}
+		i = len(m.recent) - 1
+		m.recent[i] = keptMask{s, append(m.recent[i].mask[:0], mask...)}
+	}
+	kept := m.recent[i]
+	copy(m.recent[1:], m.recent[:i])
+	m.recent[0] = kept
+}
+
+// compute fills the mask of a state.
+func (m *Matcher) compute(s state, mask []uint32) {
 	v, machine := m.grammar.vocabulary, m.machine
-	m.path[0] = m.state
-	if n, ok := machine.plainRun(m.state, v.plainForms); ok {
+	m.path[0] = s
+	if n, ok := machine.plainRun(s, v.plainForms); ok {
 		copy(mask, v.plain[n])
 		v.irregular.mark(machine, m.path, mask)
 	} else {
 		clear(mask)
 		v.all.mark(machine, m.path, mask)
 	}
-	if err := machine.work.err(); err != nil {
-		return err
-	}
-	for _, f := range machine.tops(m.state) {
+	for _, f := range machine.tops(s) {
 		switch {
 		case f.rule == finished:
 			for _, id := range v.stops {
 				allow(mask, id)
 			}
 		case machine.rules[f.rule].kind == token || machine.rules[f.rule].kind == otherTokens:
-			for _, id := range v.added {
-				if machine.rules[f.rule].takes(id) {
-					allow(mask, id)
+			machine.work.spend(len(v.added) / 16)
+			for i := 0; i < len(v.added) && machine.work >= 0; i++ {
+				if machine.rules[f.rule].takes(v.added[i]) {
+					allow(mask, v.added[i])
 				}
 			}
 		}
 	}
-	if !slices.ContainsFunc(mask, func(word uint32) bool { return word != 0 }) {
-		return errors.New("the model has no token that can continue or end the constrained output: check that its file names a stop token")
-	}
-	return nil
 }

@@ -131,6 +131,11 @@ func (r *numberReader) visit(n numeral, add func(runeSet, numeral)) bool {
 		add(runeSet{{'.', '.'}}, next)
 	}
 	mostWhole := max(wholeDigits, len(r.bounds[0].whole)+1, len(r.bounds[1].whole)+1)
+	if n.negative && r.limits.low.value != nil {
+		mostWhole = len(r.bounds[0].whole)
+	} else if !n.negative && r.limits.high.value != nil {
+		mostWhole = len(r.bounds[1].whole)
+	}
 	if n.point && n.fraction < mostPlaces || !n.point && (n.whole == 0 || n.nonZero) && n.whole < mostWhole {
 		first, next := '0', r.after(n, '0')
 		for digit := '1'; digit <= '9'; digit++ {

@@ -28,11 +28,17 @@ func parseRegex(b *budget, pattern string, whole bool) (*automaton, error) {
 	if len(pattern) > maxPattern {
 		return nil, fmt.Errorf("it has %d bytes, and the most is %d", len(pattern), maxPattern)
 	}
+	if !b.spend(parsingCost(pattern)) {
+		return nil, ErrTooComplex
+	}
 	tree, err := syntax.Parse(withGoEscapes(pattern), syntax.Perl)
 	if err != nil {
 		return nil, fmt.Errorf("%w; use RE2's syntax, which has no look-around, back-references or repeat counts above 1000", err)
 	}
-	if !b.spend(len(pattern) + 8*expandedSize(tree)) {
+	if a := countedClass(tree, whole); a != nil {
+		return a, nil
+	}
+	if !b.spend(8 * expandedSize(tree)) {
 		return nil, ErrTooComplex
 	}
 	if !whole {
@@ -50,6 +56,31 @@ func parseRegex(b *budget, pattern string, whole bool) (*automaton, error) {
 	}
 	a := fromProgram(b, program)
 	return a, b.err()
+}
+
+// parsingCost allows for Unicode classes, and for ranges that ignore case, which the parser folds a character at a time.
+func parsingCost(pattern string) int {
+	cost := len(pattern) + 3000*strings.Count(strings.ToLower(pattern), `\p`)
+	for _, group := range strings.Split(pattern, "(?")[1:] {
+		if strings.HasPrefix(strings.TrimLeft(group, "msU"), "i") {
+			return cost + 30_000*strings.Count(pattern, "-")
+		}
+	}
+	return cost
+}
+
+// countedClass returns the automaton of a pattern such as ^[a-z]{1,64}$, or nil for any other. It has one state and a
+// limit on its length, so its masks repeat.
+func countedClass(tree *syntax.Regexp, whole bool) *automaton {
+	if parts := tree.Sub; tree.Op == syntax.OpConcat && len(parts) == 3 && parts[0].Op == syntax.OpBeginText && parts[2].Op == syntax.OpEndText {
+		tree, whole = parts[1], true
+	}
+	if !whole || tree.Op != syntax.OpRepeat || tree.Max < 0 || tree.Sub[0].Op != syntax.OpCharClass {
+		return nil
+	}
+	a := anyText()
+	a.labels[0], a.length = runesOf(&syntax.Inst{Rune: tree.Sub[0].Rune}), span{tree.Min, tree.Max}
+	return a
 }
 
 // withGoEscapes rewrites \uXXXX, which JSON Schema's patterns have and Go's lack.

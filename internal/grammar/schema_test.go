@@ -58,6 +58,8 @@ func TestSchemas(t *testing.T) {
 		{`{"type": "string", "minLength": 2, "maxLength": 3}`, `"a"`, `"日本"`, `"\n\ud83d\ude00a"`, `"aaaa"`, `"😀"`},
 		{`{"type": "string", "pattern": "^(aa)*$", "minLength": 3, "maxLength": 5}`, `"aa"`, `"aaa"`, `"aaaa"`, `"aaaaaa"`},
 		{`{"type": "string", "pattern": "b\"|^é", "maxLength": 4}`, `"ab\"a"`, `"éa"`, `"aé"`},
+		{`{"type": "string", "pattern": "^[a-c]{2,4}$", "allOf": [{"pattern": "b"}], "minLength": 3}`, `"ab"`, `"abc"`, `"aaa"`, `"abca"`, `"abcab"`},
+		{`{"enum": ["a", "ab", "abc"], "pattern": "^[ab]{2,3}$"}`, `"a"`, `"ab"`, `"abc"`},
 		{`{"type": "integer", "minimum": -12, "exclusiveMaximum": 105}`, `-13`, `-12`, `0`, `104`, `105`, `1000`, `1.5`},
 		{`{"type": "number", "exclusiveMinimum": 0, "maximum": 0.25}`, `0`, `0.0`, `0.001`, `0.25`, `0.250`, `0.251`, `0.3`, `-0.1`},
 		{`{"type": "number", "minimum": -1.7976931348623157e308, "maximum": 1.7976931348623157e308}`, `12.5`, `-3`},

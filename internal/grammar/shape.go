@@ -50,6 +50,9 @@ func (s shape) values(b *budget) (values []any, listed bool) {
 		return nil, false
 	}
 	for _, value := range s[i].values {
+		if *b < 0 {
+			break
+		}
 		if !slices.ContainsFunc(s, func(n *node) bool {
 			return !n.admitsLocally(b, value) || n != s[i] && n.values != nil && !contains(b, n.values, value)
 		}) {

@@ -20,7 +20,7 @@ func newSpeller(json bool) *speller {
 
 // spell matches the texts of an automaton that have from least to most characters.
 func (s *speller) spell(a *automaton, least, most int) *Expr {
-	e := &Expr{kind: characters, automaton: a, min: least, max: most, children: make([]*Expr, len(a.labels))}
+	e := &Expr{kind: characters, automaton: a, min: max(least, a.length.least), max: min(most, a.length.most), children: make([]*Expr, len(a.labels))}
 	for i, label := range a.labels {
 		e.children[i] = s.character(label)
 	}

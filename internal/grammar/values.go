@@ -23,8 +23,9 @@ func readable(value any) bool {
 	return true
 }
 
+// contains, like the rest, gives any answer once the budget has run out, but gives it at once.
 func contains(b *budget, values []any, value any) bool {
-	return slices.ContainsFunc(values, func(other any) bool { return equal(b, other, value) })
+	return slices.ContainsFunc(values, func(other any) bool { return *b < 0 || equal(b, other, value) })
 }
 
 func equal(b *budget, x, y any) bool {

@@ -25,7 +25,8 @@ type Vocabulary struct {
 	all, irregular trie                   // of the ordinary tokens, and of those that are not plain
 	plain          [maxPlain + 1][]uint32 // masks of the plain tokens with up to so many characters
 	plainForms     [][][2]byte
-	longest        int // bytes in a token
+	cuts           []lengthCut // the longest first
+	longest        int         // bytes in a token
 }
 
 // NewVocabulary arranges the tokens of a model that has size logits. It is slow enough to be done only once.
@@ -47,6 +48,10 @@ func NewVocabulary(t Tokenizer, size int) *Vocabulary {
 	}
 	slices.SortFunc(ordinary, func(a, b int32) int { return strings.Compare(v.texts[a], v.texts[b]) })
 	v.all = newTrie(v.texts, ordinary)
+
+	for _, length := range []int{64, 32, 16} {
+		v.cuts = append(v.cuts, v.cutAt(length, ordinary))
+	}
 
 	for n := range v.plain {
 		v.plain[n] = make([]uint32, v.Words())

@@ -2,22 +2,62 @@ package chat
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 
+	"github.com/lucid/lucid/internal/grammar"
 	"github.com/lucid/lucid/internal/tokenizer"
 )
 
-// formats lists a function for each family, which returns its format if a template and vocabulary use it, or nil.
-func formats() []func(source string, vocabulary *tokenizer.Tokenizer) callFormat {
-	return []func(string, *tokenizer.Tokenizer) callFormat{recogniseGLM}
+// The tags around a call in GLM's format and in Qwen's two.
+const (
+	callOpen  = "<tool_call>"
+	callClose = "</tool_call>"
+)
+
+// signs are what a family's format is recognised by.
+type signs struct {
+	source     string
+	vocabulary *tokenizer.Tokenizer
+}
+
+// texts reports whether the template holds them all.
+func (s signs) texts(texts ...string) bool {
+	return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(s.source, text) })
+}
+
+// tokens reports whether the template holds them all, and each is a token that does not end a reply.
+func (s signs) tokens(tags ...string) bool {
+	return s.texts(tags...) && !slices.ContainsFunc(tags, func(tag string) bool {
+		id, ok := s.vocabulary.Added(tag)
+		return !ok || slices.Contains(s.vocabulary.StopTokens(), id)
+	})
+}
+
+// recognise returns the format that a template and vocabulary use, or nil.
+func recognise(s signs) callFormat {
+	for _, family := range []func(signs) callFormat{
+		recogniseGLM, recogniseDSML, recogniseDeepSeek, recogniseKimi, recogniseCoder, recogniseHermes, recogniseLlama,
+	} {
+		if format := family(s); format != nil {
+			return format
+		}
+	}
+	return nil
 }
 
 // callFormat is a family's way of writing tool calls.
 type callFormat interface {
+	// tags returns the tokens that the model writes only in calls.
+	tags() []string
 	// opens reports whether a tag starts a call, or a block of calls.
 	opens(tag string) bool
 	// newReader returns the reader of what follows that tag.
 	newReader(tools toolset, out *reply) callReader
+	// callGrammar matches one call of a tool, whose arguments satisfy a schema.
+	callGrammar(token tokenFunc, name string, schema *grammar.Schema) (*grammar.Expr, error)
+	// blockGrammar matches from one to most calls, with whatever the format puts around them.
+	blockGrammar(token tokenFunc, call *grammar.Expr, most int) *grammar.Expr
 }
 
 // callReader reads what follows an opening tag. What it writes must not depend on where the text was cut.
@@ -26,7 +66,7 @@ type callReader interface {
 	text(text string)
 	// tag takes a control or user-defined token. If it is not heeded, any visible text of it comes next.
 	tag(tag string) (heeded, finished bool)
-	// cut says that the reply has ended early. Arguments that were begun must be closed as a JSON object.
+	// cut says that the reply has ended. Arguments that were begun must be closed as a JSON object.
 	cut()
 }
 
@@ -34,6 +74,8 @@ type callReader interface {
 type reply struct {
 	delta Delta
 	calls int
+	// flawed says that a call was left unfinished or was malformed, so that a client should not run it.
+	flawed bool
 }
 
 func (r *reply) take() Delta {

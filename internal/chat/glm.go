@@ -3,7 +3,7 @@ package chat
 import (
 	"strings"
 
-	"github.com/lucid/lucid/internal/tokenizer"
+	"github.com/lucid/lucid/internal/grammar"
 )
 
 // GLM 4.5 to 5.x write a call as
@@ -13,8 +13,6 @@ import (
 // where each tag is a token, and a value is bare text for a string and JSON otherwise. 4.5 and 4.6 put a line break
 // after the name and after each element.
 const (
-	glmCallOpen   = "<tool_call>"
-	glmCallClose  = "</tool_call>"
 	glmKeyOpen    = "<arg_key>"
 	glmKeyClose   = "</arg_key>"
 	glmValueOpen  = "<arg_value>"
@@ -23,19 +21,33 @@ const (
 
 type glmFormat struct{}
 
-func recogniseGLM(source string, vocabulary *tokenizer.Tokenizer) callFormat {
-	for _, tag := range []string{glmCallOpen, glmCallClose, glmKeyOpen, glmKeyClose, glmValueOpen, glmValueClose} {
-		if _, ok := vocabulary.Added(tag); !ok || !strings.Contains(source, tag) {
-			return nil
-		}
+func recogniseGLM(s signs) callFormat {
+	if !s.tokens(glmFormat{}.tags()...) {
+		return nil
 	}
 	return glmFormat{}
 }
 
-func (glmFormat) opens(tag string) bool { return tag == glmCallOpen }
+func (glmFormat) tags() []string {
+	return []string{callOpen, callClose, glmKeyOpen, glmKeyClose, glmValueOpen, glmValueClose}
+}
+
+func (glmFormat) opens(tag string) bool { return tag == callOpen }
 
 func (glmFormat) newReader(tools toolset, out *reply) callReader {
 	return &glmReader{tools: tools, out: out}
+}
+
+func (glmFormat) callGrammar(token tokenFunc, name string, schema *grammar.Schema) (*grammar.Expr, error) {
+	gap := grammar.Optional(grammar.Literal("\n"))
+	arguments, err := schema.Arguments(grammar.ArgumentFormat{Argument: func(key, value *grammar.Expr, _ bool) *grammar.Expr {
+		return grammar.Seq(token(glmKeyOpen), key, token(glmKeyClose), gap, token(glmValueOpen), value, token(glmValueClose), gap)
+	}})
+	return grammar.Seq(token(callOpen), grammar.Literal(name), gap, arguments, token(callClose)), err
+}
+
+func (glmFormat) blockGrammar(_ tokenFunc, call *grammar.Expr, most int) *grammar.Expr {
+	return callsInARow(call, most)
 }
 
 type glmState uint8
@@ -55,11 +67,10 @@ type glmReader struct {
 	out   *reply
 	state glmState
 
-	name, key string
-	types     jsonTypes       // Of the value being read. If it can only be a string it is streamed.
-	buffer    strings.Builder // The name, key or unstreamed value so far.
+	name      string
+	buffer    strings.Builder // The name or key so far.
 	closing   strings.Builder // </arg_value> and the white space after it.
-	arguments int
+	arguments argumentWriter
 }
 
 func (g *glmReader) text(text string) {
@@ -69,8 +80,8 @@ func (g *glmReader) text(text string) {
 	case g.state == glmAfterValue:
 		g.resumeValue()
 		g.text(text)
-	case g.state == glmInValue && g.types == typeString:
-		g.out.arguments(escapeJSON(text))
+	case g.state == glmInValue:
+		g.arguments.add(text)
 	default:
 		g.buffer.WriteString(text)
 	}
@@ -94,14 +105,16 @@ func (g *glmReader) tag(tag string) (heeded, finished bool) {
 		if g.endElement(); g.state != glmNameless {
 			g.state = glmInKey
 		}
-	case tag == glmCallClose:
+	case tag == callClose:
 		g.endElement()
 		g.endCall()
 		return true, true
 	case g.state == glmAfterValue:
 		return false, false
 	case tag == glmValueOpen && g.state == glmInKey:
-		g.beginValue()
+		key := strings.TrimSpace(g.takeBuffer())
+		g.arguments.begin(key, g.tools.argumentTypes(g.name, key))
+		g.state = glmInValue
 	}
 	return true, false // </arg_key> says nothing, and no tag belongs in a name or key.
 }
@@ -116,48 +129,29 @@ func (g *glmReader) takeBuffer() string {
 func (g *glmReader) endElement() {
 	text := g.takeBuffer()
 	g.closing.Reset()
-	switch {
-	case g.state == glmInName:
+	switch g.state {
+	case glmInName:
 		if g.name = strings.TrimSpace(text); g.name == "" {
 			g.state = glmNameless
-			return
+		} else {
+			g.arguments = beginArguments(g.out, g.name)
 		}
-		g.out.beginCall(g.name)
-		g.out.arguments("{")
-	case g.state != glmInValue && g.state != glmAfterValue:
-	case g.types == typeString:
-		g.out.arguments(`"`)
-	default:
-		g.writeKey()
-		g.out.arguments(typedJSON(text, g.types))
+	case glmAfterValue:
+		g.arguments.end()
 	}
-}
-
-func (g *glmReader) beginValue() {
-	g.state, g.key = glmInValue, strings.TrimSpace(g.takeBuffer())
-	if g.types = g.tools.argumentTypes(g.name, g.key); g.types == typeString {
-		g.writeKey()
-		g.out.arguments(`"`)
-	}
-}
-
-func (g *glmReader) writeKey() {
-	if g.arguments++; g.arguments > 1 {
-		g.out.arguments(", ")
-	}
-	g.out.arguments(`"` + escapeJSON(g.key) + `": `)
 }
 
 func (g *glmReader) endCall() {
 	if g.name != "" {
-		g.out.arguments("}")
+		g.arguments.close()
 	}
 }
 
-// cut keeps what was streamed and what was finished. Half a name or half a number would pass for another.
+// cut keeps what was streamed and what was finished. Half a name would pass for another.
 func (g *glmReader) cut() {
-	if g.state == glmAfterValue || g.state == glmInValue && g.types == typeString {
+	if g.state == glmAfterValue {
 		g.endElement()
 	}
 	g.endCall()
+	g.out.flawed = true
 }

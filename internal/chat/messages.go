@@ -10,9 +10,12 @@ import (
 )
 
 // messageValues checks the messages and puts them in the form that transformers gives a template.
-func (t *Template) messageValues(messages []Message) (*jinja.List, error) {
+func (t *Template) messageValues(messages []Message) ([]jinja.Value, error) {
 	if len(messages) == 0 {
 		return nil, &RequestError{"messages", "there must be at least one"}
+	}
+	if sections, ok := t.calls.(sectionFormat); ok && sections.numbered {
+		messages = numberCalls(messages)
 	}
 	values := make([]jinja.Value, len(messages))
 	for to, from := range inCallOrder(messages) {
@@ -22,7 +25,7 @@ func (t *Template) messageValues(messages []Message) (*jinja.List, error) {
 		}
 		values[to] = value
 	}
-	return jinja.NewList(values...), nil
+	return values, nil
 }
 
 // inCallOrder returns the indices of the messages, with the results after each assistant's turn in the order of its

@@ -46,58 +46,71 @@ type Parser struct {
 	format     callFormat // nil if the request had no tools.
 	tools      toolset
 
-	section  section
-	afterTag bool            // Nothing but line breaks has come since a tag.
-	held     strings.Builder // White space that is dropped if a tag comes next.
-	call     callReader      // nil outside tool calls.
-	out      reply
+	section   section
+	afterTag  bool            // Nothing but line breaks has come since a tag.
+	held      strings.Builder // White space, and perhaps the start of a tag, that is dropped if a tag comes next.
+	mayBeBare bool            // All that has come is held, and may be the start of a call that has no tags.
+	call      callReader      // nil outside tool calls.
+	out       reply
 
 	reasoningTokens int
-	cutOff          bool
 }
 
 // NewParser returns a parser for one reply to the prompt. It reads tool calls only if the request had tools.
 func (p *Prompt) NewParser() *Parser {
 	vocabulary := p.template.vocabulary
 	parser := &Parser{vocabulary: vocabulary, decoder: vocabulary.NewDecoder(tokenizer.SkipControls), tools: p.tools}
+	parser.section, parser.afterTag = p.start()
 	if len(p.tools) > 0 {
 		parser.format = p.template.calls
+		_, bare := parser.format.(llamaFormat)
+		parser.mayBeBare = bare && p.continued == undecided
+	}
+	return parser
+}
+
+// start returns the section in which a reply begins, and whether that is just after a tag.
+func (p *Prompt) start() (_ section, afterTag bool) {
+	vocabulary := p.template.vocabulary
+	if p.continued != undecided {
+		return p.continued, false
 	}
 	if _, thinks := vocabulary.Added(thinkOpen); !thinks {
-		parser.section = content
-	}
-	if p.continued != undecided {
-		parser.section = p.continued
-		return parser
+		return content, false
 	}
 	// The template may have opened the reasoning, or closed it. Only the prompt's last tag can say so.
 	for _, id := range slices.Backward(p.IDs) {
-		tag := parser.tag(id)
-		if tag == thinkOpen {
-			parser.section = reasoning
-		}
-		if tag == thinkClose {
-			parser.section, parser.afterTag = content, true
+		switch tagOf(vocabulary, id) {
+		case thinkOpen:
+			return reasoning, false
+		case thinkClose:
+			return content, true
 		}
 		if strings.TrimSpace(vocabulary.Text(id)) != "" {
 			break
 		}
 	}
-	return parser
+	return undecided, false
 }
 
-// tag returns the text of a control or user-defined token, and "" for any other.
-func (p *Parser) tag(id int32) string {
-	if p.vocabulary.Kind(id) == tokenizer.Normal {
+// tagOf returns the text of a control or user-defined token, and "" for any other.
+func tagOf(vocabulary *tokenizer.Tokenizer, id int32) string {
+	if vocabulary.Kind(id) == tokenizer.Normal {
 		return ""
 	}
-	return p.vocabulary.Text(id)
+	return vocabulary.Text(id)
+}
+
+// IsTag reports whether a token is one of those that mark reasoning and calls. Some vocabularies make them control tokens.
+func (p *Parser) IsTag(id int32) bool {
+	tag := tagOf(p.vocabulary, id)
+	return tag == thinkOpen || tag == thinkClose || p.format != nil && slices.Contains(p.format.tags(), tag)
 }
 
 // Push takes the next token.
 func (p *Parser) Push(id int32) Delta {
 	wasReasoning := p.section == reasoning && p.call == nil
-	if tag := p.tag(id); tag == "" {
+	if tag := tagOf(p.vocabulary, id); tag == "" {
 		p.text(p.decoder.Push(id))
 	} else {
 		p.text(p.decoder.Flush())
@@ -116,7 +129,7 @@ func (p *Parser) Close() Delta {
 	p.text(p.decoder.Flush())
 	if p.call != nil {
 		p.call.cut()
-		p.call, p.cutOff = nil, true
+		p.call = nil
 	}
 	p.out.delta.Content += p.held.String()
 	p.held.Reset()
@@ -126,11 +139,15 @@ func (p *Parser) Close() Delta {
 // ReasoningTokens counts the tokens so far that were reasoning or its tags.
 func (p *Parser) ReasoningTokens() int { return p.reasoningTokens }
 
-// CutOff reports, after Close, whether the reply ended inside a tool call, whose arguments may then be incomplete.
-func (p *Parser) CutOff() bool { return p.cutOff }
+// CutOff reports, after Close, whether a tool call was unfinished or malformed. Its arguments may then be incomplete.
+func (p *Parser) CutOff() bool { return p.out.flawed }
 
 // heed acts on a tag, and reports whether it means anything at this point.
 func (p *Parser) heed(tag string) bool {
+	if held := p.held.String(); p.call == nil && (tag == thinkOpen || tag == thinkClose) && strings.TrimSpace(held) != "" {
+		p.mayBeBare = false
+		p.release("")
+	}
 	switch {
 	case p.call != nil:
 		heeded, finished := p.call.tag(tag)
@@ -160,24 +177,54 @@ func (p *Parser) text(text string) {
 		p.call.text(text)
 		return
 	}
+	if p.mayBeBare && p.section != reasoning {
+		p.sniff(text)
+		return
+	}
 	if p.afterTag {
 		text = strings.TrimLeft(text, lineBreaks)
 		p.afterTag = text == ""
 	}
+	if text != "" && strings.HasSuffix(p.held.String(), "<") {
+		p.release("")
+	}
 	ready := text
+	if _, angled := p.format.(dsmlFormat); angled { // Its opening tag starts with an ordinary character.
+		ready = strings.TrimSuffix(text, "<")
+	}
 	switch {
 	case p.section == reasoning:
 		p.out.delta.Reasoning += text
 		return
-	case p.section == undecided && strings.TrimSpace(text) == "":
+	case p.section == undecided && strings.TrimSpace(ready) == "":
 		ready = ""
 	case p.format != nil:
-		ready = strings.TrimRight(text, lineBreaks)
+		ready = strings.TrimRight(ready, lineBreaks)
 	}
 	if ready != "" {
-		p.section = content
-		p.out.delta.Content += p.held.String() + ready
-		p.held.Reset()
+		p.release(ready)
 	}
 	p.held.WriteString(text[len(ready):])
+}
+
+// release writes what was held, and then more content.
+func (p *Parser) release(text string) {
+	p.section, p.afterTag = content, false
+	p.out.delta.Content += p.held.String() + text
+	p.held.Reset()
+}
+
+// sniff holds the start of the content until it is known whether that is a call without tags.
+func (p *Parser) sniff(text string) {
+	p.held.WriteString(text)
+	start := p.held.String()
+	isCall, known := startsBareCall(start, p.tools)
+	if !known {
+		return
+	}
+	p.held.Reset()
+	if p.mayBeBare = false; isCall {
+		p.call, p.section = p.format.newReader(p.tools, &p.out), content
+	}
+	p.text(start)
 }

@@ -34,17 +34,19 @@ type result struct {
 
 func parse(t *testing.T, prompt *Prompt, ids []int32) (r result) {
 	t.Helper()
+	var arguments []string
 	add := func(delta Delta) {
 		r.reasoning, r.content = r.reasoning+delta.Reasoning, r.content+delta.Content
 		texts := []string{delta.Reasoning, delta.Content}
 		for _, call := range delta.Calls {
 			if call.Name != "" {
-				r.calls = append(r.calls, call.Name)
+				r.calls, arguments = append(r.calls, call.Name), append(arguments, "")
 			}
 			if call.Index != len(r.calls)-1 {
 				t.Fatalf("a part of call %d came after %d names", call.Index, len(r.calls))
 			}
 			r.calls[call.Index] += call.Arguments
+			arguments[call.Index] += call.Arguments
 			texts = append(texts, call.Name, call.Arguments)
 		}
 		if !utf8.ValidString(strings.Join(texts, " ")) {
@@ -56,6 +58,11 @@ func parse(t *testing.T, prompt *Prompt, ids []int32) (r result) {
 		add(parser.Push(id))
 	}
 	add(parser.Close())
+	for _, object := range arguments {
+		if !strings.HasPrefix(object, "{") || !json.Valid([]byte(object)) {
+			t.Fatalf("%q gave the arguments %s", prompt.template.vocabulary.Decode(ids, tokenizer.KeepControls), object)
+		}
+	}
 	r.cutOff = parser.CutOff()
 	return r
 }

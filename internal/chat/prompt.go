@@ -1,6 +1,7 @@
 package chat
 
 import (
+	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -14,8 +15,9 @@ type Prompt struct {
 	Text string
 	IDs  []int32 // Complete: add no BOS.
 
-	template *Template
-	tools    toolset
+	template    *Template
+	tools       toolset
+	definitions []json.RawMessage // of the tools
 	// continued says that the prompt ends inside a message that the client began, and in which section of it.
 	continued section
 }
@@ -34,8 +36,13 @@ func (t *Template) Render(request Request) (*Prompt, error) {
 	if err != nil {
 		return nil, err
 	}
+	if t.listing != nil && len(tools) > 0 {
+		if messages, err = t.withListing(request.Messages, messages, toolValues); err != nil {
+			return nil, err
+		}
+	}
 	variables := map[string]jinja.Value{
-		"messages": messages, "tools": toolValues, "add_generation_prompt": !request.NoGenerationPrompt,
+		"messages": jinja.NewList(messages...), "tools": toolValues, "add_generation_prompt": !request.NoGenerationPrompt,
 	}
 	if err := addOptions(variables, request); err != nil {
 		return nil, err
@@ -53,7 +60,7 @@ func (t *Template) Render(request Request) (*Prompt, error) {
 		}
 	}
 	ids := t.vocabulary.EncodeQuoted(text.Text, text.Data)
-	return &Prompt{Text: text.Text, IDs: ids, template: t, tools: tools, continued: continued}, nil
+	return &Prompt{Text: text.Text, IDs: ids, template: t, tools: tools, definitions: request.Tools, continued: continued}, nil
 }
 
 func addOptions(variables map[string]jinja.Value, request Request) error {

@@ -220,7 +220,7 @@ func TestBadRequestsNameTheField(t *testing.T) {
 
 func TestUnknownToolFormatIsReported(t *testing.T) {
 	must(t, picoTemplate(t).CheckTools())
-	err := ownTemplate(t, `<tool_call>{"name": "f", "arguments": {}}</tool_call>`).CheckTools()
+	err := ownTemplate(t, `<tool_call>f(a=1)</tool_call>`).CheckTools()
 	if fault, ok := errors.AsType[*RequestError](err); !ok || fault.Field != "tools" {
 		t.Errorf("got %v", err)
 	}

@@ -4,7 +4,8 @@
 // Only the template makes control tokens: whatever a request brings is encoded as ordinary text, even where it quotes
 // one. In the same way the parser heeds a tag only if the model gave its token, and not if it spelt it out.
 //
-// Each family's format of tool calls is a callFormat in a file of its own, such as glm.go, listed in formats.
+// Each family's format of tool calls is a callFormat (glm.go, sections.go, wrapped.go, elements.go), which
+// can both read calls and give their grammar.
 package chat
 
 import (
@@ -28,7 +29,8 @@ var ErrNoTemplate = errors.New("the model has no chat template")
 type Template struct {
 	vocabulary *tokenizer.Tokenizer
 	program    *jinja.Template
-	calls      callFormat // nil if the template's is unknown.
+	calls      callFormat      // nil if the template's is unknown.
+	listing    *jinja.Template // Lists the tools for a template that does not, or is nil.
 	// partSeparator stands between a message's text parts. They are joined before rendering, since many templates
 	// show nothing for a list of them, if only in a tool's result.
 	partSeparator string
@@ -119,9 +121,10 @@ func New(source string, vocabulary *tokenizer.Tokenizer) (*Template, error) {
 	if t.abutsParts() {
 		t.partSeparator = ""
 	}
-	for _, recognise := range formats() {
-		if t.calls = recognise(source, vocabulary); t.calls != nil {
-			break
+	t.calls = recognise(signs{source, vocabulary})
+	if sections, ok := t.calls.(sectionFormat); ok && !sections.numbered && !t.listsTools() {
+		if t.listing, err = jinja.Parse(deepSeekListing); err != nil {
+			return nil, err
 		}
 	}
 	return t, nil
@@ -143,7 +146,7 @@ func (t *Template) abutsParts() bool {
 func (t *Template) CheckTools() error {
 	if t.calls == nil {
 		return &RequestError{"tools", "this model's chat template has no format of tool calls that is supported " +
-			"(GLM's is), so send the request without tools"}
+			"(GLM's, DeepSeek's, Kimi's, Qwen's and Llama 3's are), so send the request without tools"}
 	}
 	return nil
 }

@@ -87,7 +87,7 @@ func (c *choice) read(event *Event, id int32) {
 		return
 	}
 	ids := []int32{id}
-	if text := c.tokenizer.Text(id); c.request.KeepControls && c.tokenizer.Kind(id) == tokenizer.Control && !isTag(text) {
+	if text := c.tokenizer.Text(id); c.request.KeepControls && c.tokenizer.Kind(id) == tokenizer.Control && !c.parser.IsTag(id) {
 		ids = c.tokenizer.EncodePlain(text) // the parser drops control tokens, and passes on their spelling
 	}
 	before := c.parser.ReasoningTokens()

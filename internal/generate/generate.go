@@ -7,9 +7,11 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 
 	"github.com/lucid/lucid/internal/chat"
 	"github.com/lucid/lucid/internal/engine"
+	"github.com/lucid/lucid/internal/grammar"
 	"github.com/lucid/lucid/internal/tokenizer"
 )
 
@@ -33,6 +35,7 @@ type Generator struct {
 	defaults   Sampling
 	context    int
 	vocabulary int
+	maskable   func() *grammar.Vocabulary // made when a request first needs it
 }
 
 // New returns a generator. The caller still owns the engine, and closes it.
@@ -45,6 +48,7 @@ func New(config Config) *Generator {
 		context:    config.Engine.Context(),
 		vocabulary: config.Engine.Vocabulary(),
 	}
+	g.maskable = sync.OnceValue(func() *grammar.Vocabulary { return grammar.NewVocabulary(g.tokenizer, g.vocabulary) })
 	if config.Logger != nil {
 		defaults := new(Sampling).resolve(&g.defaults, g.vocabulary)
 		config.Logger.LogAttrs(context.Background(), slog.LevelInfo, "sampling defaults", describe(&defaults)...)
@@ -110,7 +114,11 @@ func (g *Generator) Start(ctx context.Context, request Request) (*Stream, error)
 	if err != nil {
 		return nil, err
 	}
-	stream := newStream(ctx, g, &request, prompts)
+	constraint, err := g.constrain(&request, prompts[0].chat)
+	if err != nil {
+		return nil, err
+	}
+	stream := newStream(ctx, g, &request, prompts, constraint)
 	if err := stream.begin(); err != nil {
 		stream.Close()
 		return nil, err

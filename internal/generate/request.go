@@ -123,14 +123,10 @@ func (g *Generator) check(request *Request) error {
 			len(request.Prompts), n, MaxChoices)
 	case request.MaxTokens != nil && *request.MaxTokens < 0:
 		return invalid("max_tokens", "must not be negative")
-	case request.MustCall:
-		return invalid("tool_choice", "forcing a tool call is not supported")
-	case request.StrictTools != nil:
-		return invalid("tools", "strict tools are not supported")
-	case request.Format != nil:
-		return invalid(request.Format.Field, "constrained output is not supported")
-	case request.ThinkingBudget != nil:
-		return invalid("thinking", "a budget is not supported")
+	case request.ThinkingBudget != nil && *request.ThinkingBudget < 0:
+		return invalid("thinking", "the budget must not be negative")
+	case request.Chat == nil && (request.MustCall || len(request.StrictTools) > 0):
+		return invalid("tools", "need a conversation")
 	case len(request.Stop) > MaxStops:
 		return invalid("stop", "%d strings are past the limit of %d", len(request.Stop), MaxStops)
 	}

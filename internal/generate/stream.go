@@ -15,11 +15,12 @@ import (
 
 // A Stream delivers the events of a request's choices. One goroutine at a time may use it, but any may close it.
 type Stream struct {
-	generator *Generator
-	request   *Request
-	sampling  engine.Sampling
-	ctx       context.Context
-	cancel    context.CancelFunc
+	generator  *Generator
+	request    *Request
+	sampling   engine.Sampling
+	constraint constraint
+	ctx        context.Context
+	cancel     context.CancelFunc
 
 	choices []*choice
 	running int
@@ -37,19 +38,18 @@ type update struct {
 	err error
 }
 
-func newStream(ctx context.Context, g *Generator, request *Request, prompts []prepared) *Stream {
+func newStream(ctx context.Context, g *Generator, request *Request, prompts []prepared, constraint constraint) *Stream {
 	s := &Stream{
-		generator: g,
-		request:   request,
-		sampling:  request.Sampling.resolve(&g.defaults, g.vocabulary),
-		started:   time.Now(),
+		generator:  g,
+		request:    request,
+		sampling:   request.Sampling.resolve(&g.defaults, g.vocabulary),
+		constraint: constraint,
+		started:    time.Now(),
 	}
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	if request.Chat != nil && request.ToolUse == NoCalls {
-		for _, tag := range callTags() {
-			if id, ok := g.tokenizer.Added(tag); ok {
-				s.sampling.LogitBias[id] = forbidden
-			}
+		for _, id := range g.template.CallTokens() {
+			s.sampling.LogitBias[id] = forbidden
 		}
 	}
 	stops := compileStops(request.Stop)
@@ -80,7 +80,7 @@ func (s *Stream) begin() error {
 		work.PromptLogprobs, work.PromptTopLogprobs = true, *s.request.PromptLogprobs
 	}
 	for i, c := range s.choices {
-		work.Prompt = c.prompt
+		work.Prompt, work.Constraint = c.prompt, s.constraint.start()
 		work.Sampling.Seed = s.sampling.Seed + uint64(i%max(s.request.N, 1))
 		var err error
 		if c.source, err = s.generator.engine.Submit(s.ctx, work); err != nil {
@@ -135,7 +135,7 @@ func (s *Stream) Next() (Event, error) {
 			continue // what the engine wrote before it heard of a stop string
 		}
 		if next.err != nil {
-			s.end(next.err)
+			s.end(s.constraint.blame(next.err))
 			break
 		}
 		if s.ready = next.choice.advance(s.ready, &next.Update); len(s.ready) > 0 && s.firstWait == 0 {

@@ -43,9 +43,9 @@ func TestBadFields(t *testing.T) {
 		value("prompt_logprobs", `21`), value("prompt_logprobs", `-1`), {"prompt_logprobs", `"prompt_logprobs":1,"stream":true`},
 		value("top_logprobs", `99999`), value("return_token_ids", `"true"`), value("skip_special_tokens", `0`), value("add_special_tokens", `0`),
 
-		value("response_format", `{"type":"json_object"}`), value("response_format", `"json"`), {"response_format.type", `"response_format":{}`},
-		value("best_of", `3`), value("suffix", `"x"`), value("min_tokens", `5`), value("guided_json", `{}`), value("guided_choice", `["a"]`),
-		value("structured_outputs", `{"regex":"a"}`), value("use_beam_search", `true`), value("truncate_prompt_tokens", `5`),
+		{"response_format.type", `"response_format":{"type":"xml"}`}, value("response_format", `"json"`), {"response_format.type", `"response_format":{}`},
+		value("best_of", `3`), value("suffix", `"x"`), value("min_tokens", `5`), value("guided_json", `7`), value("guided_choice", `"a"`),
+		{"structured_outputs.grammar", `"structured_outputs":{"grammar":"a"}`}, value("use_beam_search", `true`), value("truncate_prompt_tokens", `5`),
 	}
 	routes := []struct {
 		path, good string

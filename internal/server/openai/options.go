@@ -33,6 +33,7 @@ func readOptions(body wire.Object) *options {
 			IgnoreEOS:    body.Get("ignore_eos").Bool(false),
 			IncludeStop:  body.Get("include_stop_str_in_output").Bool(false),
 			KeepControls: !body.Get("skip_special_tokens").Bool(true),
+			Format:       readFormat(body),
 			N:            1,
 		},
 		stream:         body.Get("stream").Bool(false),

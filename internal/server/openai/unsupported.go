@@ -19,21 +19,18 @@ type unsupported struct {
 }
 
 func unsupportedFields() []unsupported {
-	const constrained, sampler = "constrained output", "this sampler"
+	const listed, sampler = "a list of tokens or words", "this sampler"
+	const grammars, formats = "a grammar of your own", "use response_format or structured_outputs"
 	const thinking = `use "thinking": {"type": "disabled"} or reasoning_effort`
 	return []unsupported{
-		{"guided_json", "", constrained, ""},
-		{"guided_regex", "", constrained, ""},
-		{"guided_choice", "[]", constrained, ""},
-		{"guided_grammar", "", constrained, ""},
-		{"structured_outputs", "{}", constrained, ""},
-		{"structural_tag", "", constrained, ""},
-		{"json_schema", "", constrained, ""},
-		{"grammar", `""`, constrained, ""},
-		{"regex", "", constrained, ""},
-		{"ebnf", "", constrained, ""},
-		{"allowed_token_ids", "", constrained, "use logit_bias"},
-		{"bad_words", "[]", constrained, "use logit_bias"},
+		{"guided_grammar", "", grammars, formats},
+		{"structural_tag", "", grammars, formats},
+		{"grammar", `""`, grammars, formats},
+		{"ebnf", "", grammars, formats},
+		{"json_schema", "", "this name", "use response_format"},
+		{"regex", "", "this name", "use structured_outputs.regex"},
+		{"allowed_token_ids", "", listed, "use logit_bias"},
+		{"bad_words", "[]", listed, "use logit_bias"},
 		{"logits_processors", "[]", "running code on logits", ""},
 
 		{"suffix", `""`, "filling in the middle", ""},
@@ -73,11 +70,6 @@ func refuseUnsupported(body wire.Object) {
 	for _, u := range unsupportedFields() {
 		if field := body.Get(u.field); field.Present() && !sameJSON(field.Raw(), u.neutral) {
 			field.Refuse(u.what, u.advice)
-		}
-	}
-	if format := body.Get("response_format"); format.Present() {
-		if kind := format.Object().Get("type").Required().Text(); kind != "text" {
-			format.Refuse(`a type other than "text"`, "ask for the format in the prompt")
 		}
 	}
 }

@@ -93,9 +93,8 @@ func TestAStuckMaskHoldsUpNobody(t *testing.T) {
 			e := New(executor, configFor(executor, Config{Overlap: true}))
 			defer e.Close()
 			release := make(chan struct{})
-			submit := func(constraint Constraint) *Stream {
-				// The prompt ends with a page, which the others would share if the first request could finish it.
-				stream, err := e.Submit(t.Context(), Request{Prompt: prompt(0, device.PageSize), MaxTokens: 100, Constraint: constraint})
+			submit := func(length int, constraint Constraint) *Stream {
+				stream, err := e.Submit(t.Context(), Request{Prompt: prompt(0, length), MaxTokens: 100, Constraint: constraint})
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -110,7 +109,8 @@ func TestAStuckMaskHoldsUpNobody(t *testing.T) {
 				})
 			}
 			began := time.Now()
-			patient, impatient, free := submit(stuck()), submit(stuck()), submit(nil)
+			// The free request would share the first one's page, whose last token waits for a mask.
+			patient, impatient, free := submit(device.PageSize, stuck()), submit(3, stuck()), submit(device.PageSize+1, nil)
 			if got, err := gather(free); err != nil || len(got.Tokens) != 100 || time.Since(began) > 2*maskGrace {
 				t.Errorf("the free request got %d tokens and %v, and waited %v", len(got.Tokens), err, time.Since(began))
 			}

@@ -32,9 +32,11 @@ func (sc *scheduler) share() {
 	budget := sc.config.Limits.Tokens
 	spareOutputs := sc.config.Limits.Outputs - len(sc.running) // each sequence may always have one
 	var oldest *sequence
+	decoding := false
 	for i, s := range sc.running {
 		s.want, s.grant = 0, 0
 		if s.decoding() {
+			decoding = true
 			if !s.needsLastToken() && s.ready() == s.known() {
 				s.grant = 1
 				budget--
@@ -55,7 +57,7 @@ func (sc *scheduler) share() {
 			oldest = s
 		}
 	}
-	if budget < sc.config.Limits.Tokens {
+	if decoding {
 		budget = min(budget, sc.config.PrefillBesideDecode)
 	}
 	for s, offer := oldest, (budget+1)/2; s != nil && offer > 0; s, offer = shortestWanting(sc.running), budget {

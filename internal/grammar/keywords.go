@@ -84,7 +84,13 @@ func (p *parser) keyword(n *node, keyword string, schema map[string]any) {
 			n.patterned, n.namePattern = patterned, p.pattern(n, keyword, pattern)
 		}
 
-	case "not", "if", "contains", "dependencies", "dependentRequired", "dependentSchemas", "unevaluatedItems",
+	case "not":
+		if inner, ok := value.(map[string]any); value == true || ok && len(inner) == 0 {
+			n.values = []any{} // zod writes an optional value with this
+		} else {
+			p.fail(n, keyword, "cannot be enforced; remove it, or say the same with anyOf")
+		}
+	case "if", "contains", "dependencies", "dependentRequired", "dependentSchemas", "unevaluatedItems",
 		"unevaluatedProperties", "$dynamicRef", "$recursiveRef":
 		p.fail(n, keyword, "cannot be enforced; remove it, or say the same with anyOf")
 	}

@@ -208,6 +208,8 @@ func TestMasksAgreeWithSingleTokens(t *testing.T) {
 	for _, schema := range []string{
 		`true`, `{"type": "string", "minLength": 3, "maxLength": 110}`, `{"type": "string", "maxLength": 100, "pattern": "^[ab]*c{9}$"}`,
 		`{"type": "array", "items": {"anyOf": [{"type": "string", "maxLength": 90}, {"type": "string", "maxLength": 40}, {"type": "string", "pattern": "^a.{3}$"}]}}`,
+		`{"type": "string", "pattern": "(?s)^(a|[^a].*)$"}`,
+		`{"type": "object", "properties": {"a": {"const": 1}, "ab": {"const": 2}, "b": {"const": 3}}, "required": ["a", "b"]}`,
 		`{"properties": {"a": true, "ab": true, "b": true}, "additionalProperties": {"type": "string", "pattern": "b"}, "type": "object"}`,
 	} {
 		g, err := compileSchema(v.Vocabulary, schema)

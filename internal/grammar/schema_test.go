@@ -66,6 +66,7 @@ func TestSchemas(t *testing.T) {
 		{`{"type": "number", "multipleOf": 0.25, "maximum": 3}`, `2.75`, `2.5`, `2.6`, `3`, `3.25`, `-100.5`},
 		{`{"$schema": "http://json-schema.org/draft-04/schema#", "type": "integer", "minimum": 1, "exclusiveMinimum": true}`, `1`, `2`},
 		{`{"enum": ["a\"b\n", 1.5, null, [1, 2], {"a": 1, "b": []}, "long text"], "maxLength": 5}`, `"a\"b\n"`, `"long text"`, `{"b": [], "a": 1}`, `[1]`, `[1, 2]`},
+		{`{"anyOf": [{"not": {}}, {"type": "null"}]}`, `null`, `1`},
 		{`{"const": "x", "enum": ["x", "y"]}`, `"x"`, `"y"`},
 		{`{"type": "array", "items": {"type": "boolean"}, "minItems": 2, "maxItems": 3}`, `[true]`, `[true,false]`, "[\n  true,\n  true,\n  true\n]", `[true,true,true,true]`},
 		{`{"type": "array", "prefixItems": [{"const": 1}, {"const": 2}], "items": false, "minItems": 1}`, `[]`, `[1]`, `[1,2]`, `[1,2,3]`, `[2]`},
@@ -81,7 +82,7 @@ func TestSchemas(t *testing.T) {
 		},
 		{`{"type": "object", "patternProperties": {"^x-": {"const": 1}}, "propertyNames": {"maxLength": 3}, "additionalProperties": false}`, `{"x-a": 1}`, `{"x-ab": 1}`, `{"y": 1}`},
 		{
-			`{"$ref": "#/$defs/a~1b", "$defs": {"unused": {"not": {}}, "a/b": {"type": "object", "properties": {"next": {"anyOf": [{"$ref": "#"}, {"type": "null"}]}}, "required": ["next"]}}}`,
+			`{"$ref": "#/$defs/a~1b", "$defs": {"unused": {"if": {}}, "a/b": {"type": "object", "properties": {"next": {"anyOf": [{"$ref": "#"}, {"type": "null"}]}}, "required": ["next"]}}}`,
 			`{"next": {"next": {"next": null}}}`, `{"next": {}}`,
 		},
 		{`{"allOf": [{"type": "integer", "minimum": 3}, {"maximum": 20, "multipleOf": 2}], "anyOf": [{"multipleOf": 3}, {"const": 4}]}`, `4`, `6`, `8`, `9`, `24`},
@@ -121,7 +122,7 @@ func TestSchemas(t *testing.T) {
 func TestRefusedSchemas(t *testing.T) {
 	v := newToy()
 	for _, row := range []struct{ schema, keyword, path string }{
-		{`{"properties": {"a/b": {"items": {"not": {}}}}}`, "not", "#/properties/a~1b/items"},
+		{`{"properties": {"a/b": {"items": {"not": {"const": 1}}}}}`, "not", "#/properties/a~1b/items"},
 		{`{"$ref": "#/$defs/a", "$defs": {"a": {"if": {}}}}`, "if", "#/$defs/a"},
 		{`{"anyOf": [true, {"contains": {}}]}`, "contains", "#/anyOf/1"},
 		{`{"dependentRequired": {"a": ["b"]}}`, "dependentRequired", "#"},

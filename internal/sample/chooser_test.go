@@ -210,3 +210,18 @@ func BenchmarkChoose(b *testing.B) {
 		})
 	}
 }
+
+func TestAMaskHoldsWhateverTheLogits(t *testing.T) {
+	logits := []float32{50, -3e38, 49, -60, -61}
+	overflow := []device.Adjustment{{ID: 1, Repetition: 1e9}, {ID: 2, Repetition: 1, Bias: 100}}
+	var chooser Chooser
+	for _, sampling := range []device.Sampling{{}, {Temperature: 1, TopK: 1}, {Temperature: 1, TopP: 0.5}, {Temperature: 1, MinP: 0.5}, {Temperature: 1e-4}} {
+		for mask, want := range map[uint32]int32{0b00010: 1, 0b11010: 3} {
+			var choice device.Choice
+			chooser.Choose(logits, &device.Output{Sampling: sampling, Adjustments: overflow, Allowed: []uint32{mask}, Top: 1}, &choice)
+			if choice.ID != want || choice.Top[0].ID != 0 {
+				t.Errorf("%+v with the mask %05b chose %+v, want token %d and the model's own alternatives", sampling, mask, choice, want)
+			}
+		}
+	}
+}

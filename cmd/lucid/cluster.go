@@ -120,8 +120,8 @@ func (a *app) follow(ctx context.Context, command *cobra.Command, f *modelFlags)
 		time.Sleep(followerPatience)
 		_ = a.cluster.Break(fmt.Errorf("it was told to stop (%v), and MPI rank 0 has not ended the job", got))
 	})
-	// Process 0 speaks for all.
-	a.log = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+	// Process 0 tells the news for all, but a warning may concern this host alone.
+	a.log = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelWarn})).With("mpi_rank", a.cluster.Rank())
 	f.options.Log, f.options.Progress = a.log, nil
 	if err := a.followModel(ctx, command, f); err != nil {
 		return err

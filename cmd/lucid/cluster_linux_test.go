@@ -19,6 +19,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/lucid/lucid/internal/parallel/mpi/mpitest"
 	"github.com/lucid/lucid/internal/pico"
 )
@@ -106,6 +108,9 @@ func TestClusterServesPico(t *testing.T) {
 		t.Run(fmt.Sprint(processes, " processes"), func(t *testing.T) {
 			c := startCluster(t, processes)
 			wantAll(t, c.Stderr(), fmt.Sprint("processes=", processes), fmt.Sprintf("(tp %d)", processes))
+			if strings.Contains(c.Stderr(), "--bind-to none") {
+				t.Error("processes that are not bound got a warning")
+			}
 			if status := c.health(); status != http.StatusOK {
 				t.Errorf("/health gave %d", status)
 			}
@@ -172,6 +177,22 @@ func TestClusterReportsOnce(t *testing.T) {
 	}
 }
 
+func TestClusterWarnsOfUnusedProcessors(t *testing.T) {
+	var allowed unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		t.Fatal(err)
+	}
+	first := 0
+	for !allowed.IsSet(first) {
+		first++
+	}
+	args := mpitest.Self(t, 2, "run", pico.Dir(), "--device", "cpu", "-p", "Hello", "--max-tokens", "1")
+	job := startJob(t, slices.Insert(args, 2, "taskset", "-c", fmt.Sprint(first))...)
+	if code := job.Wait(); code != exitSuccess || strings.Contains(job.Stderr(), "--bind-to none") != (allowed.Count() > 1) {
+		t.Errorf("the job ended with %d, on 1 of %d processors", code, allowed.Count())
+	}
+}
+
 func alteredCopy(t *testing.T, path, folder string, alter func([]byte) []byte) string {
 	data, err := os.ReadFile(path)
 	copied := filepath.Join(folder, filepath.Base(path))
@@ -226,6 +247,7 @@ func TestClusterRefusesToStart(t *testing.T) {
 
 // TestClusterLosesAProcess keeps the default limits, since it is those that are promised.
 func TestClusterLosesAProcess(t *testing.T) {
+	t.Parallel()
 	for name, fault := range map[string]struct {
 		follower, leader syscall.Signal // 0 for none
 		want             string
@@ -268,4 +290,18 @@ func TestClusterLosesAProcess(t *testing.T) {
 			c.Await(`rank 1 .*on `) // mpirun names a process that it has seen die
 		})
 	}
+}
+
+func TestAnIdleClusterLosesAProcess(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, 2)
+	c.signal(t, 1, syscall.SIGSTOP)
+	lost := time.Now()
+	if status := c.health(); status != http.StatusServiceUnavailable {
+		t.Errorf("/health gave %d", status)
+	}
+	if code := c.Wait(); code != exitFailure || time.Since(lost) > 30*time.Second {
+		t.Errorf("the job ended with %d after %v", code, time.Since(lost))
+	}
+	c.Await(`lucid: MPI rank 1 on \S+ has been silent`)
 }

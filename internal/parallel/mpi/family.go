@@ -9,6 +9,9 @@ type family struct {
 	files     []string // whose version numbers promise the interface
 	packages  string   // that hold them
 	constants func(find symbolFinder) (constants, error)
+	// finishesAtExit says that the library takes leave of its launcher in an exit handler of C's, which Go never runs. The
+	// launcher would take the first exit for a crash, and kill the other processes.
+	finishesAtExit bool
 }
 
 type symbolFinder func(name string) (uintptr, error)
@@ -39,7 +42,7 @@ func openMPI() *family {
 // mpich is MPICH since 3.1, whose handles are numbers.
 func mpich() *family {
 	return &family{
-		name: "MPICH", files: []string{"libmpi.so.12", "libmpich.so.12"}, packages: "the package mpich",
+		name: "MPICH", files: []string{"libmpi.so.12", "libmpich.so.12"}, packages: "the package mpich", finishesAtExit: true,
 		constants: func(symbolFinder) (constants, error) {
 			return constants{world: 0x44000000, byteType: 0x4c00010d, errorsReturn: 0x54000001, noInfo: 0x1c000000, ignoreStatus: 1}, nil
 		},

@@ -22,6 +22,7 @@ type library struct {
 	initThread, finalize, getVersion, errorString function
 	commRank, commSize, setErrhandler             function
 	allocMem, freeMem, isend, irecv, test         function
+	exitHandlers                                  uintptr // the function that runs them, or 0 if there is no need
 
 	mu   sync.Mutex
 	flag int32 // MPI_Test's answer
@@ -66,6 +67,9 @@ func bind(path string, family *family, find symbolFinder) (*library, error) {
 	} {
 		entry, missing := find(name)
 		*f, err = function{name, entry}, errors.Join(err, missing)
+	}
+	if family.finishesAtExit && err == nil {
+		l.exitHandlers, err = find("__cxa_finalize")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s is not %s's library; install that (%s): %w", path, family.name, family.packages, err)
@@ -123,7 +127,11 @@ func (l *library) start() (rank, size int, err error) {
 func (l *library) finish() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.call(l.finalize)
+	err := l.call(l.finalize)
+	if err == nil && l.exitHandlers != 0 {
+		callC(l.exitHandlers, 0)
+	}
+	return err
 }
 
 // A buffer is memory of the library's own, and all messages pass through one. A network card may go on using the pages

@@ -81,7 +81,7 @@ func (w *World) run(launch *Launch, started chan<- error) {
 		return
 	}
 	if w.watch.run(); w.Err() == nil {
-		w.Break(w.library.finish())
+		_ = w.Break(w.library.finish())
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/parallel/mpi/mpitest"
@@ -38,6 +39,9 @@ func TestMain(m *testing.M) {
 	w, err := Join(launch, timeouts)
 	if err == nil {
 		err = w.Leave(parts()[name](w))
+	}
+	if err == nil { // the first to exit must not take the others along
+		time.Sleep(time.Duration(launch.Rank) * 100 * time.Millisecond)
 	}
 	fmt.Fprintf(os.Stderr, "process %d: %v\n", launch.Rank, err)
 	if err != nil {
@@ -241,6 +245,19 @@ func steps(w *World) (err error) {
 		err = errors.Join(err, fmt.Errorf("a pause of %v took %v of CPU", pause, used))
 	}
 	return err
+}
+
+// The libraries that the other tests use leave a handler alone if there is one, but not all do.
+func TestSignalHandlersArePutBack(t *testing.T) {
+	restore := keepSignals()
+	var deadly [4]uint64 // SIG_DFL
+	if _, _, errno := syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(syscall.SIGSEGV), uintptr(unsafe.Pointer(&deadly)), 0, 8, 0, 0); errno != 0 {
+		t.Fatal(errno)
+	}
+	restore()
+	if err := faultsStillPanic(); err != nil {
+		t.Error(err)
+	}
 }
 
 func launchers() map[string]func(*testing.T) mpitest.Launcher {

@@ -71,16 +71,20 @@ func (p *Prompt) Grammar(rules Rules) (*grammar.Expr, error) {
 	if err != nil {
 		return nil, err
 	}
+	gap := lineGap()
+	if p.Verbatim {
+		gap = grammar.Seq()
+	}
 	section, afterTag := p.start()
 	if _, thinks := p.ReasoningEnd(); !thinks {
 		if afterTag {
-			answer = grammar.Seq(lineGap(), answer)
+			answer = grammar.Seq(gap, answer)
 		}
 		return answer, nil
 	}
 	// A call within the reasoning would escape the rules.
 	thought := grammar.Anything(append(t.ids(thinkClose), t.CallTokens()...)...)
-	reasoned := grammar.Seq(thought, t.token(thinkClose), lineGap(), answer)
+	reasoned := grammar.Seq(thought, t.token(thinkClose), gap, answer)
 	if section == reasoning {
 		return reasoned, nil
 	}

@@ -45,6 +45,7 @@ type Parser struct {
 	decoder    *tokenizer.Decoder
 	format     callFormat // nil if the request had no tools.
 	tools      toolset
+	verbatim   bool
 
 	section   section
 	afterTag  bool            // Nothing but line breaks has come since a tag.
@@ -61,6 +62,7 @@ func (p *Prompt) NewParser() *Parser {
 	vocabulary := p.template.vocabulary
 	parser := &Parser{vocabulary: vocabulary, decoder: vocabulary.NewDecoder(tokenizer.SkipControls), tools: p.tools}
 	parser.section, parser.afterTag = p.start()
+	parser.verbatim = p.Verbatim
 	if len(p.tools) > 0 {
 		parser.format = p.template.calls
 		_, bare := parser.format.(llamaFormat)
@@ -181,7 +183,7 @@ func (p *Parser) text(text string) {
 		p.sniff(text)
 		return
 	}
-	if p.afterTag {
+	if p.afterTag && !p.verbatim {
 		text = strings.TrimLeft(text, lineBreaks)
 		p.afterTag = text == ""
 	}

@@ -14,6 +14,9 @@ import (
 type Prompt struct {
 	Text string
 	IDs  []int32 // Complete: add no BOS.
+	// Verbatim keeps the line breaks that start the content, and allows none in a [Prompt.Grammar] but those of its
+	// text. It is for a constraint of which they could be a part.
+	Verbatim bool
 
 	template    *Template
 	tools       toolset

@@ -53,6 +53,7 @@ func (g *Generator) constrain(request *Request, prompt *chat.Prompt) (constraint
 	}
 	whole := rules.Text
 	if prompt != nil {
+		prompt.Verbatim = request.Format != nil && request.Format.Schema == nil
 		if whole, err = prompt.Grammar(rules); err != nil {
 			return c, err
 		}

@@ -98,6 +98,12 @@ func TestTheConstraintStartsWhereThinkingEnds(t *testing.T) {
 	s = saying(t, "hm", "</think>", `{"a"`, `: [1]}`, end)
 	got, _ = s.chat(think + `,"response_format":{"type":"json_object"}` + tools)
 	expect(t, "an object beside tools", got, []reply{{Reasoning: "hm", Text: `{"a": [1]}`, Finish: "stop"}})
+
+	s = saying(t, "hm", "</think>", "\n", "7", end)
+	for constraint, want := range map[string]string{`"guided_json":{"const":7}`: "7", `"guided_regex":"\\n7"`: "\n7", `"guided_choice":["7"]`: "7"} {
+		got, _ = s.chat(think + "," + constraint)
+		expect(t, "a line break after the tag, with "+constraint, got[0].Text, want)
+	}
 }
 
 func TestStrictTools(t *testing.T) {

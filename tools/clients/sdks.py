@@ -1,4 +1,5 @@
-"""Runs pico-glm5's tool loops through the official Python SDKs, in each dialect, streamed and not.
+"""Runs pico-glm5's tool loops through the official Python SDKs, in each dialect, streamed and not, and
+then their helpers for structured output.
 
 TestPythonSDKs in internal/server starts the server, and gives its URL as the argument and the loops on standard input.
 The clients check every response against the SDKs' own types.
@@ -6,10 +7,12 @@ The clients check every response against the SDKs' own types.
 
 import json
 import sys
-from typing import Any
+from typing import Any, Literal
 
 import anthropic
+import jsonschema
 import openai
+import pydantic
 
 Loop = dict[str, Any]
 
@@ -93,10 +96,36 @@ def messages_loop(client: Any, loop: Loop, streamed: bool) -> None:
     same((reply.content[-1].text, reply.stop_reason), (loop["Answer"], "end_turn"))
 
 
+class Place(pydantic.BaseModel):
+    city: Literal["Paris", "Rome"]
+
+
+class Verdict(pydantic.BaseModel):
+    place: Place
+    sure: bool | None
+
+
+def structured_output(openai_client: Any, anthropic_client: Any) -> None:
+    messages = [{"role": "user", "content": "What is the capital of France?"}]
+    common = {"model": "any", "extra_body": {"temperature": 0}}
+    texts = [
+        openai_client.chat.completions.parse(messages=messages, response_format=Verdict, **common)
+        .choices[0]
+        .message.content,
+        openai_client.responses.parse(input=messages, text_format=Verdict, **common).output_text,
+        anthropic_client.messages.parse(messages=messages, output_format=Verdict, max_tokens=200, **common)
+        .content[0]
+        .text,
+    ]
+    for text in texts:
+        jsonschema.validate(json.loads(text), Verdict.model_json_schema())
+
+
 def main() -> None:
     options = {"api_key": "none", "max_retries": 0, "_strict_response_validation": True}
     openai_client = openai.OpenAI(base_url=sys.argv[1] + "/v1", **options)
     anthropic_client = anthropic.Anthropic(base_url=sys.argv[1], **options)
+    structured_output(openai_client, anthropic_client)
     for loop in json.load(sys.stdin):
         for streamed in (False, True):
             chat_loop(openai_client, loop, streamed)

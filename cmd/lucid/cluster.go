@@ -40,7 +40,7 @@ var errFollowed = errors.New("the process has followed to the end")
 // the others lend it their devices from within this call.
 func (a *app) joinCluster(command *cobra.Command, f *modelFlags) error {
 	launch := mpi.Detect(os.Getenv)
-	if launch == nil || command.Flags().Lookup("tp") == nil { // a command that runs no model is each process's own
+	if launch == nil || command.Name() == "inspect" || command.Name() == "plan" { // these run no model
 		return nil
 	}
 	if !slices.Contains([]string{"serve", "run", "bench", "perplexity"}, command.Name()) {

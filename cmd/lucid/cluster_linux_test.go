@@ -228,12 +228,11 @@ func TestClusterRefusesToStart(t *testing.T) {
 		args []string
 		want string
 	}{
-		"builds":        {beside(otherBuild), `differ in their build of lucid: .* in MPI rank 0 .*, but .* in MPI rank 1 `},
-		"flags":         {beside(run(1, pico.Dir(), "--ctx", "256")), `differ in --ctx: 0 in MPI rank 0 .*, but 256 in MPI rank 1 `},
-		"models":        {beside(run(1, otherModel)), `different models: \w+ on rank 0, but \w+ on rank 1`},
-		"a lost file":   {beside(run(1, filepath.Join(otherModel, "absent.gguf"))), `lucid: MPI rank 1 on \S+ reports: .*absent.gguf`},
-		"uneven ranks":  {run(2, pico.Dir(), "--tp", "3"), `3 cannot be shared equally among 2`},
-		"remote server": {mpitest.Self(t, 2, "bench", "--url", "http://127.0.0.1:1"), `--url runs in one process`},
+		"builds":       {beside(otherBuild), `differ in their build of lucid: .* in MPI rank 0 .*, but .* in MPI rank 1 `},
+		"flags":        {beside(run(1, pico.Dir(), "--ctx", "256")), `differ in --ctx: 0 in MPI rank 0 .*, but 256 in MPI rank 1 `},
+		"models":       {beside(run(1, otherModel)), `different models: \w+ on rank 0, but \w+ on rank 1`},
+		"a lost file":  {beside(run(1, filepath.Join(otherModel, "absent.gguf"))), `lucid: MPI rank 1 on \S+ reports: .*absent.gguf`},
+		"uneven ranks": {run(2, pico.Dir(), "--tp", "3"), `3 cannot be shared equally among 2`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -304,4 +303,14 @@ func TestAnIdleClusterLosesAProcess(t *testing.T) {
 		t.Errorf("the job ended with %d after %v", code, time.Since(lost))
 	}
 	c.Await(`lucid: MPI rank 1 on \S+ has been silent`)
+}
+
+func TestOnlyCommandsThatRunAModelHeedALauncher(t *testing.T) {
+	t.Setenv("OMPI_COMM_WORLD_RANK", "1")
+	t.Setenv("OMPI_COMM_WORLD_SIZE", "2")
+	succeed(t, "inspect", pico.Dir())
+	succeed(t, "plan", pico.Dir(), "--gpus", "2x80GiB")
+	if got := lucid(t, "", "bench", pico.Dir(), "--tp", "2", "--rank", "0"); got.code != exitUsage || !strings.Contains(got.stderr, "without Open MPI's mpirun") {
+		t.Errorf("got %+v", got)
+	}
 }

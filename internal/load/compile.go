@@ -81,7 +81,7 @@ func deviceOptions(m *model.Model, options Options, limits device.Limits) device
 
 func compileOn(backend device.Backend, config engine.Config, m *model.Model, options Options) (*Compiled, error) {
 	compile := deviceOptions(m, options, config.Limits)
-	config.Vocabulary, config.Limits = m.Program.Vocabulary, compile.Limits
+	config.Program, config.Vocabulary, config.Limits = m.Program, m.Program.Vocabulary, compile.Limits
 	limits := &config.Limits
 	executor, err := backend.Compile(m.Program, compile)
 	if err != nil {

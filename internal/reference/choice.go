@@ -30,13 +30,16 @@ func CheckChoice(logits []float32, output *device.Output, got *device.Choice) st
 		return ""
 	}
 	z := Adjusted(logits, output)
+	if output.Allowed != nil && output.Allowed[got.ID/32]>>(got.ID%32)&1 == 0 {
+		return fmt.Sprintf("chose %d, which the mask does not allow", got.ID)
+	}
 	if output.Sampling.Temperature == 0 {
 		return cmp.Or(checkGreedy(z, output, got.ID), checkReport(logits, output, got))
 	}
 	return cmp.Or(checkDraw(z, output.Sampling, got.ID), checkReport(logits, output, got))
 }
 
-// Adjusted returns the logits after the adjustments and the temperature.
+// Adjusted returns the logits after the adjustments, the mask and the temperature.
 func Adjusted(logits []float32, output *device.Output) []float64 {
 	z := make([]float64, len(logits))
 	for id, x := range logits {
@@ -47,6 +50,11 @@ func Adjusted(logits []float32, output *device.Output) []float64 {
 			z[a.ID] = float64(x/a.Repetition + a.Bias)
 		} else {
 			z[a.ID] = float64(x*a.Repetition + a.Bias)
+		}
+	}
+	for id := range z {
+		if output.Allowed != nil && output.Allowed[id/32]>>(id%32)&1 == 0 {
+			z[id] = math.Inf(-1)
 		}
 	}
 	if temperature := float64(output.Sampling.Temperature); temperature != 0 {

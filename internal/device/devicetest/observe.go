@@ -234,7 +234,7 @@ func (o *observer) finish(choices []device.Choice) error {
 	}
 	for _, row := range spreadOver(len(choices), o.coverage.Rows) {
 		output := o.batch.Outputs[row]
-		output.Adjustments = slices.Clone(output.Adjustments)
+		output.Adjustments, output.Allowed = slices.Clone(output.Adjustments), slices.Clone(output.Allowed)
 		o.ledgers[last].observations = append(o.ledgers[last].observations, &observation{
 			step: o.step, row: row, position: o.positions[row], output: output, choice: choices[row],
 			in: o.copyRows([]device.Buffer{op.Logits}, row),

@@ -95,6 +95,7 @@ func cloneBatch(b *device.Batch) *device.Batch {
 	}
 	for i := range b.Outputs {
 		b.Outputs[i].Adjustments = slices.Clone(b.Outputs[i].Adjustments)
+		b.Outputs[i].Allowed = slices.Clone(b.Outputs[i].Allowed)
 	}
 	return b
 }
@@ -106,6 +107,7 @@ func erase(batch *device.Batch) {
 	}
 	for _, output := range batch.Outputs {
 		clear(output.Adjustments)
+		clear(output.Allowed)
 	}
 	clear(batch.Tokens)
 	clear(batch.Sequences)

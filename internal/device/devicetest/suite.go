@@ -40,7 +40,7 @@ func RunSmall(t *testing.T, backend device.Backend) {
 }
 
 func allCases() []testCase {
-	return slices.Concat(matrixCases(), expertCases(), attentionCases(), selectCases(), sampleCases(), stepCases(),
+	return slices.Concat(matrixCases(), expertCases(), attentionCases(), selectCases(), sampleCases(), maskCases(), stepCases(),
 		realSizeCases(), unalignedCases())
 }
 

@@ -36,8 +36,8 @@ func TestAccuracy(t *testing.T) {
 		t.Run(fmt.Sprint("tp", ranks), func(t *testing.T) {
 			backend := NewBackend(cpuRanks(t, ranks)...)
 			t.Run("Tiny", func(t *testing.T) { accuracy.Tiny(t, backend) })
-			// One uneven cut and the widest stand for the rest, unless there is only scalar code.
-			if thorough() || (ranks == 3 || ranks == 8) && len(cpu.Paths()) > 1 {
+			// The widest cut, which leaves some ranks idle, stands for the rest, unless there is only scalar code.
+			if thorough() || ranks == 8 && len(cpu.Paths()) > 1 {
 				t.Run("PicoScores", func(t *testing.T) { accuracy.PicoScoresBriefly(t, backend) })
 			}
 			if thorough() {

@@ -3,6 +3,7 @@ package chat
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -283,15 +284,39 @@ func TestTemplateFile(t *testing.T) {
 	}
 }
 
-func BenchmarkRenderOneMegabyte(b *testing.B) {
-	template, text := picoTemplate(b), strings.Repeat("The ferry left before dawn, with 40 crates. ", 8)
-	arguments := `{"path": "a.txt", "text": "` + text + `"}`
-	request := Request{Messages: slices.Repeat([]Message{
+// BenchmarkRender uses pico-glm5's template, over the vocabulary of the GGUF file that LUCID_BENCH_VOCABULARY names, if any.
+func BenchmarkRender(b *testing.B) {
+	template := picoTemplate(b)
+	if path := os.Getenv("LUCID_BENCH_VOCABULARY"); path != "" {
+		model, err := checkpoint.Open(path)
+		must(b, err)
+		defer model.Close()
+		template.vocabulary, err = tokenizer.Load(model)
+		must(b, err)
+	}
+	code, err := os.ReadFile("parser.go")
+	must(b, err)
+	text := string(code[:2000])
+	round := []Message{
 		user(text),
-		{Role: RoleAssistant, ToolCalls: []ToolCall{{Name: "write", Arguments: arguments}}},
+		{Role: RoleAssistant, ToolCalls: []ToolCall{{Name: "write", Arguments: `{"path": "a.go", "text": "` + escapeJSON(text) + `"}`}}},
 		{Role: RoleTool, Content: text},
-	}, 900)}
-	for b.Loop() {
-		b.SetBytes(int64(len(render(b, template, request).Text)))
+	}
+	for _, megabytes := range []int{1, 10} {
+		size := megabytes * 1e6
+		for _, input := range []struct {
+			name     string
+			messages []Message
+		}{
+			{"tool rounds", slices.Repeat(round, size/(3*len(text)))},
+			{"one word", []Message{user(strings.Repeat("conversation", size/12))}},
+			{"spaces", []Message{user(strings.Repeat(" ", size))}},
+		} {
+			b.Run(fmt.Sprintf("%s/%d MB", input.name, megabytes), func(b *testing.B) {
+				for b.Loop() {
+					b.SetBytes(int64(len(render(b, template, Request{Messages: input.messages}).Text)))
+				}
+			})
+		}
 	}
 }

@@ -5,12 +5,14 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -36,10 +38,13 @@ type app struct {
 	stderr  *console
 	log     *slog.Logger
 	cluster *load.Cluster // the processes that a launcher started, or nil
+	runID   string        // in every line of the log and every response, so that neither is taken for another run's
 }
 
 func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	a := &app{stdin: stdin, stdout: &output{writer: stdout}, stderr: newConsole(stderr)}
+	a.runID = strings.ToLower(rand.Text()[:8])
+	a.stderr.log = slog.New(runHandler{a.stderr.log.Handler(), a.runID})
 	a.log = a.stderr.log
 
 	root := &cobra.Command{
@@ -53,7 +58,7 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(a.serveCommand(), a.runCommand(), a.inspectCommand(), a.planCommand(), a.benchCommand(), a.perplexityCommand(),
+	root.AddCommand(a.serveCommand(), a.runCommand(), a.doctorCommand(), a.inspectCommand(), a.planCommand(), a.benchCommand(), a.perplexityCommand(),
 		a.pullCommand(), a.versionCommand())
 	// Whatever cobra refuses before a command starts is wrong usage.
 	started := false

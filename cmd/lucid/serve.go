@@ -1,11 +1,13 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"log/slog"
 	"net"
 	"os"
 	"os/signal"
@@ -15,6 +17,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/doctor"
 	"github.com/lucid/lucid/internal/engine"
 	"github.com/lucid/lucid/internal/load"
 	"github.com/lucid/lucid/internal/server"
@@ -28,6 +32,8 @@ type serveFlags struct {
 	host             string
 	port             uint16
 	apiKey, servedAs string
+	noSelfTest       bool
+	fingerprint      string // of the model, once it is open
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -52,7 +58,6 @@ func (a *app) serveCommand() *cobra.Command {
 				return usagef("--host is empty; 0.0.0.0 listens on every interface")
 			}
 			f.apiKey = cmp.Or(f.apiKey, os.Getenv("LUCID_API_KEY"))
-			a.announce(command)
 			return a.serve(command.Context(), &f)
 		},
 	}
@@ -61,6 +66,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.Uint16Var(&f.port, "port", 8000, "`port` to listen on; 0 takes a free one")
 	flags.StringVar(&f.apiKey, "api-key", "", "`key` that clients must send (default $LUCID_API_KEY, or none)")
 	flags.StringVar(&f.servedAs, "served-model-name", "", "the model's `name` in responses (default its own)")
+	flags.BoolVar(&f.noSelfTest, "no-self-test", false, "serve without first checking the engine against scalar code")
 	f.addFlags(command, "the model's, or what fits in memory")
 	return command
 }
@@ -73,12 +79,57 @@ func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
 		return fmt.Errorf("%w; choose another --host or --port", err)
 	}
 	defer func() { _ = listener.Close() }() // the server has closed it already, if it came to run
-	model, err := a.start(ctx, &f.modelFlags)
+	model, err := a.startTested(ctx, f)
 	if err != nil {
 		return err
 	}
 	defer closeInto(&err, model)
 	return a.serveModel(ctx, listener, model, f, began)
+}
+
+// openToServe opens the model, and writes the first line of the log, which names it.
+func (a *app) openToServe(ctx context.Context, f *serveFlags) (*checkpoint.Checkpoint, error) {
+	var held bytes.Buffer
+	quiet := *a
+	quiet.log = slog.New(runHandler{slog.NewTextHandler(&held, &slog.HandlerOptions{ReplaceAttr: a.stderr.tidy}), a.runID})
+	c, err := quiet.open(ctx, &f.modelFlags)
+	if err != nil {
+		return nil, err
+	}
+	if err := c.Override(f.options.Overrides...); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	f.fingerprint = c.Fingerprint()
+	a.log.Info("lucid serve", "build", buildID(), "model_fingerprint", f.fingerprint, "pid", os.Getpid())
+	a.stderr.printf("%s", &held)
+	return c, nil
+}
+
+// startTested sets the model's engine going, unless the self-test finds it wrong.
+func (a *app) startTested(ctx context.Context, f *serveFlags) (*load.Runtime, error) {
+	c, err := a.openToServe(ctx, f)
+	if err != nil {
+		return nil, err
+	}
+	defer a.stderr.endBars()
+	if f.noSelfTest {
+		a.log.Warn("the self-test is off, so nothing shows that the answers are right")
+		return load.Start(c, f.options)
+	}
+	return load.StartChecked(c, f.options, func(parts *load.Parts, compiled *load.Compiled) error {
+		began := time.Now()
+		report, err := doctor.SelfTest(ctx, c, parts, compiled, f.options, doctor.SelfTestTime)
+		if err != nil {
+			return fmt.Errorf("%w\n`lucid doctor` with the same flags tells more, and --no-self-test serves all the same", err)
+		}
+		for _, check := range report.Checks {
+			if check.Status == doctor.Warn {
+				a.log.Warn("the self-test has a doubt, which `lucid doctor` looks into", "check", check.Name, "detail", check.Detail, "place", check.Place.String())
+			}
+		}
+		a.log.Info("self-test passed", "checks", len(report.Checks), "took", time.Since(began).Round(time.Millisecond))
+		return nil
+	})
 }
 
 // serveModel answers until a signal comes or the engine dies.
@@ -96,7 +147,8 @@ func (a *app) serveModel(ctx context.Context, listener net.Listener, model *load
 	options := server.Options{
 		ModelName:   cmp.Or(f.servedAs, model.Name),
 		APIKey:      f.apiKey,
-		Fingerprint: fmt.Sprintf("lucid-%s-%08x", buildID(), crc32.ChecksumIEEE([]byte(model.Device))),
+		Fingerprint: fmt.Sprintf("lucid-%s-%s-%08x", buildID(), f.fingerprint, crc32.ChecksumIEEE([]byte(model.Device))),
+		RunID:       a.runID,
 		Logger:      a.log,
 	}
 	handler := a.superviseCluster(server.New(model.Generator, options))

@@ -30,10 +30,12 @@ func Read(c *checkpoint.Checkpoint, options Options) (*Parts, error) {
 	if parts.Tokenizer, err = tokenizer.Load(c); err != nil {
 		return nil, err
 	}
-	if parts.Template, err = chat.Load(c, parts.Tokenizer); errors.Is(err, chat.ErrNoTemplate) {
+	if parts.Template, err = chat.LoadOr(options.ChatTemplate, c, parts.Tokenizer); errors.Is(err, chat.ErrNoTemplate) {
 		options.log().Warn("the model has no chat template, so it can only continue raw text")
 	} else if err != nil {
 		return nil, err
+	} else if options.ChatTemplate != "" {
+		options.log().Info("the chat template is not the model's own", "file", options.ChatTemplate)
 	}
 	if parts.Defaults, err = generate.ModelDefaults(c); err != nil {
 		return nil, err

@@ -21,6 +21,11 @@ type Runtime struct {
 
 // Start reads and compiles a model, and starts its engine. It takes over the checkpoint, and closes it if it fails.
 func Start(c *checkpoint.Checkpoint, options Options) (*Runtime, error) {
+	return StartChecked(c, options, func(*Parts, *Compiled) error { return nil })
+}
+
+// StartChecked is [Start] with a check, which has the executor to itself before the engine starts, and may refuse it.
+func StartChecked(c *checkpoint.Checkpoint, options Options, check func(*Parts, *Compiled) error) (*Runtime, error) {
 	parts, err := Read(c, options)
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
@@ -28,6 +33,9 @@ func Start(c *checkpoint.Checkpoint, options Options) (*Runtime, error) {
 	compiled, err := Compile(parts.Model, options)
 	if err != nil {
 		return nil, errors.Join(err, c.Close())
+	}
+	if err := check(parts, compiled); err != nil {
+		return nil, errors.Join(err, compiled.Close(), c.Close())
 	}
 	e := engine.New(compiled.Executor, compiled.Config)
 	return &Runtime{

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lucid/lucid/internal/doctor"
+)
+
+type doctorFlags struct {
+	modelFlags
+	full, asJSON bool
+	html         string
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	var f doctorFlags
+	command := &cobra.Command{
+		Use:   "doctor [MODEL]",
+		Short: "Find out whether a model runs rightly, and if not, where the fault is",
+		Long: `Check the file, each operation against scalar code, the tokenizer, the template and the settings, and give one
+verdict. Use the flags that you serve with. The exit code is 1 if there is a fault.
+
+` + modelHelp,
+		Example: `  lucid doctor model.gguf --tp 8
+  lucid doctor model.gguf --full --html report.html`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(command *cobra.Command, args []string) error {
+			if err := a.prepare(command, &f.modelFlags, args); err != nil {
+				return err
+			}
+			if command.Flags().Changed("html") && f.html == "" {
+				return usagef("--html is empty; give it the name of a file to write")
+			}
+			a.announce(command)
+			return a.doctor(command.Context(), &f)
+		},
+	}
+	flags := command.Flags()
+	flags.BoolVar(&f.full, "full", false, "read every byte of the weights, not a sample")
+	flags.BoolVar(&f.asJSON, "json", false, "print JSON")
+	flags.StringVar(&f.html, "html", "", "also write the report to a `file`, as one page with a heat map")
+	f.addFlags(command, "the model's, or what fits in memory")
+	return command
+}
+
+func (a *app) doctor(ctx context.Context, f *doctorFlags) error {
+	report, err := a.examine(ctx, f)
+	if report == nil || ctx.Err() != nil {
+		return err
+	}
+	if f.asJSON {
+		err = errors.Join(err, a.stdout.printJSON(report))
+	} else {
+		a.stdout.printf("\nVerdict: %s\n", report.Summary)
+	}
+	if f.html != "" {
+		err = errors.Join(err, writeFile(f.html, func(file *os.File) error { return report.WriteHTML(file, buildID()) }))
+	}
+	if fault, failed := report.Fault(); failed {
+		return errors.Join(fmt.Errorf("the check %s failed", fault.Name), err)
+	}
+	return err
+}
+
+func (a *app) examine(ctx context.Context, f *doctorFlags) (report *doctor.Report, err error) {
+	options := doctor.Options{Load: f.options, Full: f.full, Checked: a.printCheck}
+	if f.asJSON {
+		options.Checked = func(doctor.Check) {}
+	}
+	options.Progress = func(task string, done, total int64) {
+		a.stderr.progress(task, done, total, func(n int64) string { return strconv.FormatInt(n, 10) })
+	}
+	c, err := a.open(ctx, &f.modelFlags)
+	if _, usage := errors.AsType[usageError](err); usage {
+		return nil, err
+	} else if err != nil {
+		report = doctor.Unopened(cmp.Or(f.name, f.hubName), err)
+		options.Checked(report.Checks[0])
+		return report, nil
+	}
+	defer closeInto(&err, c)
+	defer a.stderr.endBars()
+	return doctor.Examine(ctx, c, options)
+}
+
+func (a *app) printCheck(check doctor.Check) {
+	const format = "%-5s %-24s %s\n"
+	a.stdout.printf(format, check.Status, check.Name, check.Detail)
+	if place := check.Place.String(); place != "" {
+		a.stdout.printf(format, "", "  place", place)
+	}
+	if check.Cure != "" {
+		a.stdout.printf(format, "", "  try", check.Cure)
+	}
+}
+
+func writeFile(path string, write func(*os.File) error) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(write(file), file.Close())
+}

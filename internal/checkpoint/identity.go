@@ -1,0 +1,55 @@
+package checkpoint
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Fingerprint returns 12 hexadecimal digits that tell one model from another: a hash of the settings, the overrides,
+// and each tensor's name, type, shape and first bytes. It is quick at any size, and is no checksum.
+func (c *Checkpoint) Fingerprint() string {
+	const sampled = 256
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	hash := sha256.New()
+	for _, key := range slices.Sorted(maps.Keys(c.stored)) {
+		switch value := c.stored[key].decode().(type) {
+		case []string, []int32, []float32: // a vocabulary, which would take long to print
+			fmt.Fprintln(hash, key, describe(value))
+		default:
+			fmt.Fprintln(hash, key, value)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(c.overrides)) {
+		fmt.Fprintln(hash, key, c.overrides[key].text)
+	}
+	for _, e := range c.tensors {
+		fmt.Fprintln(hash, e.Name, e.Type, e.Shape)
+		hash.Write(e.Data[:min(sampled, len(e.Data))])
+	}
+	return fmt.Sprintf("%.6x", hash.Sum(nil))
+}
+
+// With returns the same model with more overrides, and with an empty account of tensors and settings. It borrows
+// the files: it needs no closing, and is valid until c is closed.
+func (c *Checkpoint) With(assignments ...string) (*Checkpoint, error) {
+	c.mutex.Lock()
+	defer c.mutex.Unlock()
+	if c.closed {
+		return nil, errClosed
+	}
+	other := newCheckpoint()
+	other.Name, other.Format, other.Parts, other.Files = c.Name, c.Format, c.Parts, c.Files
+	other.HalfSplitRope, other.settingsFile, other.stored = c.HalfSplitRope, c.settingsFile, c.stored
+	for _, e := range c.tensors {
+		if err := other.add(e.Tensor, e.storedName); err != nil {
+			return nil, err
+		}
+	}
+	for key, given := range c.overrides {
+		other.overrides[key] = &override{text: given.text}
+	}
+	return other, other.Override(assignments...)
+}

@@ -1,0 +1,213 @@
+// Package doctor finds out whether a model runs rightly, and if not, where the fault is.
+//
+// [Examine] is `lucid doctor`. Its checks go from cause to effect, and stop at the first stage that fails: the file,
+// the program and its placement, each operation against package reference, pairs of ways that must agree, the text
+// formats, and the model's behaviour and settings. [SelfTest] is the part of that which `lucid serve` has time for.
+package doctor
+
+import (
+	"context"
+	"errors"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/load"
+	"github.com/lucid/lucid/internal/model"
+	"github.com/lucid/lucid/internal/parallel"
+	"github.com/lucid/lucid/internal/reference"
+)
+
+// Options are the choices of an examination.
+type Options struct {
+	// Load says how the model is run, as for serving it.
+	Load load.Options
+	// Full reads every byte of the weights, in place of a sample.
+	Full bool
+	// Checked, if set, is told of each check as it ends.
+	Checked func(Check)
+	// Progress, if set, is told how many items of a task are done.
+	Progress func(task string, done, total int64)
+
+	// compile stands in for [load.Compile] in tests.
+	compile func(*model.Model, load.Options) (*load.Compiled, error)
+}
+
+// An exam is the state of one examination.
+type exam struct {
+	*load.Parts
+	*load.Compiled
+	ctx        context.Context
+	checkpoint *checkpoint.Checkpoint
+	options    load.Options
+	checked    func(Check)
+	progress   func(task string, done, total int64)
+
+	meant   *device.Program // the reference's reading of the checkpoint
+	opening []int32
+	report  Report
+	broken  error // why the executor can run no more
+	// noise and doubtful say that the model predicts nothing, or predicts badly.
+	noise, doubtful bool
+}
+
+func newExam(ctx context.Context, c *checkpoint.Checkpoint, options Options) *exam {
+	e := &exam{ctx: ctx, checkpoint: c, options: options.Load, checked: options.Checked, progress: options.Progress}
+	if e.progress == nil {
+		e.progress = func(string, int64, int64) {}
+	}
+	e.report.Model = c.Name
+	return e
+}
+
+// Unopened returns the report on a model whose files could not be opened.
+func Unopened(name string, err error) *Report {
+	r := &Report{Model: name, Checks: []Check{failure("file.tensors", File, Place{File: name}, "", "%v", err)}}
+	r.conclude(false)
+	return r
+}
+
+// Examine checks a model. What is wrong with the model is in the report, and an error means that the examination
+// was cancelled or could not clean up. It leaves the checkpoint open.
+func Examine(ctx context.Context, c *checkpoint.Checkpoint, options Options) (report *Report, err error) {
+	e := newExam(ctx, c, options)
+	if e.examineFiles(options.Full); !e.failed() {
+		compile := options.compile
+		if compile == nil {
+			compile = load.Compile
+		}
+		if e.Compiled, err = compile(e.Model, e.options); err != nil {
+			e.add(uncompiled(err))
+		} else {
+			e.examineRunning()
+		}
+	}
+	e.report.conclude(e.noise)
+	if err = ctx.Err(); e.Compiled != nil {
+		err = errors.Join(err, e.Close())
+	}
+	return &e.report, err
+}
+
+func (e *exam) examineFiles(full bool) {
+	var err error
+	if e.Parts, err = load.Read(e.checkpoint, e.options); err != nil {
+		e.add(e.unreadable(err))
+		return
+	}
+	e.report.Fingerprint = e.checkpoint.Fingerprint()
+	e.add(checkAccount(e.checkpoint))
+	budget, progress := max(leastSample, e.Model.Footprint.ReadBytesPerToken/8), func(int64, int64) {}
+	if full {
+		if budget = math.MaxInt64; e.options.Progress != nil {
+			progress = func(done, total int64) { e.options.Progress("reading weights", done, total) }
+		}
+	}
+	e.add(checkWeights(e.ctx, e.checkpoint, budget, progress)...)
+}
+
+// unreadable blames the stage of reading that fails. The loader's own error names the place and the cure.
+func (e *exam) unreadable(err error) Check {
+	if _, modelErr := model.Load(e.checkpoint); modelErr == nil && e.checkpoint.CheckOverrides() == nil {
+		return failure("text.tokenizer", Text, Place{}, "", "%v", err)
+	}
+	if strings.Contains(err.Error(), "--override-kv") && !strings.Contains(err.Error(), "download") {
+		return failure("settings.read", Settings, Place{}, "", "%v", err)
+	}
+	return failure("file.tensors", File, Place{}, "", "%v", err)
+}
+
+// uncompiled blames the user's choices if the error offers other ones, and else the device.
+func uncompiled(err error) Check {
+	if text := err.Error(); strings.Contains(text, "--ctx") || strings.Contains(text, "--override-kv") {
+		return failure("settings.fit", Settings, Place{}, "", "%v", err)
+	}
+	return failure("hardware.device", Hardware, Place{}, "", "%v", err)
+}
+
+func (e *exam) examineRunning() {
+	if e.examineProgram(); e.failed() {
+		return
+	}
+	// Hardware that cannot repeat itself fails the reference too, so it takes the blame first. It is tried second, since
+	// ranks that fall out with each other break the executor for good, and only a trace says where.
+	operations := e.checkOperations(thoroughEffort(e.Model.Footprint.ReadBytesPerToken))
+	if e.broken == nil {
+		if repeat := e.checkRepeat(); operations.Status != Fail || repeat.blame == Hardware {
+			e.add(repeat)
+		}
+	}
+	if e.add(operations); e.failed() {
+		return
+	}
+	if e.checkPairs(); e.failed() {
+		return
+	}
+	generation, written := e.checkGeneration(pairTokens, 1)
+	if e.add(generation); e.failed() {
+		return
+	}
+	e.add(checkTokenizer(e.Parts))
+	e.add(checkTemplate(e.Parts)...)
+	e.add(e.checkContinuations(), e.checkOutput(written), checkPeaks(e.report.peaks))
+	if !e.failed() {
+		e.add(e.checkSettings())
+	}
+}
+
+// examineProgram makes the checks that run nothing.
+func (e *exam) examineProgram() {
+	e.report.Device, e.opening = e.Backend.Name(), opening(e.Parts)
+	var err error
+	if e.meant, err = reference.Describe(e.checkpoint); err != nil {
+		e.add(failure("engine.program", Engine, Place{}, cureEngine, "the reference cannot read the model: %v", err))
+		return
+	}
+	if e.add(checkWiring(e.Model.Program, e.meant)); !e.failed() {
+		e.add(checkPlacement(e.shares(), e.meant))
+	}
+}
+
+func (e *exam) add(checks ...Check) {
+	for _, check := range checks {
+		if e.report.Checks = append(e.report.Checks, check); e.checked != nil {
+			e.checked(check)
+		}
+	}
+}
+
+func (e *exam) failed() bool {
+	_, failed := e.report.Fault()
+	return failed || e.ctx.Err() != nil
+}
+
+// shares returns each rank's program, or nil for a single device.
+func (e *exam) shares() []*parallel.Share {
+	if ranks, ok := e.Executor.(interface{ Shares() []*parallel.Share }); ok {
+		return ranks.Shares()
+	}
+	return nil
+}
+
+func (e *exam) scorer() scorer { return scorer{e.Executor, e.Config.Limits} }
+
+// onGPU says that the device runs on its own, and is quick at any size that it holds.
+func (e *exam) onGPU() bool { return e.Config.Overlap }
+
+// exact says that a token's bits do not depend on the batch.
+func (e *exam) exact() bool { return !e.onGPU() || e.options.Deterministic }
+
+// affords says whether so many tokens of prompt take no more than seconds.
+func (e *exam) affords(tokens int) bool {
+	const cpuBytes = 1e12 // of weights that a processor multiplies by in that time
+	return e.onGPU() || float64(tokens)*float64(e.Model.Footprint.ReadBytesPerToken) < cpuBytes
+}
+
+// timeToken returns how long one token takes.
+func (e *exam) timeToken() (time.Duration, error) {
+	began := time.Now()
+	_, err := e.scorer().score(e.proseOf(2), way{})
+	return time.Since(began), err
+}

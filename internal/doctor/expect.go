@@ -1,0 +1,300 @@
+package doctor
+
+import (
+	"math"
+	"slices"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/reference"
+)
+
+// A result is the reference's answer for one result of an operation: a row for each observation.
+type result struct {
+	rows    reference.Rows
+	columns []int // that the rows hold, of the back end's; nil for all
+	tensor  string
+}
+
+// An oracle asks the reference what an operation should have made of the inputs that the back end gave it.
+//
+// A coarse oracle first rounds those inputs as the roughest back end would. How far that moves the answer says how
+// much error is innocent, which in a layer with huge outliers or very sharp attention is far more than usual.
+type oracle struct {
+	effort
+	schedule    *schedule
+	coarse, fp8 bool
+}
+
+// values answers for an operation whose results are numbers.
+func (o oracle) values(op device.Op, r *record) []result {
+	whole := func(rows reference.Rows) []result {
+		return []result{{rows: rows, tensor: tensorNames(device.Matrices(op)...)}}
+	}
+	switch op := op.(type) {
+	case *device.Embed:
+		tokens := make([]int32, len(r.rows))
+		for i, one := range r.rows {
+			tokens[i] = one.token
+		}
+		return whole(reference.Embed(op, tokens))
+	case *device.KeepOutputs:
+		return whole(firstInputs(r.rows))
+	case *device.Project:
+		var results []result
+		in := o.input(op.Norm, firstInputs(r.rows))
+		for _, matrix := range device.Matrices(op) {
+			results = append(results, o.product(matrix, in))
+		}
+		return results
+	case *device.ProjectAdd:
+		return []result{o.product(op.Matrix, o.input(nil, firstInputs(r.rows)))}
+	case *device.FeedForward:
+		return whole(o.mlp(op.MLP, 0, o.input(op.Norm, firstInputs(r.rows))))
+	case *device.Experts:
+		return whole(o.experts(op, r.rows))
+	case *device.LatentAttention:
+		return []result{o.latentAttention(op, r)}
+	case *device.GroupedAttention:
+		return whole(bySequence(r, func(h history) reference.Rows {
+			return reference.GroupedAttention(op, o.round(h.input(0), bfloat16), o.round(h.cached(0), bfloat16), o.round(h.cached(1), bfloat16))
+		}))
+	}
+	return nil
+}
+
+func firstInputs(rows []*observation) reference.Rows {
+	in := make(reference.Rows, len(rows))
+	for i, one := range rows {
+		in[i] = one.in[0]
+	}
+	return in
+}
+
+// input returns the rows as they enter a product.
+func (o oracle) input(norm *device.Norm, in reference.Rows) reference.Rows {
+	return o.round(reference.Normalise(norm, in), int8Blocks)
+}
+
+func (o oracle) product(matrix *device.Matrix, in reference.Rows) result {
+	r := result{tensor: matrix.Name}
+	if o.matrixRows > 0 && matrix.Rows > o.matrixRows {
+		some := device.Matrix{Type: matrix.Type, Cols: matrix.Cols, Rows: o.matrixRows, Stack: 1}
+		r.columns = spread(matrix.Rows, o.matrixRows)
+		for _, row := range r.columns {
+			some.Data = append(some.Data, matrix.Row(0, row)...)
+		}
+		matrix = &some
+	}
+	r.rows = reference.ProjectAdd(&device.ProjectAdd{Matrix: matrix}, in)
+	return r
+}
+
+// mlp applies one MLP of a stack.
+func (o oracle) mlp(stack device.GatedMLP, index int, in reference.Rows) reference.Rows {
+	mlp := device.GatedMLP{Gate: someOfStack(stack.Gate, index), Up: someOfStack(stack.Up, index), Down: someOfStack(stack.Down, index)}
+	if !o.coarse {
+		return reference.FeedForward(&device.FeedForward{MLP: mlp}, in)
+	}
+	inner := reference.Project(&device.Project{Projections: []device.Projection{{Matrix: mlp.Gate}, {Matrix: mlp.Up}}}, in)
+	for t, gates := range inner[0] {
+		for i, gate := range gates {
+			gates[i] = gate / float32(1+math.Exp(-float64(gate))) * inner[1][t][i]
+		}
+	}
+	return reference.ProjectAdd(&device.ProjectAdd{Matrix: mlp.Down}, o.round(inner[0], int8Blocks))
+}
+
+// experts follows the back end's own routing. A rank's operation has only the experts from its First on.
+func (o oracle) experts(op *device.Experts, rows []*observation) reference.Rows {
+	in := o.input(op.Norm, firstInputs(rows))
+	sums := make(reference.Rows, len(in))
+	for t := range sums {
+		sums[t] = make([]float32, op.Routed.Down.Rows)
+	}
+	if op.Shared != nil {
+		sums = o.mlp(*op.Shared, 0, in)
+	}
+	for expert := range op.Routed.Gate.Stack {
+		var inputs, outputs reference.Rows
+		var weights []float32
+		for t, one := range rows {
+			if i := slices.Index(one.routing.Experts, int32(op.First+expert)); i >= 0 {
+				inputs, outputs, weights = append(inputs, in[t]), append(outputs, sums[t]), append(weights, one.routing.Weights[i])
+			}
+		}
+		if inputs == nil {
+			continue
+		}
+		for t, row := range o.mlp(op.Routed, expert, inputs) {
+			for i, x := range row {
+				outputs[t][i] += weights[t] * x
+			}
+		}
+	}
+	return sums
+}
+
+// someOfStack returns the matrices at the given indices, which it copies if there are several.
+func someOfStack(m *device.Matrix, indices ...int) *device.Matrix {
+	some := *m
+	_, step := m.Steps()
+	if some.Stack, some.Data = len(indices), m.Data[indices[0]*step:]; len(indices) > 1 {
+		some.Data = nil
+		for _, index := range indices {
+			some.Data = append(some.Data, m.Data[index*step:][:step]...)
+		}
+	}
+	return &some
+}
+
+// latentAttention follows the back end's own selection.
+func (o oracle) latentAttention(op *device.LatentAttention, r *record) result {
+	total := op.KeyUp.Stack
+	heads := spread(total, o.heads)
+	some := *op
+	some.KeyUp, some.ValueUp, some.Sparse = someOfStack(op.KeyUp, heads...), someOfStack(op.ValueUp, heads...), true
+	columnsOf := func(width int) (columns []int) {
+		for _, head := range heads {
+			for i := range width {
+				columns = append(columns, head*width+i)
+			}
+		}
+		return columns
+	}
+	queryColumns, cacheRounding := columnsOf(len(r.rows[0].in[0])/total), int8Blocks
+	if o.fp8 {
+		cacheRounding = float8
+	}
+	rows := bySequence(r, func(h history) reference.Rows {
+		query, visible := h.input(0), make([]reference.Selection, len(h.observed))
+		for position, one := range h.observed {
+			if one == nil {
+				continue
+			}
+			query[position] = pick(query[position], queryColumns)
+			for s := range int32(position + 1) {
+				if _, selected := slices.BinarySearch(one.selection, s); selected || !op.Sparse {
+					visible[position].Positions = append(visible[position].Positions, int32(o.schedule.source(one.spot, int(s))))
+				}
+			}
+		}
+		return reference.LatentAttention(&some, o.round(query, int8Blocks), o.round(h.cached(0), cacheRounding), visible)
+	})
+	return result{rows: rows, columns: columnsOf(op.ValueUp.Rows), tensor: tensorNames(op.KeyUp, op.ValueUp)}
+}
+
+// scores returns the indexer's score of each position up to each observation's own.
+func (o oracle) scores(op *device.Select, r *record) [][]float64 {
+	return bySequence(r, func(h history) [][]float64 {
+		keys, blank := o.round(h.cached(0), int8Blocks), make([]float32, op.Dim)
+		for position, key := range keys {
+			if key == nil {
+				keys[position] = blank
+			}
+		}
+		scores := make([][]float64, len(keys))
+		for position, want := range reference.Select(op, o.round(h.input(0), int8Blocks), keys, h.input(1)) {
+			for s := range want.Scores {
+				scores[position] = append(scores[position], want.Scores[o.schedule.source(h.observed[position].spot, s)])
+			}
+		}
+		return scores
+	})
+}
+
+// A history is one sequence from position 0, as one operation saw it. Positions that were jumped over have no rows.
+type history struct {
+	*record
+	sequence int
+	observed []*observation // nil where the position is not judged
+}
+
+// bySequence returns, for each observation, what compute gives for its position in its sequence.
+func bySequence[T any](r *record, compute func(history) []T) []T {
+	results := make([]T, len(r.rows))
+	for sequence := range 2 {
+		h := history{record: r, sequence: sequence}
+		for _, one := range r.rows { // whose positions ascend
+			if one.sequence == sequence {
+				h.observed = append(append(h.observed, make([]*observation, one.position-len(h.observed))...), one)
+			}
+		}
+		if h.observed == nil {
+			continue
+		}
+		byPosition := compute(h)
+		for i, one := range r.rows {
+			if one.sequence == sequence {
+				results[i] = byPosition[one.position]
+			}
+		}
+	}
+	return results
+}
+
+func (h history) input(which int) reference.Rows {
+	rows := make(reference.Rows, len(h.observed))
+	for position, one := range h.observed {
+		if one != nil {
+			rows[position] = one.in[which]
+		}
+	}
+	return rows
+}
+
+func (h history) cached(which int) reference.Rows {
+	rows := make(reference.Rows, len(h.observed))
+	for position := range rows {
+		if cached := h.record.cached[spot{h.sequence, position}]; cached != nil {
+			rows[position] = cached[which]
+		}
+	}
+	return rows
+}
+
+// pick returns some columns of a row, or all for nil.
+func pick(row []float32, columns []int) []float32 {
+	if columns == nil {
+		return row
+	}
+	picked := make([]float32, len(columns))
+	for i, column := range columns {
+		picked[i] = row[column]
+	}
+	return picked
+}
+
+// round returns the rows as they are, or to a coarse oracle rounded copies.
+func (o oracle) round(rows reference.Rows, rounding func([]float32)) reference.Rows {
+	if !o.coarse {
+		return rows
+	}
+	rounded := make(reference.Rows, len(rows))
+	for t, row := range rows {
+		rounded[t] = slices.Clone(row)
+		rounding(rounded[t])
+	}
+	return rounded
+}
+
+// int8Blocks rounds to 255 levels, with a scale for each block of 256.
+func int8Blocks(row []float32) {
+	for block := range slices.Chunk(row, 256) {
+		if step := float64(max(slices.Max(block), -slices.Min(block))) / 127; step > 0 {
+			for i, x := range block {
+				block[i] = float32(math.Round(float64(x)/step) * step)
+			}
+		}
+	}
+}
+
+func bfloat16(row []float32) { keepBits(row, 7) }
+func float8(row []float32)   { keepBits(row, 3) }
+
+// keepBits rounds each mantissa.
+func keepBits(row []float32, bits int) {
+	dropped := 23 - bits
+	for i, x := range row {
+		row[i] = math.Float32frombits((math.Float32bits(x) + 1<<(dropped-1)) >> dropped << dropped)
+	}
+}

@@ -1,0 +1,150 @@
+package doctor
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/device/cuda"
+	"github.com/lucid/lucid/internal/hub"
+	"github.com/lucid/lucid/internal/load"
+	"github.com/lucid/lucid/internal/pico"
+)
+
+// wantSound runs the self-test and the whole examination, and wants no failure of either.
+func wantSound(t *testing.T, c *checkpoint.Checkpoint, options load.Options, verdict Verdict) *Report {
+	t.Helper()
+	parts, err := load.Read(c, options)
+	must(t, err)
+	compiled, err := load.Compile(parts.Model, options)
+	must(t, err)
+	began := time.Now()
+	quick, err := SelfTest(t.Context(), c, parts, compiled, options, time.Hour)
+	t.Logf("the self-test took %v:\n%s", time.Since(began), listing(quick))
+	must(t, compiled.Close())
+	must(t, err)
+	report, err := Examine(t.Context(), c, Options{Load: options})
+	must(t, err)
+	if t.Log(listing(report)); !report.OK || report.Verdict != verdict {
+		t.Errorf("the verdict is %s, want %s", report.Verdict, verdict)
+	}
+	return report
+}
+
+// withOutliers gives a few channels of each norm a weight hundreds of times that of the rest, as real models have.
+func withOutliers(c *checkpoint.Checkpoint) *checkpoint.Checkpoint {
+	for _, tensor := range c.Tensors() {
+		if strings.HasSuffix(tensor.Name, "norm.weight") && !strings.HasPrefix(tensor.Name, "output") {
+			for i := 3; i < tensor.Elements(); i += 97 {
+				binary.LittleEndian.PutUint32(tensor.Data[4*i:], math.Float32bits(30))
+			}
+		}
+	}
+	return c
+}
+
+func noFalseAlarms(t *testing.T, options load.Options) {
+	t.Run("pico", func(t *testing.T) {
+		report := wantSound(t, open(t, pico.Dir()), options, Healthy)
+		if slices.ContainsFunc(report.Checks, func(c Check) bool { return c.Status != Pass }) {
+			t.Error("not every check passed")
+		}
+	})
+	t.Run("random", func(t *testing.T) { wantSound(t, random(t, small), options, Noise) })
+	t.Run("outliers", func(t *testing.T) { wantSound(t, withOutliers(random(t, small)), options, Noise) })
+	if options.FP8Cache {
+		return
+	}
+	t.Run("SmolLM2", func(t *testing.T) {
+		const name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+		if os.Getenv("LUCID_TEST_DOWNLOADS") != "1" {
+			t.Skipf("set LUCID_TEST_DOWNLOADS=1 to download %s (270 MB)", name)
+		}
+		path, err := hub.Resolve(t.Context(), name, hub.Options{})
+		must(t, err)
+		wantSound(t, open(t, path), options, Healthy)
+	})
+}
+
+func TestNoFalseAlarm(t *testing.T) {
+	t.Run("CPU", func(t *testing.T) { noFalseAlarms(t, load.Options{Device: load.CPU, Threads: 1}) })
+	t.Run("CUDA", func(t *testing.T) {
+		backend, err := cuda.Open()
+		if err != nil && os.Getenv("LUCID_TEST_GPU") != "1" {
+			t.Skipf("needs a GPU: %v", err)
+		}
+		must(t, err)
+		must(t, backend.Close())
+		options := load.Options{Device: load.CUDA, MaxSequences: 16}
+		noFalseAlarms(t, options)
+		options.Deterministic = true
+		t.Run("deterministic", func(t *testing.T) { noFalseAlarms(t, options) })
+		options.Deterministic, options.FP8Cache = false, true
+		t.Run("fp8", func(t *testing.T) { noFalseAlarms(t, options) })
+	})
+}
+
+func TestNoFalseAlarmOnRanks(t *testing.T) {
+	for _, ranks := range []int{2, 3, 8} {
+		t.Run(fmt.Sprint(ranks), func(t *testing.T) {
+			wantSound(t, random(t, small), load.Options{Device: load.CPU, Threads: 1, TensorParallel: ranks}, Noise)
+		})
+	}
+}
+
+func TestNoFalseAlarmWithLittleRoom(t *testing.T) {
+	c := random(t, small)
+	for _, context := range []int{1, 2, 11, 40, 64, 100} {
+		t.Run(fmt.Sprint(context), func(t *testing.T) {
+			parts, err := load.Read(c, load.Options{})
+			must(t, err)
+			options := load.Options{Device: load.CPU, Threads: 1, Context: context, MaxSequences: 1}
+			compiled, err := load.Compile(parts.Model, options)
+			must(t, err)
+			defer compiled.Close()
+			_, err = SelfTest(t.Context(), c, parts, compiled, options, time.Hour)
+			must(t, err)
+			if context <= device.PageSize/2 {
+				report, err := Examine(t.Context(), c, Options{Load: options})
+				if must(t, err); !report.OK {
+					t.Error(listing(report))
+				}
+			}
+		})
+	}
+}
+
+func TestSelfTestServesDamagedWeightsWithAWarning(t *testing.T) {
+	c := random(t, small)
+	binary.LittleEndian.PutUint32(c.Lookup("blk.1.ffn_norm.weight").Data, math.Float32bits(float32(math.NaN())))
+	options := load.Options{Device: load.CPU, Threads: 1}
+	parts, err := load.Read(c, options)
+	must(t, err)
+	compiled, err := load.Compile(parts.Model, options)
+	must(t, err)
+	defer compiled.Close()
+	report, err := SelfTest(t.Context(), c, parts, compiled, options, time.Hour)
+	must(t, err)
+	if last := report.Checks[len(report.Checks)-1]; last.Status != Warn || last.Place.Layer == nil || *last.Place.Layer != 1 {
+		t.Errorf("there is no warning about layer 1:\n%s", listing(report))
+	}
+}
+
+func TestPageShowsTheFault(t *testing.T) {
+	report, err := Examine(t.Context(), random(t, small), Options{compile: compileWith(nil, hidden(at(1, "attention", scaleBy576))...)})
+	must(t, err)
+	report.Model = "<script>"
+	var page strings.Builder
+	must(t, report.WriteHTML(&page, "v1"))
+	text := page.String()
+	if strings.Count(text, `class="bad"`) != 1 || strings.Count(text, "hsl(205") != len(report.cells)-1 || strings.Contains(text, "<script>") {
+		t.Errorf("the page should have one red cell, a blue one for each other operation, and no script:\n%s", text)
+	}
+}

@@ -1,0 +1,207 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/parallel"
+	"github.com/lucid/lucid/internal/trace"
+)
+
+// An effort says how much of a model is compared with the reference.
+type effort struct {
+	thorough bool
+	prompt   int // tokens of the prefill step
+	// The most that are judged: rows of a step, rows of a matrix (0 for all), heads of an attention, and layers besides
+	// those in which a kernel first appears.
+	rows, matrixRows, heads, layers int
+	slack                           float64   // multiplies the limits
+	deadline                        time.Time // after which no more is judged, unless it is zero
+}
+
+// thoroughEffort judges all of every operation, on as many rows as the size of a token's weights allows.
+func thoroughEffort(bytesPerToken int64) effort {
+	rows := int(min(max(2e9/max(bytesPerToken, 1), 2), 32))
+	return effort{thorough: true, prompt: 125, rows: rows, heads: math.MaxInt, layers: math.MaxInt, slack: 1}
+}
+
+// A cell is one operation of the heat map.
+type cell struct {
+	device.Site
+	NMSE   float64
+	Failed bool
+}
+
+// signature names what decides an operation's kernels: its kind, and the types and shapes of its matrices.
+func signature(op device.Op) string {
+	text := fmt.Sprintf("%T", op)
+	for _, m := range device.Matrices(op) {
+		text += fmt.Sprint(m.Type, m.Cols, m.Rows, m.Stack)
+	}
+	return text
+}
+
+// agenda returns the operations to judge, those with a new signature first, and the layers that they are in.
+func agenda(program *device.Program, extraLayers int) (ops []int, layers map[int]bool) {
+	layers, known, count := map[int]bool{}, map[string]bool{}, 0
+	for i, op := range program.Ops {
+		count = max(count, op.Where().Layer+1)
+		if name := signature(op); !known[name] {
+			known[name], layers[op.Where().Layer], ops = true, true, append(ops, i)
+		}
+	}
+	for _, layer := range spread(count, extraLayers) {
+		layers[layer] = true
+	}
+	novel := len(ops)
+	for i, op := range program.Ops {
+		if layers[op.Where().Layer] && !slices.Contains(ops[:novel], i) {
+			ops = append(ops, i)
+		}
+	}
+	return ops, layers
+}
+
+// checkOperations traces a few steps, and compares each operation with the reference given the inputs that the back
+// end computed. So errors do not pile up, and a fault shows in the operation that has it.
+func (e *exam) checkOperations(effort effort) Check {
+	const name = "engine.operations"
+	program, executor := e.Model.Program, e.Executor
+	ops, layers := agenda(e.meant, effort.layers)
+	plan := newSchedule(e.meant, e.Config.Limits, executor.Pages(), e.prose(), effort)
+	watch := newObserver(program, func(op int) bool { return layers[program.Ops[op].Where().Layer] })
+	var stepErr error
+	for _, s := range plan.steps {
+		if stepErr = e.traceStep(watch, s, effort.thorough); stepErr != nil {
+			stepErr = fmt.Errorf("%s failed: %w", s.name, stepErr)
+			e.broken = stepErr
+			watch.records[len(program.Ops)-1].rows = nil // some of which have no choice
+			break
+		}
+	}
+	for _, layer := range slices.Sorted(maps.Keys(watch.peaks)) {
+		e.report.peaks = append(e.report.peaks, watch.peaks[layer])
+	}
+
+	judge := oracle{effort: effort, schedule: plan, fp8: e.options.FP8Cache}
+	findings := e.judgeAll(judge, watch, ops)
+	worst, rows := 0.0, 0
+	for _, index := range slices.Sorted(maps.Keys(findings)) {
+		if f := findings[index]; f.fault != "" {
+			return e.departure(name, judge, index, f, &watch.records[index], stepErr == nil)
+		}
+		worst, rows = max(worst, findings[index].nmse), max(rows, len(watch.records[index].rows))
+	}
+	switch {
+	case stepErr != nil:
+		return failure(name, Engine, Place{}, cureEngine, "%v", stepErr)
+	case watch.nonFinite:
+		return failure(name, File, placeOf(e.meant.Ops[watch.sound-1]), "run `lucid doctor --full`, which reads all of the file",
+			"it gives a NaN or an infinity for finite inputs, in rows that were not compared with the reference")
+	}
+	return outcome(name, Pass, "%d of %d operations agree with the reference on %d rows (worst error %.1e), in %d steps that end with %s",
+		len(findings), len(program.Ops), rows, worst, len(plan.steps), plan.steps[len(plan.steps)-1].name)
+}
+
+func (e *exam) traceStep(watch *observer, s *step, watchRanks bool) error {
+	if err := e.ctx.Err(); err != nil {
+		return err
+	}
+	if executor, ok := e.Executor.(*parallel.Executor); ok && watchRanks {
+		ranks := newRankWatch(e.Model.Program, executor.Shares(), s)
+		executor.Observe = ranks.observe
+		defer func() {
+			executor.Observe = nil
+			ranks.tell(watch)
+		}()
+	}
+	return watch.trace(e.Executor, s)
+}
+
+func (e *exam) judgeAll(judge oracle, watch *observer, ops []int) map[int]finding {
+	findings := map[int]finding{}
+	for done, index := range ops {
+		if e.ctx.Err() != nil || !judge.deadline.IsZero() && time.Now().After(judge.deadline) {
+			break
+		}
+		if r := &watch.records[index]; r.malformed != "" {
+			findings[index] = finding{fault: r.malformed, bad: []*observation{{step: r.step}}, column: -1}
+		} else if index < watch.sound {
+			findings[index] = judge.judge(e.meant.Ops[index], r)
+		}
+		if judge.thorough {
+			e.progress("judging operations", int64(done+1), int64(len(ops)))
+		}
+	}
+	for _, index := range slices.Sorted(maps.Keys(findings)) {
+		e.report.cells = append(e.report.cells, cell{e.meant.Ops[index].Where(), findings[index].nmse, findings[index].fault != ""})
+	}
+	return findings
+}
+
+// departure describes the first operation that is wrong.
+func (e *exam) departure(name string, judge oracle, index int, f finding, r *record, canRun bool) Check {
+	op := e.meant.Ops[index]
+	place := placeOf(op)
+	place.Tensor, place.Rank = cmp.Or(f.tensor, place.Tensor), r.rank
+	if f.inFile {
+		return failure(name, File, place, cureFile, "%s", f.fault)
+	}
+	place.Kernel = e.Backend.Name()
+	if canRun {
+		if kernels, err := trace.Kernels(e.Executor, &f.bad[0].step.batch); err == nil && kernels[index] != "" {
+			place.Kernel = kernels[index]
+		}
+	}
+	detail := f.fault
+	if shares := e.shares(); len(shares) > 1 && r.malformed == "" {
+		var more string
+		place.Rank, more = judge.blameRank(shares, index, e.Model.Program.Ops[index], f)
+		detail += more
+	}
+	if _, routed := op.(*device.Experts); routed && r.malformed == "" {
+		detail += suspectExperts(r.rows, f.bad)
+	}
+	var wrong, right []string
+	for _, one := range f.bad {
+		wrong = append(wrong, one.step.name)
+	}
+	for _, one := range r.rows {
+		if !slices.Contains(wrong, one.step.name) {
+			right = append(right, one.step.name)
+		}
+	}
+	if detail += "; it is wrong in "; len(right) == 0 && len(wrong) > 1 {
+		detail += "every step"
+	} else if detail += strings.Join(slices.Compact(wrong), ", "); len(right) > 0 {
+		detail += ", and right in " + strings.Join(slices.Compact(right), ", ")
+	}
+	return failure(name, Engine, place, cureEngine, "%s", detail)
+}
+
+// suspectExperts names the experts that only wrong rows used, if some rows were right.
+func suspectExperts(all, bad []*observation) string {
+	suspects := map[int32]bool{}
+	for _, one := range bad {
+		for _, expert := range one.routing.Experts {
+			suspects[expert] = true
+		}
+	}
+	for _, one := range all {
+		if !slices.Contains(bad, one) {
+			for _, expert := range one.routing.Experts {
+				delete(suspects, expert)
+			}
+		}
+	}
+	if len(suspects) == 0 || len(bad) == len(all) {
+		return ""
+	}
+	return fmt.Sprintf("; only wrong rows use experts %v", slices.Sorted(maps.Keys(suspects)))
+}

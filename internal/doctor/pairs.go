@@ -1,0 +1,267 @@
+package doctor
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"slices"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/engine"
+	"github.com/lucid/lucid/internal/model"
+)
+
+const (
+	// pairTokens is the number of positions at which two ways of running a text are compared.
+	pairTokens = 16
+	// exactLimit is the most that a log-probability may differ by where the bits should be the same.
+	exactLimit = 1e-3
+	// roundedLimit is for the median difference elsewhere. Single ones are large where rounding flips a choice of expert.
+	roundedLimit = 0.5
+)
+
+// A scorer runs texts through an executor, and returns for each token but the last the choice that follows it, with
+// the next token's score.
+type scorer struct {
+	executor device.Executor
+	limits   device.Limits
+}
+
+// A way says how a scorer cuts a text into steps.
+type way struct {
+	from  int  // the first token to be scored; earlier ones are prefilled
+	chunk int  // tokens in a step from there on; 0 for as many as fit
+	trace bool // use Trace, which on a GPU replays no graph
+	// crowd is the number of other sequences in those steps.
+	crowd int
+	// shift moves the text to other pages, so that it cannot live on what an earlier way cached.
+	shift int
+}
+
+func (s scorer) room() int { return min(s.limits.Context, s.executor.Pages()*device.PageSize) }
+
+func (s scorer) score(text []int32, w way) ([]device.Choice, error) {
+	own := device.PagesFor(len(text) - 1)
+	page := func(i int) int32 { return int32((i + w.shift) % s.executor.Pages()) }
+	var pages []int32
+	for i := range own {
+		pages = append(pages, page(i))
+	}
+	var all []device.Choice
+	for position := 0; position < len(text)-1; {
+		var batch device.Batch
+		count, scored := min(w.from-position, s.limits.Tokens), position >= w.from
+		if scored {
+			if count = min(len(text)-1-position, s.limits.Outputs); w.chunk > 0 {
+				count = min(count, w.chunk)
+			}
+			for other := range w.crowd {
+				batch.Tokens = append(batch.Tokens, text[(position+other*7)%len(text)])
+				batch.Sequences = append(batch.Sequences, device.Sequence{Position: position - w.from, Count: 1, Pages: []int32{page(own + other)}})
+				batch.Outputs = append(batch.Outputs, device.Output{Token: other})
+			}
+			for i := range count {
+				batch.Outputs = append(batch.Outputs, device.Output{Token: w.crowd + i, Scored: true, Score: text[position+i+1]})
+			}
+		}
+		batch.Tokens = append(batch.Tokens, text[position:position+count]...)
+		batch.Sequences = append(batch.Sequences, device.Sequence{Position: position, Count: count, Pages: pages})
+		choices, err := s.step(&batch, w.trace)
+		if err != nil {
+			return nil, err
+		}
+		if position += count; scored {
+			all = append(all, choices[w.crowd:]...)
+		}
+	}
+	return all, nil
+}
+
+func (s scorer) step(batch *device.Batch, trace bool) ([]device.Choice, error) {
+	if trace {
+		return s.executor.Trace(batch, func(int, device.Taps) error { return nil })
+	}
+	if err := s.executor.Submit(batch); err != nil {
+		return nil, err
+	}
+	return s.executor.Wait()
+}
+
+// scoresOf returns the log-probabilities of the scored tokens, with NaN where the logits were not finite.
+func scoresOf(choices []device.Choice) []float64 {
+	scores := make([]float64, len(choices))
+	for i, choice := range choices {
+		if scores[i] = float64(choice.Score); choice.NonFinite {
+			scores[i] = math.NaN()
+		}
+	}
+	return scores
+}
+
+// agree judges the log-probabilities that two ways gave the same tokens.
+func agree(name, ways string, a, b []float64, exact bool, slack float64) Check {
+	differences := make([]float64, len(a))
+	for i := range a {
+		if differences[i] = math.Abs(a[i] - b[i]); math.IsNaN(differences[i]) {
+			return failure(name, Engine, Place{}, cureEngine, "%s: one of them gives logits that are not finite", ways)
+		}
+	}
+	slices.Sort(differences)
+	median, most := differences[len(a)/2], differences[len(a)-1]
+	check := outcome(name, Pass, "%s: log-probabilities differ by %.2g in the median and %.2g at most", ways, median, most)
+	if exact && most > exactLimit || median > roundedLimit*slack {
+		return failure(name, Engine, Place{}, cureEngine, "%s", check.Detail)
+	}
+	return check
+}
+
+// checkPairs runs one text in ways that must agree. These steps are submitted as in service, so they find what a
+// trace cannot: faults of graphs, of the scheduler and of the prefix cache.
+func (e *exam) checkPairs() {
+	s := e.scorer()
+	from := min(device.PageSize, s.room()-pairTokens-1)
+	if from < 1 {
+		e.add(outcome("pairs", Skip, "the context is too short"))
+		return
+	}
+	text, shift := e.proseOf(from+pairTokens+1), 0
+	run := func(name string, text []int32, w way) []device.Choice {
+		if e.failed() {
+			return nil
+		}
+		shift++
+		w.from, w.shift = len(text)-pairTokens-1, shift
+		choices, err := s.score(text, w)
+		if err != nil {
+			e.add(failure(name, Engine, Place{}, cureEngine, "a step failed: %v", err))
+		}
+		return choices
+	}
+	pair := func(name, ways string, a []device.Choice, text []int32, w way) []device.Choice {
+		b := run(name, text, w)
+		if !e.failed() {
+			e.add(agree(name, ways, scoresOf(a), scoresOf(b), e.exact(), 1))
+		}
+		return b
+	}
+	prefill := run("pairs.repeat", text, way{})
+	decode := pair("pairs.decode", "prefill and decode", prefill, text, way{chunk: 1})
+	if crowd := min(3, s.limits.Sequences-1, s.executor.Pages()-device.PagesFor(len(text))); crowd > 0 {
+		pair("pairs.batch", "alone and batched", decode, text, way{chunk: 1, crowd: crowd})
+	}
+	pair("pairs.graph", "submitted (on a GPU, as a graph) and traced", decode, text, way{chunk: 1, trace: true})
+	if topK := topKOf(e.Model); topK > 0 && !e.failed() {
+		if length := topK + device.PageSize; length <= s.room() && e.affords(2*length) {
+			long := e.proseOf(length)
+			pair("pairs.selection", "prefill and decode past top-k", run("pairs.selection", long, way{}), long, way{chunk: 1})
+		} else {
+			e.add(outcome("pairs.selection", Skip, "a text of %d tokens does not fit in the context or would take too long", length))
+		}
+	}
+	if !e.failed() {
+		e.add(e.checkPrefixCache(text, prefill))
+	}
+}
+
+func topKOf(m *model.Model) int {
+	for _, op := range m.Program.Ops {
+		if op, ok := op.(*device.Select); ok {
+			return op.TopK
+		}
+	}
+	return 0
+}
+
+// checkRepeat runs the same steps twice. No back end has a race or a float atomic, so a difference is the hardware's.
+func (e *exam) checkRepeat() Check {
+	const name = "hardware.repeat"
+	s := e.scorer()
+	text := e.proseOf(min(2*pairTokens, s.room()))
+	var runs [2][]device.Choice
+	for i := range runs {
+		var err error
+		if runs[i], err = s.score(text, way{from: len(text) / 2, chunk: pairTokens / 2}); err != nil {
+			e.broken = fmt.Errorf("a step failed: %w", err)
+			return failure(name, Engine, Place{}, cureEngine, "%v", e.broken)
+		}
+	}
+	for i, a := range runs[0] {
+		if b := runs[1][i]; a.NonFinite != b.NonFinite || !a.NonFinite && a.Score != b.Score {
+			return failure(name, Hardware, Place{Kernel: e.Backend.Name()}, "test the memory, undo any overclocking, and try another device",
+				"the same steps, run twice, gave a token the log-probabilities %v and %v", a.Score, b.Score)
+		}
+	}
+	return outcome(name, Pass, "the same steps, run twice, give the same bits")
+}
+
+// checkPrefixCache asks an engine for the token after ever longer starts of a text, whose first page it has cached.
+func (e *exam) checkPrefixCache(text []int32, cold []device.Choice) Check {
+	const name, ways = "pairs.prefix_cache", "cold and from the prefix cache"
+	from := len(text) - len(cold) - 1
+	if from < device.PageSize {
+		return outcome(name, Skip, "the context is too short")
+	}
+	running := engine.New(e.Executor, e.Config)
+	defer running.Close()
+	var want, got []float64
+	for i := range len(cold) / 2 {
+		answer, err := e.ask(running, engine.Request{Prompt: text[:from+1+i], MaxTokens: 1})
+		switch {
+		case err != nil:
+			return failure(name, Engine, Place{}, cureEngine, "a request failed: %v", err)
+		case i > 0 && answer.CachedTokens == 0:
+			return outcome(name, Warn, "a prompt that was sent again did not come from the cache")
+		}
+		// The best token may change with rounding, and its probability hardly does.
+		want, got = append(want, float64(cold[i].Logprob)), append(got, float64(answer.Tokens[0].Logprob))
+	}
+	return agree(name, ways, want, got, e.exact(), 1)
+}
+
+// checkGeneration has an engine write a few tokens as in service, and then scores them as one prompt.
+func (e *exam) checkGeneration(count int, slack float64) (Check, []int32) {
+	const name, ways = "pairs.generation", "generated by the engine and scored as a prompt"
+	s := e.scorer()
+	prompt := e.proseOf(min(pairTokens, s.room()/2))
+	if len(prompt) == 0 {
+		return outcome(name, Skip, "the context is too short"), nil
+	}
+	running := engine.New(e.Executor, e.Config)
+	answer, err := e.ask(running, engine.Request{Prompt: prompt, MaxTokens: count})
+	running.Close()
+	if _, nan := errors.AsType[*engine.NonFiniteError](err); nan {
+		return failure(name, File, Place{}, "run `lucid doctor --full`", "%v", err), nil
+	}
+	var written []int32
+	var logprobs []float64
+	for _, token := range answer.Tokens {
+		written, logprobs = append(written, token.ID), append(logprobs, float64(token.Logprob))
+	}
+	var choices []device.Choice
+	if err == nil {
+		choices, err = s.score(slices.Concat(prompt, written), way{from: len(prompt) - 1, shift: 1})
+	}
+	if err != nil {
+		return failure(name, Engine, Place{}, cureEngine, "a request failed: %v", err), nil
+	}
+	return agree(name, ways, logprobs, scoresOf(choices), e.exact() && slack == 1, slack), written
+}
+
+// ask returns all that a request produces.
+func (e *exam) ask(running *engine.Engine, request engine.Request) (all engine.Update, err error) {
+	stream, err := running.Submit(e.ctx, request)
+	if err != nil {
+		return all, err
+	}
+	defer stream.Close()
+	for {
+		update, err := stream.Next()
+		if errors.Is(err, io.EOF) {
+			return all, nil
+		} else if err != nil {
+			return all, err
+		}
+		all.Tokens, all.CachedTokens = append(all.Tokens, update.Tokens...), update.CachedTokens
+	}
+}

@@ -1,0 +1,144 @@
+package doctor
+
+import (
+	"github.com/lucid/lucid/internal/device"
+)
+
+// A step is a batch for the check of operations. Its outputs are the rows that are judged.
+type step struct {
+	name  string
+	batch device.Batch
+	spots []spot // of each token
+}
+
+// A spot is a position of one of the two sequences that the steps continue.
+type spot struct{ sequence, position int }
+
+// A schedule takes the executor through each shape of step for which a back end may have kernels of its own.
+//
+// Filling a context past the indexer's top-k would take minutes on some hardware. So the last steps jump ahead, with a
+// page table that lists the first sequence's full pages again and again: the kernels then score, select from and
+// attend to thousands of positions, all of whose contents are known.
+type schedule struct {
+	steps []*step
+	// far is the position jumped to, and order the page of the first sequence that stands at each page before it.
+	far   int
+	order []int32
+
+	text   []int32
+	rows   int
+	limits device.Limits
+	length [2]int
+	pages  [2][]int32
+}
+
+// source returns the position whose cached rows the token at a spot finds at position s.
+func (s *schedule) source(from spot, position int) int {
+	if s.far == 0 || from.position < s.far || position >= s.far {
+		return position
+	}
+	return int(s.order[position/device.PageSize])*device.PageSize + position%device.PageSize
+}
+
+// newSchedule plans as much as the executor has room for. effort says how long a prompt is and how many rows are judged.
+func newSchedule(program *device.Program, limits device.Limits, pages int, text []int32, effort effort) *schedule {
+	const others = 9 // tokens of the first sequence besides its prompt
+	s := &schedule{text: text, rows: min(effort.rows, limits.Outputs), limits: limits}
+	room := min(limits.Context, pages*device.PageSize)
+	prompt := min(effort.prompt, room-others, limits.Tokens)
+	used := device.PagesFor(max(prompt, 0) + others)
+	// The table runs backwards, so that a kernel which takes pages for consecutive is found out.
+	for page := range min(used, pages) {
+		s.pages[0] = append(s.pages[0], int32(min(used, pages)-1-page))
+	}
+	s.add("the first token", 1, 0)
+	if prompt < 1 {
+		return s
+	}
+	s.add("prefill", prompt, 0)
+	s.add("decode", 1, 0)
+	if effort.thorough {
+		s.add("a short prefill", 5, 0)
+		if limits.Sequences > 1 && pages > used {
+			s.pages[1] = []int32{int32(used)}
+			s.add("decode beside a prefill", 1, min(11, limits.Context-1))
+			s.add("a batched decode", 1, 1)
+		}
+	}
+	if pages > used {
+		s.jump(program, int32(used), effort.thorough)
+	}
+	return s
+}
+
+// add continues the two sequences by the given numbers of tokens.
+func (s *schedule) add(name string, counts ...int) {
+	next := &step{name: name}
+	for sequence, count := range counts {
+		if count == 0 {
+			continue
+		}
+		start := s.length[sequence]
+		next.batch.Sequences = append(next.batch.Sequences, device.Sequence{Position: start, Count: count, Pages: s.pages[sequence]})
+		for position := start; position < start+count; position++ {
+			// The second sequence opens as the first does, and then reads the text from elsewhere.
+			at := (position + sequence*min(position, 1)*len(s.text)/2) % len(s.text)
+			next.batch.Tokens, next.spots = append(next.batch.Tokens, s.text[at]), append(next.spots, spot{sequence, position})
+		}
+		s.length[sequence] += count
+	}
+	for i, token := range spread(len(next.spots), s.rows) {
+		output := device.Output{Token: token, Top: 1, Scored: true, Score: next.batch.Tokens[0]}
+		if (i+len(s.steps))%2 == 1 {
+			output.Sampling = device.Sampling{Temperature: 0.8, TopP: 0.95, Seed: uint64(token + len(s.steps))}
+		}
+		next.batch.Outputs = append(next.batch.Outputs, output)
+	}
+	s.steps = append(s.steps, next)
+}
+
+// jump adds the steps far into the context, which write to the given page. Only the reference's latent attention can
+// be told which positions to read.
+func (s *schedule) jump(program *device.Program, page int32, thorough bool) {
+	const tokens, nearest, farthest = 20, 512, 8192
+	far, topK := 0, 0
+	for _, op := range program.Ops {
+		switch op := op.(type) {
+		case *device.LatentAttention:
+			far = nearest
+		case *device.Select:
+			topK = op.TopK
+		}
+	}
+	if far == 0 {
+		return
+	}
+	far = min(device.PagesFor(max(far, min(2*topK, farthest))), (s.limits.Context-tokens-1)/device.PageSize) * device.PageSize
+	full := s.length[0] / device.PageSize
+	if full == 0 || far <= s.length[0] {
+		return
+	}
+	var table []int32
+	for i := range far / device.PageSize {
+		s.order = append(s.order, int32((i+i/3)%full))
+		table = append(table, s.pages[0][s.order[i]])
+	}
+	s.far, s.length[0], s.pages[0] = far, far, append(table, page)
+	where := " in a long context"
+	if topK > 0 && far > topK {
+		where = " past top-k"
+	}
+	if thorough {
+		s.add("prefill"+where, tokens, 0)
+	}
+	s.add("decode"+where, 1, 0)
+}
+
+// spread returns at most limit of the numbers below n, evenly spread, with the last and, if it can, the first.
+func spread(n, limit int) []int {
+	picked := make([]int, min(n, limit))
+	for i := range picked {
+		picked[i] = n - 1 - (len(picked)-1-i)*(n-1)/max(len(picked)-1, 1)
+	}
+	return picked
+}

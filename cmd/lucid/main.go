@@ -58,7 +58,8 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(a.serveCommand(), a.runCommand(), a.doctorCommand(), a.inspectCommand(), a.planCommand(), a.benchCommand(), a.perplexityCommand(),
+	root.AddCommand(a.serveCommand(), a.runCommand(), a.doctorCommand(), a.traceCommand(), a.compareCommand(),
+		a.inspectCommand(), a.planCommand(), a.benchCommand(), a.perplexityCommand(),
 		a.pullCommand(), a.versionCommand())
 	// Whatever cobra refuses before a command starts is wrong usage.
 	started := false

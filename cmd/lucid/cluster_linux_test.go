@@ -41,7 +41,7 @@ func startCluster(t *testing.T, processes int) *cluster {
 	args := slices.Insert(mpitest.Self(t, processes, "serve", pico.Dir(), "--port", "0", "--device", "cpu"), 2,
 		"sh", "-c", `echo "process $OMPI_COMM_WORLD_RANK is $$." >&2; exec "$@"`, "sh")
 	c := &cluster{Job: startJob(t, args...)}
-	c.url = c.Await(`msg=ready url=(\S+)/v1`)
+	c.url = c.Await(`msg=ready .*url=(\S+)/v1`)
 	for rank := range processes {
 		pid, _ := strconv.Atoi(c.Await(fmt.Sprintf(`process %d is (\d+)\.`, rank)))
 		c.pids = append(c.pids, pid)

@@ -47,8 +47,8 @@ func signature(op device.Op) string {
 	return text
 }
 
-// agenda returns the operations to judge, those with a new signature first, and the layers that they are in.
-func agenda(program *device.Program, extraLayers int) (ops []int, layers map[int]bool) {
+// agenda returns the operations to judge, of which the first novel have a new signature, and the layers that they are in.
+func agenda(program *device.Program, extraLayers int) (ops []int, novel int, layers map[int]bool) {
 	layers, known, count := map[int]bool{}, map[string]bool{}, 0
 	for i, op := range program.Ops {
 		count = max(count, op.Where().Layer+1)
@@ -59,13 +59,13 @@ func agenda(program *device.Program, extraLayers int) (ops []int, layers map[int
 	for _, layer := range spread(count, extraLayers) {
 		layers[layer] = true
 	}
-	novel := len(ops)
+	novel = len(ops)
 	for i, op := range program.Ops {
 		if layers[op.Where().Layer] && !slices.Contains(ops[:novel], i) {
 			ops = append(ops, i)
 		}
 	}
-	return ops, layers
+	return ops, novel, layers
 }
 
 // checkOperations traces a few steps, and compares each operation with the reference given the inputs that the back
@@ -73,7 +73,7 @@ func agenda(program *device.Program, extraLayers int) (ops []int, layers map[int
 func (e *exam) checkOperations(effort effort) Check {
 	const name = "engine.operations"
 	program, executor := e.Model.Program, e.Executor
-	ops, layers := agenda(e.meant, effort.layers)
+	ops, novel, layers := agenda(e.meant, effort.layers)
 	plan := newSchedule(e.meant, e.Config.Limits, executor.Pages(), e.prose(), effort)
 	watch := newObserver(program, func(op int) bool { return layers[program.Ops[op].Where().Layer] })
 	var stepErr error
@@ -89,6 +89,9 @@ func (e *exam) checkOperations(effort effort) Check {
 		e.report.peaks = append(e.report.peaks, watch.peaks[layer])
 	}
 
+	if least := time.Now().Add(time.Second); !effort.deadline.IsZero() && effort.deadline.Before(least) {
+		effort.deadline = least // or slow steps would have been run for nothing
+	}
 	judge := oracle{effort: effort, schedule: plan, fp8: e.options.FP8Cache}
 	findings := e.judgeAll(judge, watch, ops)
 	worst, rows := 0.0, 0
@@ -104,6 +107,8 @@ func (e *exam) checkOperations(effort effort) Check {
 	case watch.nonFinite:
 		return failure(name, File, placeOf(e.meant.Ops[watch.sound-1]), "run `lucid doctor --full`, which reads all of the file",
 			"it gives a NaN or an infinity for finite inputs, in rows that were not compared with the reference")
+	case len(findings) < novel:
+		return outcome(name, Warn, "there was time to check only %d of the model's %d kinds of operation", len(findings), novel)
 	}
 	return outcome(name, Pass, "%d of %d operations agree with the reference on %d rows (worst error %.1e), in %d steps that end with %s",
 		len(findings), len(program.Ops), rows, worst, len(plan.steps), plan.steps[len(plan.steps)-1].name)
@@ -133,6 +138,10 @@ func (e *exam) judgeAll(judge oracle, watch *observer, ops []int) map[int]findin
 		if r := &watch.records[index]; r.malformed != "" {
 			findings[index] = finding{fault: r.malformed, bad: []*observation{{step: r.step}}, column: -1}
 		} else if index < watch.sound {
+			// Each row brings other experts to decode, so two must do: the last of the prefill, and a decode.
+			if _, routed := e.meant.Ops[index].(*device.Experts); routed && !judge.thorough && len(r.rows) > 3 {
+				r.rows = r.rows[2:4]
+			}
 			findings[index] = judge.judge(e.meant.Ops[index], r)
 		}
 		if judge.thorough {

@@ -11,7 +11,7 @@ import (
 )
 
 // SelfTestTime is when the self-test starts no more comparisons. What is then left to do keeps it under 5 seconds.
-const SelfTestTime = 3 * time.Second
+const SelfTestTime = 2500 * time.Millisecond
 
 // SelfTest checks a compiled model before its engine starts: all of its program and placement, each of its kernels
 // on a slice of the weights, and a few requests through an engine of its own. Its limits are wider than those of
@@ -41,17 +41,16 @@ func SelfTest(ctx context.Context, c *checkpoint.Checkpoint, parts *load.Parts, 
 func (e *exam) selfTest(deadline time.Time) {
 	const (
 		slack = 4
-		// A CPU reads this much for a token in a few hundredths of a second. A larger model is timed first.
-		quickBytes = 1 << 30
 		// The whole test takes about as long as this many single tokens, and the short one as that many.
-		wholeTokens, shortTokens = 60, 10
+		wholeTokens, shortTokens = 80, 10
 	)
 	if e.examineProgram(); e.failed() {
 		return
 	}
 	effort := effort{prompt: 65, rows: 2, matrixRows: 256, heads: max(2, len(e.shares())), layers: 4, slack: slack, deadline: deadline}
 	probes := true
-	if !e.onGPU() && e.Model.Footprint.ReadBytesPerToken > quickBytes && e.scorer().room() > 1 {
+	// How much a CPU has time for depends on the model and the machine, so a token is timed first.
+	if !e.onGPU() && e.Model.Footprint.ReadBytesPerToken > smallBytes && e.scorer().room() > 1 {
 		token, err := e.timeToken()
 		switch left := time.Until(deadline); {
 		case err != nil:
@@ -66,10 +65,11 @@ func (e *exam) selfTest(deadline time.Time) {
 			effort.prompt, probes = 4, false
 		}
 	}
-	if e.add(e.checkOperations(effort)); probes && !e.failed() {
-		generation, _ := e.checkGeneration(6, slack)
-		if e.add(generation); !e.failed() {
-			e.add(e.checkContinuations())
-		}
+	if e.add(e.checkOperations(effort)); !probes || e.failed() {
+		return
+	}
+	generation, _ := e.checkGeneration(6, slack)
+	if e.add(generation); !e.failed() && (e.onGPU() || time.Now().Before(deadline)) {
+		e.add(e.checkContinuations())
 	}
 }

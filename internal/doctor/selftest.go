@@ -52,6 +52,9 @@ func (e *exam) selfTest(deadline time.Time) {
 	// How much a CPU has time for depends on the model and the machine, so a token is timed first.
 	if !e.onGPU() && e.Model.Footprint.ReadBytesPerToken > smallBytes && e.scorer().room() > 1 {
 		token, err := e.timeToken()
+		if err == nil && shortTokens*token < time.Until(deadline) { // the first also paid for mapping the weights
+			token, err = e.timeToken()
+		}
 		switch left := time.Until(deadline); {
 		case err != nil:
 			e.add(failure("engine.operations", Engine, Place{}, cureEngine, "a step failed: %v", err))

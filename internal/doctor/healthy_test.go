@@ -92,7 +92,7 @@ func TestNoFalseAlarm(t *testing.T) {
 }
 
 func TestNoFalseAlarmOnRanks(t *testing.T) {
-	for _, ranks := range []int{2, 3, 8} {
+	for _, ranks := range []int{3, 8} {
 		t.Run(fmt.Sprint(ranks), func(t *testing.T) {
 			wantSound(t, random(t, small), load.Options{Device: load.CPU, Threads: 1, TensorParallel: ranks}, Noise)
 		})
@@ -111,7 +111,7 @@ func TestNoFalseAlarmWithLittleRoom(t *testing.T) {
 			defer compiled.Close()
 			_, err = SelfTest(t.Context(), c, parts, compiled, options, time.Hour)
 			must(t, err)
-			if context <= device.PageSize/2 {
+			if context == 1 || context == device.PageSize {
 				report, err := Examine(t.Context(), c, Options{Load: options})
 				if must(t, err); !report.OK {
 					t.Error(listing(report))

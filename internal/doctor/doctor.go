@@ -165,7 +165,11 @@ func (e *exam) examineProgram() {
 		e.add(failure("engine.program", Engine, Place{}, cureEngine, "the reference cannot read the model: %v", err))
 		return
 	}
-	if e.add(checkWiring(e.Model.Program, e.meant)); !e.failed() {
+	switch e.add(checkWiring(e.Model.Program, e.meant)); {
+	case e.failed():
+	case e.options.Cluster != nil && e.shares() == nil:
+		e.add(outcome("engine.placement", Skip, "ranks in other processes compare their own slices with the file as they load"))
+	default:
 		e.add(checkPlacement(e.shares(), e.meant))
 	}
 }
@@ -197,7 +201,7 @@ func (e *exam) scorer() scorer { return scorer{e.Executor, e.Config.Limits} }
 func (e *exam) onGPU() bool { return e.Config.Overlap }
 
 // exact says that a token's bits do not depend on the batch.
-func (e *exam) exact() bool { return !e.onGPU() || e.options.Deterministic }
+func (e *exam) exact() bool { return strings.HasPrefix(e.Backend.Name(), load.CPU) || e.options.Deterministic }
 
 // affords says whether so many tokens of prompt take no more than seconds.
 func (e *exam) affords(tokens int) bool {

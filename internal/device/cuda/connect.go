@@ -40,9 +40,9 @@ func (c *compiler) connectRanks() {
 	if s.err != nil {
 		return
 	}
-	t.small, t.large = trial.quickest(ways, 1), trial.quickest(ways, trial.rows)
-	if t.group.Rank() == 0 {
-		c.backend.log.Info("the GPUs sum their parts", "small_by", t.small, "large_by", t.large)
+	small, large := trial.quickest(ways, 1), trial.quickest(ways, trial.rows)
+	if t.small, t.large = small.By, large.By; t.group.Rank() == 0 && s.err == nil {
+		c.backend.log.Info("the GPUs sum their parts", "one_token_by", small.By, "takes", small.Each, "many_by", large.By)
 	}
 }
 
@@ -181,34 +181,36 @@ func (t *trial) check(by way) error {
 	return agree(t.team.group, cmp.Or(s.err, fault))
 }
 
+// A timing is how long a sum takes by some way.
+type timing struct {
+	By   way
+	Each time.Duration
+}
+
 // quickest times sums of the given number of rows. Rank 0's clock decides.
-func (t *trial) quickest(ways []way, rows int) way {
-	const repeats = 50
-	if len(ways) == 1 {
-		return ways[0]
-	}
-	var best way
-	var least time.Duration
+func (t *trial) quickest(ways []way, rows int) (best timing) {
+	const repeats = 20
 	for _, by := range ways {
 		graph := t.stream.capture(func() {
 			for range repeats {
 				t.team.launch(t.stream, &t.backend.kernels, t.sum, by, rows)
 			}
 		})
+		t.team.meet(t.stream)
 		var start time.Time
 		for range 2 { // The first run brings the ranks into step.
 			start = time.Now()
 			t.stream.replay(graph)
 			t.team.sync(t.stream)
 		}
-		if elapsed := time.Since(start); best == alone || elapsed < least {
-			best, least = by, elapsed
+		if each := time.Since(start) / repeats; best.By == alone || each < best.Each {
+			best = timing{by, each}
 		}
 		t.stream.check(t.stream.driver.destroyInstantiatedGraph.call(graph))
 	}
 	choices, err := share(t.team.group, best)
 	if t.stream.check(err); err != nil {
-		return alone
+		return timing{}
 	}
 	return choices[0]
 }

@@ -27,16 +27,16 @@ type function struct {
 
 // driver holds the entry points of the CUDA driver API that lucid calls.
 type driver struct {
-	init, version                                                         function
-	deviceCount, deviceGet, deviceName, deviceAttribute, deviceMemory     function
-	retainContext, releaseContext, setContext, enablePeer                 function
-	loadModule, unloadModule, moduleFunction, setFunctionAttribute        function
-	memoryInfo, allocate, free, allocateHost, freeHost, clear             function
-	copyIn, copyOut                                                       function
-	createStream, destroyStream, syncStream                               function
-	createEvent, destroyEvent, recordEvent, syncEvent, queryEvent         function
-	launch, beginCapture, endCapture                                      function
-	instantiateGraph, launchGraph, destroyGraph, destroyInstantiatedGraph function
+	init, version                                                                      function
+	deviceCount, deviceGet, deviceName, deviceAttribute, deviceMemory                  function
+	retainContext, releaseContext, setContext, enablePeer                              function
+	loadModule, unloadModule, moduleFunction, setFunctionAttribute                     function
+	memoryInfo, allocate, free, allocateHost, freeHost, clear                          function
+	copyIn, copyOut                                                                    function
+	createStream, destroyStream, syncStream                                            function
+	createEvent, destroyEvent, recordEvent, syncEvent, queryEvent                      function
+	launch, beginCapture, endCapture                                                   function
+	instantiateGraph, uploadGraph, launchGraph, destroyGraph, destroyInstantiatedGraph function
 }
 
 func loadDriver() (*driver, error) {
@@ -64,7 +64,7 @@ func loadDriver() (*driver, error) {
 		"cuEventCreate": &d.createEvent, "cuEventDestroy_v2": &d.destroyEvent, "cuEventRecord": &d.recordEvent,
 		"cuEventSynchronize": &d.syncEvent, "cuEventQuery": &d.queryEvent, "cuCtxEnablePeerAccess": &d.enablePeer, "cuDeviceTotalMem_v2": &d.deviceMemory,
 		"cuLaunchKernelEx": &d.launch, "cuStreamBeginCapture_v2": &d.beginCapture, "cuStreamEndCapture": &d.endCapture,
-		"cuGraphInstantiateWithFlags": &d.instantiateGraph, "cuGraphLaunch": &d.launchGraph,
+		"cuGraphInstantiateWithFlags": &d.instantiateGraph, "cuGraphLaunch": &d.launchGraph, "cuGraphUpload": &d.uploadGraph,
 		"cuGraphDestroy": &d.destroyGraph, "cuGraphExecDestroy": &d.destroyInstantiatedGraph,
 	} {
 		entry, err := find(name)

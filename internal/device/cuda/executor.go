@@ -48,6 +48,7 @@ func (e *executor) Submit(batch *device.Batch) error {
 		if !ok {
 			graph = e.stream.capture(e.launchAll)
 			e.graphs[e.step.shape] = graph
+			e.team.meet(e.stream)
 		}
 		e.stream.replay(graph)
 		return nil

@@ -27,14 +27,15 @@ func (c *compiler) sample(op *device.Sample) {
 }
 
 // describeOutputs tells the sampler what to do, and where in the flight's pinned memory to answer.
-func (f *flight) describeOutputs(memory *arena, outputs []device.Output, infos []outputInfo) {
+func (e *executor) describeOutputs(f *flight, outputs []device.Output, infos []outputInfo) {
 	needed := 0
 	for i := range outputs {
 		needed += len(outputs[i].Adjustments)
 	}
 	if needed > len(f.adjustments) {
 		// Room for the worst case would be a vocabulary for each output. Doubling bounds what is left behind.
-		if f.adjustments = allocatePinned[device.Adjustment](memory, 2*needed); f.adjustments == nil {
+		f.adjustments = allocatePinned[device.Adjustment](e.memory, 2*needed)
+		if e.team.meet(e.stream); e.stream.err != nil {
 			return
 		}
 	}

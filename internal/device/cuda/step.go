@@ -124,7 +124,7 @@ func (e *executor) describe(batch *device.Batch, f *flight) {
 		outputRows[i] = int32(batch.Outputs[i].Token)
 	}
 	if e.samples {
-		f.describeOutputs(e.memory, batch.Outputs, outputs)
+		e.describeOutputs(f, batch.Outputs, outputs)
 	}
 	copyIn(e.stream, e.description, f.description[:d.used])
 }

@@ -141,6 +141,9 @@ func (s *stream) capture(queue func()) (instantiated handle) {
 	if s.err == nil {
 		s.err = s.driver.instantiateGraph.call(uintptr(unsafe.Pointer(&instantiated)), graph, 0)
 	}
+	if s.err == nil { // Otherwise the first launch would take memory.
+		s.err = s.driver.uploadGraph.call(instantiated, s.handle)
+	}
 	if graph != 0 {
 		s.check(s.driver.destroyGraph.call(graph))
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/lucid/lucid/internal/device"
@@ -13,9 +14,9 @@ import (
 
 // A team is what a rank knows of the others, and how it reaches them. The zero value is a rank alone.
 type team struct {
-	group        device.Group
-	members      []member
-	mostOnOneGPU int
+	group                   device.Group
+	members                 []member
+	mostOnOneGPU, processes int
 	// ordered says that sums must be in rank order.
 	ordered bool
 	// widest is the most columns that a sum has.
@@ -119,12 +120,23 @@ func (c *compiler) meetRanks() {
 		return
 	}
 	t.group, t.members, t.ordered, t.synced, t.peers.patience = group, members, c.options.Deterministic, c.stream.newEvent(), c.backend.patience
-	for _, m := range members {
+	for i, m := range members {
+		if !slices.ContainsFunc(members[:i], m.sameProcess) {
+			t.processes++
+		}
 		t.mostOnOneGPU = max(t.mostOnOneGPU, t.count(m, sameGPU))
 	}
 	if t.onThisGPU() > 1 {
 		// Kernels that start early would fill the GPU while they wait for a rank that then cannot run.
 		c.stream.config.attributeCount = 0
+	}
+}
+
+// meet follows anything in a step that takes memory from the driver, which all ranks do in the same step. The driver
+// may first wait for the process's kernels to end, so no rank may launch one that waits for a rank still in there.
+func (t *team) meet(s *stream) {
+	if len(t.members) > t.processes {
+		s.check(agree(t.group, s.err))
 	}
 }
 

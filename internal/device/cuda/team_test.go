@@ -71,7 +71,7 @@ func TestBrokenPeerCopiesGoThroughTheHost(t *testing.T) {
 
 func tinyProgram(t *testing.T) *device.Program {
 	t.Helper()
-	shape, err := synth.Parse("tiny,hidden=512,moe=1")
+	shape, err := synth.Parse("tiny,hidden=512,dense=0,moe=2")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -95,6 +95,7 @@ func oneToken() (device.Limits, *device.Batch) {
 func TestSilentRankIsNamed(t *testing.T) {
 	program, groups := tinyProgram(t), parallel.NewGroup(2)
 	limits, batch := oneToken()
+	batch.Outputs = nil // A decode step would wait for rank 1 on the host, to make its graph, and not in the kernel.
 	executors, failures := make([]device.Executor, 2), make([]error, 2)
 	var compiling sync.WaitGroup
 	for rank, group := range groups {

@@ -102,6 +102,7 @@ func (e *executor) Profile(batch *device.Batch, record func(op int, kernel strin
 			}
 			s.afterLaunch = nil
 		})
+		e.team.meet(s)
 		s.replay(graph)
 		times = read[uint64](s, stamps, len(launches))
 		s.check(d.destroyInstantiatedGraph.call(graph))

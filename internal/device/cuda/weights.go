@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/mapped"
 	"github.com/lucid/lucid/internal/quant"
 )
 
@@ -155,12 +156,19 @@ func readMapped(to []byte, m *device.Matrix, offset int) (err error) {
 		}
 	}()
 	size := m.RowBytes()
-	if rowStep, stackStep := m.Steps(); rowStep == size && stackStep == m.Rows*size {
-		copy(to, m.Data[offset:])
-		return nil
-	}
-	for row := offset / size; len(to) > 0; row++ {
-		to = to[copy(to, m.Row(row/m.Rows, row%m.Rows)):]
+	rowStep, stackStep := m.Steps()
+	// Each turn copies rows of one matrix of the stack.
+	for row := offset / size; len(to) > 0; {
+		count := min(m.Rows-row%m.Rows, len(to)/size)
+		from := m.Data[row/m.Rows*stackStep+row%m.Rows*rowStep:][:(count-1)*rowStep+size]
+		if mapped.Prefetch(from); rowStep == size {
+			copy(to, from)
+		} else {
+			for i := range count {
+				copy(to[i*size:], from[i*rowStep:][:size])
+			}
+		}
+		row, to = row+count, to[count*size:]
 	}
 	return nil
 }

@@ -94,7 +94,8 @@ KERNEL(THREADS, exchange_parts, Exchange) {
     const auto place = [&](int to, int from, int i) { return &args.inboxes[to]->runs[round % 2][blockIdx.x][from][i][threadIdx.x]; };
     each_run([&](int i, int row, int column) {
       const float4 v = own_part(args, row, column);
-      for (int rank = 0; rank < args.ranks && column < args.width; rank++) *place(rank, args.rank, i) = v;
+      // Each rank starts with another receiver, so that they do not all write to one link at once.
+      for (int n = 1; n <= args.ranks && column < args.width; n++) *place((args.rank + n) % args.ranks, args.rank, i) = v;
     });
     __syncthreads();
     if (threadIdx.x < args.ranks) {

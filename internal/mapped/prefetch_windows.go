@@ -1,0 +1,4 @@
+package mapped
+
+// Prefetch does nothing on Windows, which reads ahead by itself.
+func Prefetch([]byte) {}

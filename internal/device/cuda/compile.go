@@ -39,7 +39,6 @@ type compiler struct {
 	weights     address
 	weightBytes int
 	placed      map[placement]packedMatrix
-	placements  []placement
 	vectors     map[*float32]address
 	ropes       map[*device.Rope]ropeArgs
 	scratch     map[any]any

@@ -32,7 +32,7 @@ type driver struct {
 	retainContext, releaseContext, setContext, enablePeer                              function
 	loadModule, unloadModule, moduleFunction, setFunctionAttribute                     function
 	memoryInfo, allocate, free, allocateHost, freeHost, clear                          function
-	copyIn, copyOut                                                                    function
+	copyIn, copyOut, copyWithin                                                        function
 	createStream, destroyStream, syncStream                                            function
 	createEvent, destroyEvent, recordEvent, syncEvent, queryEvent                      function
 	launch, beginCapture, endCapture                                                   function
@@ -59,7 +59,7 @@ func loadDriver() (*driver, error) {
 		"cuFuncSetAttribute": &d.setFunctionAttribute,
 		"cuMemGetInfo_v2":    &d.memoryInfo, "cuMemAlloc_v2": &d.allocate, "cuMemFree_v2": &d.free,
 		"cuMemAllocHost_v2": &d.allocateHost, "cuMemFreeHost": &d.freeHost, "cuMemsetD8Async": &d.clear,
-		"cuMemcpyHtoDAsync_v2": &d.copyIn, "cuMemcpyDtoHAsync_v2": &d.copyOut,
+		"cuMemcpyHtoDAsync_v2": &d.copyIn, "cuMemcpyDtoHAsync_v2": &d.copyOut, "cuMemcpyDtoDAsync_v2": &d.copyWithin,
 		"cuStreamCreate": &d.createStream, "cuStreamDestroy_v2": &d.destroyStream, "cuStreamSynchronize": &d.syncStream,
 		"cuEventCreate": &d.createEvent, "cuEventDestroy_v2": &d.destroyEvent, "cuEventRecord": &d.recordEvent,
 		"cuEventSynchronize": &d.syncEvent, "cuEventQuery": &d.queryEvent, "cuCtxEnablePeerAccess": &d.enablePeer, "cuDeviceTotalMem_v2": &d.deviceMemory,

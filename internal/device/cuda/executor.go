@@ -19,6 +19,7 @@ type executor struct {
 
 	ops          []compiledOp
 	buffers      []*buffer
+	placements   []placement
 	plans        []*attentionPlan
 	smallestTopK int  // of the indexers; 0 if there are none
 	samples      bool // the program ends with a Sample

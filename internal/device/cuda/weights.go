@@ -77,25 +77,42 @@ func (p *placement) offset(tile int) int {
 	return (tile/p.to.tiles()*p.from.Rows + tile%p.to.tiles()*tileRows) * p.from.RowBytes()
 }
 
+// placedOffset returns where a tile starts in the matrix's memory on the GPU.
+func (p *placement) placedOffset(tile int) int {
+	if p.asStored {
+		return p.offset(tile)
+	}
+	return tile * p.to.tileBytes()
+}
+
+func (p *placement) tiles() int { return p.from.Stack * p.to.tiles() }
+
+func (p piece) bytes() int { return p.offset(p.end) - p.offset(p.first) }
+
+const usualPieceBytes = 8 << 20
+
+func cutPieces(placements []placement) (pieces []piece) {
+	for i := range placements {
+		p := &placements[i]
+		for first, step := 0, max(usualPieceBytes/(tileRows*p.from.RowBytes()), 1); first < p.tiles(); first += step {
+			pieces = append(pieces, piece{p, first, min(first+step, p.tiles())})
+		}
+	}
+	return pieces
+}
+
 // copyWeights moves the weights to the GPU. One thread cannot read a mapping as fast as the bus takes it, so
 // several each copy pieces to a pinned buffer of their own and have the GPU rearrange them.
 func (b *Backend) copyWeights(placements []placement, copiers int, progress func(done, total int64)) error {
-	const usualPieceBytes = 8 << 20
-	var pieces []piece
+	pieces := cutPieces(placements)
 	var done, total int64
-	largest := 0
-	for i := range placements {
-		p := &placements[i]
-		tiles, step := p.from.Stack*p.to.tiles(), max(usualPieceBytes/(tileRows*p.from.RowBytes()), 1)
-		for first := 0; first < tiles; first += step {
-			pieces = append(pieces, piece{p, first, min(first+step, tiles)})
-			largest = max(largest, p.offset(min(first+step, tiles))-p.offset(first))
-		}
-		total += int64(p.from.Bytes())
+	for _, p := range pieces {
+		total += int64(p.bytes())
 	}
 
 	var lock sync.Mutex
 	var failure error
+	left := pieces
 	// next reports a copier's last piece, and hands it another.
 	next := func(copied int, err error) (p piece, ok bool) {
 		lock.Lock()
@@ -103,16 +120,22 @@ func (b *Backend) copyWeights(placements []placement, copiers int, progress func
 		if done += int64(copied); progress != nil && copied > 0 {
 			progress(done, total)
 		}
-		if failure = cmp.Or(failure, err); failure != nil || len(pieces) == 0 {
+		if failure = cmp.Or(failure, err); failure != nil || len(left) == 0 {
 			return piece{}, false
 		}
-		p, pieces = pieces[0], pieces[1:]
+		p, left = left[0], left[1:]
 		return p, true
 	}
 	var copying sync.WaitGroup
 	for range min(copiers, ceilDiv(int(total), 8*usualPieceBytes)) {
 		copying.Go(func() {
-			if err := b.copyPieces(largest, next); err != nil {
+			defer b.leave()
+			entered := b.enter()
+			c := b.newCopier(pieces)
+			for p, ok := next(0, cmp.Or(entered, c.memory.stream.err)); ok; p, ok = next(p.bytes(), c.memory.stream.err) {
+				c.copy(p, p.to.data)
+			}
+			if err := c.memory.close(); err != nil {
 				next(0, err)
 			}
 		})
@@ -121,30 +144,38 @@ func (b *Backend) copyWeights(placements []placement, copiers int, progress func
 	return failure
 }
 
-func (b *Backend) copyPieces(largest int, next func(copied int, err error) (piece, bool)) error {
-	defer b.leave()
-	if err := b.enter(); err != nil {
-		return err
+// A copier takes pieces to the GPU one at a time, on a stream of its own.
+type copier struct {
+	kernels *kernels
+	memory  arena
+	pinned  []byte
+	landing address
+}
+
+// newCopier returns a copier with room for any of the pieces.
+func (b *Backend) newCopier(pieces []piece) *copier {
+	largest := 0
+	for _, p := range pieces {
+		largest = max(largest, p.bytes())
 	}
-	s := newStream(b.driver, false)
-	memory := arena{stream: s}
-	pinned, landing := allocatePinned[byte](&memory, largest), memory.reserve(largest)
-	args := new(packingArgs)
-	for p, ok := next(0, s.err); ok; {
-		start := p.offset(p.first)
-		data := pinned[:p.offset(p.end)-start]
-		s.check(readMapped(data, p.from, start))
-		if p.asStored {
-			copyIn(s, p.to.data.plus(start), data)
-		} else {
-			copyIn(s, landing, data)
-			*args = packingArgs{p.to, landing, int32(p.first), int32(p.from.RowBytes()), int32(p.from.Cols)}
-			b.kernels.packMatrix.launch(s, grid{x: p.end - p.first, y: ceilDiv(int(p.to.chunks), 4), threads: 128}, args)
-		}
-		s.sync()
-		p, ok = next(len(data), s.err)
+	c := &copier{kernels: &b.kernels, memory: arena{stream: newStream(b.driver, false)}}
+	c.pinned, c.landing = allocatePinned[byte](&c.memory, largest), c.memory.reserve(largest)
+	return c
+}
+
+// copy puts a piece in its place in a matrix that starts at the given address, and waits until it is there.
+func (c *copier) copy(p piece, matrix address) {
+	s, data := c.memory.stream, c.pinned[:p.bytes()]
+	s.check(readMapped(data, p.from, p.offset(p.first)))
+	if p.asStored {
+		copyIn(s, matrix.plus(p.offset(p.first)), data)
+	} else {
+		args := &packingArgs{p.to, c.landing, int32(p.first), int32(p.from.RowBytes()), int32(p.from.Cols)}
+		args.matrix.data = matrix
+		copyIn(s, c.landing, data)
+		c.kernels.packMatrix.launch(s, grid{x: p.end - p.first, y: ceilDiv(int(p.to.chunks), 4), threads: 128}, args)
 	}
-	return memory.close()
+	s.sync()
 }
 
 // readMapped copies part of a matrix, and turns the fault of a file that shrank under its mapping into an error.

@@ -219,8 +219,8 @@ func (a *app) printMeasurements(f *benchFlags, cases []bench.Case, measure func(
 		a.stdout.printf(row, c.Streams, c.Depth, c.Prompt, c.Gen,
 			figure("%.1f", m.PrefillTokensPerSecond), figure("%.1f", m.DecodeTokensPerSecond), figure("%.1f", m.DecodeGBPerSecond),
 			figure("%.1f/%.1f", m.FirstTokenMedian, m.FirstTokenP99), figure("%.2f/%.2f", m.BetweenTokensMedian, m.BetweenTokensP99))
-		a.printProfile("prefill step", m.PrefillProfile)
-		a.printProfile("decode step", m.DecodeProfile)
+		a.printProfile("prefill step", m.PrefillProfile, m.Bandwidth)
+		a.printProfile("decode step", m.DecodeProfile, m.Bandwidth)
 		if f.profile {
 			a.stdout.printf("\n")
 		}
@@ -236,22 +236,28 @@ func figure(format string, value float64, more ...any) string {
 	return fmt.Sprintf(format, append([]any{value}, more...)...)
 }
 
-func (a *app) printProfile(title string, operations []bench.Operation) {
+func (a *app) printProfile(title string, operations []bench.Operation, bandwidth float64) {
 	if len(operations) == 0 {
 		return
 	}
-	const row = "%-44s %10.3f %6.1f%% %10s %8s\n"
-	a.stdout.printf("\n%-44s %10s %7s %10s %8s\n", title, "ms", "share", "bytes", "GB/s")
+	const row = "%-44s %10.3f %6.1f%% %10s %8s %12s\n"
+	of := func(gbPerSecond float64) string {
+		if bandwidth == 0 {
+			return "-"
+		}
+		return figure("%.1f%%", 100*gbPerSecond/bandwidth)
+	}
+	a.stdout.printf("\n%-44s %10s %7s %10s %8s %12s\n", title, "ms", "share", "bytes", "GB/s", "of "+figure("%.0f", bandwidth)+" GB/s")
 	var ms float64
 	var bytes int64
 	for _, o := range operations {
 		ms, bytes = ms+o.Milliseconds, bytes+o.Bytes
 	}
 	for _, o := range operations {
-		a.stdout.printf(row, o.Name, o.Milliseconds, 100*o.Share, byteSize(o.Bytes), figure("%.1f", o.GBPerSecond))
+		a.stdout.printf(row, o.Name, o.Milliseconds, 100*o.Share, byteSize(o.Bytes), figure("%.1f", o.GBPerSecond), of(o.GBPerSecond))
 		for _, k := range o.Kernels {
 			a.stdout.printf("  %-42s %10.3f %6.1f%%\n", fmt.Sprintf("%s x%d", k.Name, k.Launches), k.Milliseconds, 100*k.Milliseconds/ms)
 		}
 	}
-	a.stdout.printf(row, "total", ms, 100.0, byteSize(bytes), figure("%.1f", float64(bytes)/1e6/ms))
+	a.stdout.printf(row, "total", ms, 100.0, byteSize(bytes), figure("%.1f", float64(bytes)/1e6/ms), of(float64(bytes)/1e6/ms))
 }

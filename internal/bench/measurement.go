@@ -50,6 +50,8 @@ type Measurement struct {
 	BetweenTokensMedian float64 `json:"itl_p50_ms,omitzero"`
 	BetweenTokensP99    float64 `json:"itl_p99_ms,omitzero"`
 
+	// Bandwidth is the GB/s of a plain pass over the device's memory, measured with a profile.
+	Bandwidth      float64     `json:"bandwidth_gb_s,omitzero"`
 	PrefillProfile []Operation `json:"prefill_profile,omitzero"`
 	DecodeProfile  []Operation `json:"decode_profile,omitzero"`
 }

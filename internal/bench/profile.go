@@ -16,14 +16,21 @@ type Profiler interface {
 	Profile(batch *device.Batch, record func(op int, kernel string, elapsed time.Duration)) error
 }
 
+// A Gauge is an executor that can measure its memory's bandwidth, in GB/s.
+type Gauge interface {
+	Bandwidth() (float64, error)
+}
+
 // An Operation is the part of one step spent in the operations of one name, summed over the layers.
 type Operation struct {
-	Name         string   `json:"name"`
-	Milliseconds float64  `json:"ms"`
-	Share        float64  `json:"share"` // of the step's time
-	Bytes        int64    `json:"bytes"`
-	GBPerSecond  float64  `json:"gb_s"`
-	Kernels      []Kernel `json:"kernels,omitzero"`
+	Name         string  `json:"name"`
+	Milliseconds float64 `json:"ms"`
+	Share        float64 `json:"share"` // of the step's time
+	Bytes        int64   `json:"bytes"`
+	GBPerSecond  float64 `json:"gb_s"`
+	// BandwidthShare is GBPerSecond over [Measurement.Bandwidth].
+	BandwidthShare float64  `json:"bandwidth_share,omitzero"`
+	Kernels        []Kernel `json:"kernels,omitzero"`
 }
 
 // A Kernel is the part of an [Operation] spent in one kernel.
@@ -42,9 +49,14 @@ func (r *Runner) Profile(ctx context.Context, m *Measurement) (err error) {
 		return err
 	}
 	defer r.rewind(m.Streams, m.Depth)
+	if gauge, ok := r.executor.(Gauge); ok {
+		if m.Bandwidth, err = gauge.Bandwidth(); err != nil {
+			return err
+		}
+	}
 	planPrefill := func() bool { return r.planPrefill(m.Streams, m.Depth+m.Prompt) }
 	if m.Prompt > 0 {
-		m.PrefillProfile, err = r.profile(ctx, m.Repeat, func() {
+		m.PrefillProfile, err = r.profile(ctx, m.Repeat, m.Bandwidth, func() {
 			r.rewind(m.Streams, m.Depth)
 			planPrefill()
 		})
@@ -58,7 +70,7 @@ func (r *Runner) Profile(ctx context.Context, m *Measurement) (err error) {
 	if err := r.pump(ctx, planPrefill, func(int) {}); err != nil {
 		return err
 	}
-	m.DecodeProfile, err = r.profile(ctx, m.Repeat, func() {
+	m.DecodeProfile, err = r.profile(ctx, m.Repeat, m.Bandwidth, func() {
 		r.rewind(m.Streams, m.Depth+m.Prompt)
 		r.planDecode(m.Streams)
 	})
@@ -66,7 +78,7 @@ func (r *Runner) Profile(ctx context.Context, m *Measurement) (err error) {
 }
 
 // profile times the step that plan makes, once to warm up and then repeat times.
-func (r *Runner) profile(ctx context.Context, repeat int, plan func()) ([]Operation, error) {
+func (r *Runner) profile(ctx context.Context, repeat int, bandwidth float64, plan func()) ([]Operation, error) {
 	plan()
 	if err := r.timeStep(func(int, string, time.Duration) {}); err != nil {
 		return nil, err
@@ -106,6 +118,9 @@ func (r *Runner) profile(ctx context.Context, repeat int, plan func()) ([]Operat
 	for i := range operations {
 		if o := &operations[i]; o.Milliseconds > 0 {
 			o.Share, o.GBPerSecond = o.Milliseconds/total, float64(o.Bytes)/1e6/o.Milliseconds
+			if bandwidth > 0 {
+				o.BandwidthShare = o.GBPerSecond / bandwidth
+			}
 		}
 	}
 	return operations, nil

@@ -72,6 +72,8 @@ func (s *spy) Profile(batch *device.Batch, record func(int, string, time.Duratio
 	return err
 }
 
+func (s *spy) Bandwidth() (float64, error) { return 4, nil }
+
 // The scripted executor fails any step that reads a position which was not really computed.
 func TestTheRunnerDoesTheWorkThatItCounts(t *testing.T) {
 	s, runner := newSpy(tiny(t).Program, enginetest.Options{})
@@ -128,7 +130,7 @@ func TestProfileSumsOverLayers(t *testing.T) {
 	for _, o := range slices.Concat(m.PrefillProfile, m.DecodeProfile) {
 		n := counts[o.Name]
 		if !slices.Equal(o.Kernels, []Kernel{{Name: "kernel", Launches: 2 * n, Milliseconds: float64(2 * n)}}) ||
-			o.Milliseconds != float64(2*n) || o.Share != float64(n)/float64(len(program.Ops)) {
+			o.Milliseconds != float64(2*n) || o.Share != float64(n)/float64(len(program.Ops)) || o.BandwidthShare != o.GBPerSecond/4 {
 			t.Errorf("%d operations gave %+v", n, o)
 		}
 	}

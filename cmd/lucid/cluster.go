@@ -43,7 +43,7 @@ func (a *app) joinCluster(command *cobra.Command, f *modelFlags) error {
 	if launch == nil || command.Name() == "inspect" || command.Name() == "plan" { // these run no model
 		return nil
 	}
-	if !slices.Contains([]string{"serve", "run", "bench", "perplexity"}, command.Name()) {
+	if !slices.Contains([]string{"serve", "run", "bench", "perplexity", "doctor", "trace"}, command.Name()) {
 		return usagef("%s runs in one process; start it without %s", command.CommandPath(), launch.Launcher)
 	}
 	for _, flag := range []string{"url", "rank"} {

@@ -165,22 +165,7 @@ func (p *pass) feedForward(x Rows) Rows {
 		}
 		return FeedForward(op, x)
 	}
-	route := &device.Route{
-		Router: p.matrix("ffn_gate_inp"), Gating: device.Softmax, Used: p.integer("expert_used_count"),
-		Normalise: p.flag("expert_weights_norm"), Scale: float32(p.numberOr("expert_weights_scale", 1)),
-	}
-	if route.Scale == 0 {
-		route.Scale = 1
-	}
-	if p.hasTensor("exp_probs_b.bias") {
-		route.Bias, route.Gating = p.vector("exp_probs_b.bias"), device.Sigmoid
-	}
-	route.Gating = device.Gating(p.integerOr("expert_gating_func", int(route.Gating)))
-	experts := &device.Experts{Routed: p.mlp("_exps")}
-	if p.hasTensor("ffn_up_shexp.weight") {
-		shared := p.mlp("_shexp")
-		experts.Shared = &shared
-	}
+	route, experts := p.mixture()
 	if p.err != nil {
 		return nil
 	}

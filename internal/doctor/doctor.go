@@ -201,7 +201,9 @@ func (e *exam) scorer() scorer { return scorer{e.Executor, e.Config.Limits} }
 func (e *exam) onGPU() bool { return e.Config.Overlap }
 
 // exact says that a token's bits do not depend on the batch.
-func (e *exam) exact() bool { return strings.HasPrefix(e.Backend.Name(), load.CPU) || e.options.Deterministic }
+func (e *exam) exact() bool {
+	return strings.HasPrefix(e.Backend.Name(), load.CPU) || e.options.Deterministic
+}
 
 // affords says whether so many tokens of prompt take no more than seconds.
 func (e *exam) affords(tokens int) bool {

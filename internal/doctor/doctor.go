@@ -24,7 +24,7 @@ import (
 type Options struct {
 	// Load says how the model is run, as for serving it.
 	Load load.Options
-	// Full reads every byte of the weights, in place of a sample.
+	// Full reads every byte of the weights, from the file and from a GPU, in place of a sample.
 	Full bool
 	// Checked, if set, is told of each check as it ends.
 	Checked func(Check)
@@ -42,6 +42,7 @@ type exam struct {
 	ctx        context.Context
 	checkpoint *checkpoint.Checkpoint
 	options    load.Options
+	full       bool
 	checked    func(Check)
 	progress   func(task string, done, total int64)
 
@@ -54,7 +55,7 @@ type exam struct {
 }
 
 func newExam(ctx context.Context, c *checkpoint.Checkpoint, options Options) *exam {
-	e := &exam{ctx: ctx, checkpoint: c, options: options.Load, checked: options.Checked, progress: options.Progress}
+	e := &exam{ctx: ctx, checkpoint: c, options: options.Load, full: options.Full, checked: options.Checked, progress: options.Progress}
 	if e.progress == nil {
 		e.progress = func(string, int64, int64) {}
 	}
@@ -73,7 +74,7 @@ func Unopened(name string, err error) *Report {
 // was cancelled or could not clean up. It leaves the checkpoint open.
 func Examine(ctx context.Context, c *checkpoint.Checkpoint, options Options) (report *Report, err error) {
 	e := newExam(ctx, c, options)
-	if e.examineFiles(options.Full); !e.failed() {
+	if e.examineFiles(); !e.failed() {
 		compile := options.compile
 		if compile == nil {
 			compile = load.Compile
@@ -91,7 +92,7 @@ func Examine(ctx context.Context, c *checkpoint.Checkpoint, options Options) (re
 	return &e.report, err
 }
 
-func (e *exam) examineFiles(full bool) {
+func (e *exam) examineFiles() {
 	var err error
 	if e.Parts, err = load.Read(e.checkpoint, e.options); err != nil {
 		e.add(e.unreadable(err))
@@ -100,7 +101,7 @@ func (e *exam) examineFiles(full bool) {
 	e.report.Fingerprint = e.checkpoint.Fingerprint()
 	e.add(checkAccount(e.checkpoint))
 	budget, progress := max(leastSample, e.Model.Footprint.ReadBytesPerToken/8), func(int64, int64) {}
-	if full {
+	if e.full {
 		if budget = math.MaxInt64; e.options.Progress != nil {
 			progress = func(done, total int64) { e.options.Progress("reading weights", done, total) }
 		}
@@ -165,12 +166,8 @@ func (e *exam) examineProgram() {
 		e.add(failure("engine.program", Engine, Place{}, cureEngine, "the reference cannot read the model: %v", err))
 		return
 	}
-	switch e.add(checkWiring(e.Model.Program, e.meant)); {
-	case e.failed():
-	case e.options.Cluster != nil && e.shares() == nil:
-		e.add(outcome("engine.placement", Skip, "ranks in other processes compare their own slices with the file as they load"))
-	default:
-		e.add(checkPlacement(e.shares(), e.meant))
+	if e.add(checkWiring(e.Model.Program, e.meant)); !e.failed() {
+		e.add(e.checkPlacement(e.full))
 	}
 }
 

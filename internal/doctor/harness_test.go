@@ -76,6 +76,8 @@ type saboteur struct {
 	decode func(*device.Program)
 	// choices changes what any step returns.
 	choices func([]device.Choice)
+	// gpu, if set, makes the executor read its weights back and name its kernels.
+	gpu *fakeGPU
 }
 
 func (s saboteur) Compile(program *device.Program, options device.Options) (device.Executor, error) {
@@ -97,6 +99,9 @@ func (s saboteur) Compile(program *device.Program, options device.Options) (devi
 	e := &sabotaged{Executor: executor, saboteur: s}
 	if s.decode != nil {
 		e.decoder, err = compile(s.decode)
+	}
+	if s.gpu != nil {
+		return onFakeGPU{e, s.gpu, program}, err
 	}
 	return e, err
 }

@@ -162,18 +162,16 @@ func (e *exam) departure(name string, judge oracle, index int, f finding, r *rec
 	if f.inFile {
 		return failure(name, File, place, cureFile, "%s", f.fault)
 	}
-	place.Kernel = e.Backend.Name()
-	if canRun {
-		if kernels, err := trace.Kernels(e.Executor, &f.bad[0].step.batch); err == nil && kernels[index] != "" {
-			place.Kernel = kernels[index]
-		}
-	}
 	detail := f.fault
 	if shares := e.shares(); len(shares) > 1 && r.malformed == "" {
 		var more string
 		place.Rank, more = judge.blameRank(shares, index, e.Model.Program.Ops[index], f)
 		detail += more
 	}
+	if canRun {
+		place.Kernel = e.kernelOf(index, place.Rank, f.bad[0].step)
+	}
+	place.Kernel = cmp.Or(place.Kernel, e.Backend.Name())
 	if _, routed := op.(*device.Experts); routed && r.malformed == "" {
 		detail += suspectExperts(r.rows, f.bad)
 	}
@@ -192,6 +190,18 @@ func (e *exam) departure(name string, judge oracle, index int, f finding, r *rec
 		detail += ", and right in " + strings.Join(slices.Compact(right), ", ")
 	}
 	return failure(name, Engine, place, cureEngine, "%s", detail)
+}
+
+// kernelOf runs a step again to name an operation's kernels, on one rank or else on all. It is empty if they have no names.
+func (e *exam) kernelOf(index int, rank *int, s *step) string {
+	kernels, err := trace.Kernels(e.Executor, &s.batch)
+	switch {
+	case err != nil:
+		return ""
+	case rank != nil:
+		return kernels[index].On(*rank)
+	}
+	return kernels[index].String()
 }
 
 // suspectExperts names the experts that only wrong rows used, if some rows were right.

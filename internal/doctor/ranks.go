@@ -160,3 +160,15 @@ func (o oracle) blamePart(shares []*parallel.Share, index int, whole device.Op, 
 	}
 	return nil, fmt.Sprintf("; the parts of ranks %v are wrong", wrong)
 }
+
+// ownOp returns a rank's part of one of the whole program's operations, or nil if it has none.
+func ownOp(share *parallel.Share, index int) device.Op {
+	i, found := slices.BinarySearch(share.Origins, index)
+	if !found {
+		return nil
+	}
+	if _, idle := share.Program.Ops[i].(*device.Sum); idle {
+		return nil
+	}
+	return share.Program.Ops[i]
+}

@@ -35,9 +35,20 @@ func (s *Share) Columns(op int, buffer device.Buffer) Span {
 	return s.places[value{op, buffer}].columns
 }
 
+// A PlacementError says that the ranks' parts of a tensor are not the file's.
+type PlacementError struct {
+	Op      int // of the whole program
+	Tensor  string
+	Rank    *int // nil if no one rank is to blame
+	problem string
+}
+
+func (e *PlacementError) Error() string { return e.problem }
+
 // CheckShares compares the ranks' weights with the whole program's. Each tensor must be replicated, or else the ranks'
 // parts, laid end to end in rank order, must be the tensor: so a rank that has another's slice is found, although its
 // shape is right. It compares a few rows of each part, which reads nothing where they are the same memory.
+// Its error is a [*PlacementError].
 func CheckShares(program *device.Program, shares []*Share) error {
 	parts := map[tensorUse][]rankPart{}
 	for _, share := range shares {
@@ -51,8 +62,8 @@ func CheckShares(program *device.Program, shares []*Share) error {
 	}
 	for i, op := range program.Ops {
 		for _, whole := range device.Matrices(op) {
-			if err := checkParts(whole, parts[tensorUse{i, whole}], feedsKeys(program, i, whole)); err != nil {
-				return err
+			if rank, problem := checkParts(whole, parts[tensorUse{i, whole}], feedsKeys(program, i, whole)); problem != "" {
+				return &PlacementError{i, whole.Name, rank, problem}
 			}
 		}
 	}
@@ -98,25 +109,27 @@ func feedsKeys(program *device.Program, index int, m *device.Matrix) bool {
 // A corner is a place in a stack of matrices.
 type corner struct{ stack, row, col int }
 
-func checkParts(whole *device.Matrix, parts []rankPart, mayRepeat bool) error {
+func checkParts(whole *device.Matrix, parts []rankPart, mayRepeat bool) (culprit *int, problem string) {
 	var next, last corner
-	covered := 0
+	covered, holder := 0, 0
 	for _, part := range parts {
 		switch {
 		case part.Bytes() == whole.Bytes() && liesAt(part.Matrix, whole, corner{}):
 			covered = whole.Bytes()
 		case liesAt(part.Matrix, whole, next):
-			last, covered = next, covered+part.Bytes()
+			last, holder, covered = next, part.rank, covered+part.Bytes()
 			next = corner{next.stack + part.Stack%whole.Stack, next.row + part.Rows%whole.Rows, next.col + part.Cols%whole.Cols}
-		case !mayRepeat || !liesAt(part.Matrix, whole, last):
-			return fmt.Errorf("rank %d has the wrong bytes of %s: they are not the file's from matrix %d, row %d, column %d on",
+		case !liesAt(part.Matrix, whole, last):
+			return &part.rank, fmt.Sprintf("rank %d has the wrong bytes of %s: they are not the file's from matrix %d, row %d, column %d on",
 				part.rank, whole.Name, next.stack, next.row, next.col)
+		case !mayRepeat:
+			return &part.rank, fmt.Sprintf("rank %d has the wrong bytes of %s: ranks %d and %d have the same slice", part.rank, whole.Name, holder, part.rank)
 		}
 	}
 	if covered != whole.Bytes() {
-		return fmt.Errorf("the ranks together have %d of the %d bytes of %s", covered, whole.Bytes(), whole.Name)
+		return nil, fmt.Sprintf("the ranks together have %d of the %d bytes of %s", covered, whole.Bytes(), whole.Name)
 	}
-	return nil
+	return nil, ""
 }
 
 // liesAt compares the first and last rows of a part's first and last matrices with the whole's at a place.

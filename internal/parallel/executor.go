@@ -56,6 +56,7 @@ const (
 	submit verb = iota
 	wait
 	trace
+	inspect
 	shut
 )
 
@@ -63,6 +64,7 @@ type order struct {
 	verb  verb
 	batch *device.Batch
 	visit func(op int, taps device.Taps) error
+	work  func(*worker) error // of an inspection
 }
 
 func (e *Executor) start() {
@@ -86,6 +88,8 @@ func (e *Executor) obey(w *worker, o order) (err error) {
 		w.choices, err = w.executor.Wait()
 	case trace:
 		w.choices, err = e.traceRank(w, o.batch, o.visit)
+	case inspect:
+		err = o.work(w)
 	case shut:
 		if w.executor != nil {
 			w.closeErr = guard(w.executor.Close)

@@ -45,7 +45,7 @@ func Record(ctx context.Context, executor device.Executor, program *device.Progr
 					tensor.Values = append(tensor.Values, result.Values...)
 					continue
 				}
-				result.Kernel, result.Ranks = cmp.Or(kernels[index], backend), ranksOf(executor, index)
+				result.Kernel, result.Ranks = cmp.Or(kernels[index].String(), backend), ranksOf(executor, index)
 				byName[result.Name], t.Tensors = result, append(t.Tensors, result)
 			}
 			return nil

@@ -1,0 +1,103 @@
+package doctor
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/load"
+	"github.com/lucid/lucid/internal/trace"
+)
+
+// A fakeGPU gives a CPU's executor the methods that only a GPU's has.
+type fakeGPU struct {
+	prefix string // of its kernels' names
+	// altered is a tensor whose copy differs from the file, in bytes that a sample passes over if unsampled is set.
+	altered   string
+	unsampled bool
+	err       error // of reading back
+}
+
+type onFakeGPU struct {
+	*sabotaged
+	*fakeGPU
+	program *device.Program
+}
+
+func (e onFakeGPU) ReadBack(full bool) (*device.Matrix, error) {
+	for _, op := range e.program.Ops {
+		for _, m := range device.Matrices(op) {
+			if m.Name == e.altered && (full || !e.unsampled) {
+				return m, nil
+			}
+		}
+	}
+	return nil, e.err
+}
+
+// Profile runs the step, so it hangs in the first sum unless every rank is in it.
+func (e onFakeGPU) Profile(batch *device.Batch, record func(int, string, time.Duration)) error {
+	_, err := e.Trace(batch, func(op int, _ device.Taps) error {
+		record(op, e.prefix+e.program.Ops[op].Where().Name, 0)
+		return nil
+	})
+	return err
+}
+
+func TestAlteredWeightsOnADeviceAreNamed(t *testing.T) {
+	const tensor = "blk.1.attn_q_b.weight"
+	c := random(t, small)
+	for place, ranks := range map[string][]saboteur{
+		"tensor " + tensor:         {{gpu: &fakeGPU{altered: tensor}}},
+		"rank 1, tensor " + tensor: {{gpu: &fakeGPU{}}, {gpu: &fakeGPU{altered: tensor}}},
+	} {
+		compile, want := compileWith(nil, ranks...), "in the hardware: layer 1, operation attn_query, "+place
+		parts, err := load.Read(c, load.Options{})
+		must(t, err)
+		compiled, err := compile(parts.Model, load.Options{})
+		must(t, err)
+		defer compiled.Close()
+		if _, err := SelfTest(t.Context(), c, parts, compiled, load.Options{}, time.Hour); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("the self-test gives %v, want %q", err, want)
+		}
+
+		gpu := ranks[len(ranks)-1].gpu
+		gpu.unsampled = true
+		report, err := Examine(t.Context(), c, Options{Full: true, compile: compile})
+		must(t, err)
+		wantFault(t, report, "engine.placement", want)
+
+		// The self-test only samples, and a device that cannot read back may still compute rightly.
+		gpu.err = errors.New("out of memory")
+		report, err = SelfTest(t.Context(), c, parts, compiled, load.Options{}, time.Hour)
+		if must(t, err); !strings.Contains(listing(report), "warn | engine.placement") {
+			t.Errorf("there is no warning:\n%s", listing(report))
+		}
+	}
+}
+
+func TestKernelsAreNamedOnEachRank(t *testing.T) {
+	c := random(t, small)
+	ranks := []saboteur{{gpu: &fakeGPU{prefix: "a_"}}, {gpu: &fakeGPU{prefix: "b_"}}, {gpu: &fakeGPU{prefix: "a_"}}}
+	m, err := load.ReadModel(c, load.Options{})
+	must(t, err)
+	compiled, err := compileWith(nil, ranks...)(m, load.Options{})
+	must(t, err)
+	defer compiled.Close()
+	recorded, err := trace.Record(t.Context(), compiled.Executor, m.Program, compiled.Config.Limits, "fake", []int32{1, 2, 3})
+	must(t, err)
+	route := recorded.Tensors[slices.IndexFunc(recorded.Tensors, func(t *trace.Tensor) bool { return t.Name == "blk.1.route" })]
+	if want := "a_route on ranks [0 2]; b_route on ranks [1]"; route.Kernel != want {
+		t.Errorf("the kernel is %q, want %q", route.Kernel, want)
+	}
+
+	ranks[1].build = at(1, "attention", scaleBy576)
+	report, err := Examine(t.Context(), c, Options{compile: compileWith(nil, ranks[:2]...)})
+	must(t, err)
+	if fault, _ := report.Fault(); fault.Place.Kernel != "b_attention" {
+		t.Errorf("the kernel should be rank 1's:\n%s", listing(report))
+	}
+}

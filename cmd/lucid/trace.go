@@ -61,13 +61,14 @@ func (a *app) trace(ctx context.Context, f *traceFlags) (recorded *trace.Trace, 
 		return nil, err
 	}
 	defer closeInto(&err, c)
-	parts, err := load.Read(c, f.options)
+	parts, tokens := &load.Parts{}, f.ids
+	if f.prompt == "" { // so the model needs no tokenizer
+		parts.Model, err = load.ReadModel(c, f.options)
+	} else if parts, err = load.Read(c, f.options); err == nil {
+		tokens = parts.Tokenizer.WithBOS(parts.Tokenizer.Encode(f.prompt))
+	}
 	if err != nil {
 		return nil, err
-	}
-	tokens := f.ids
-	if f.prompt != "" {
-		tokens = parts.Tokenizer.WithBOS(parts.Tokenizer.Encode(f.prompt))
 	}
 	for _, id := range tokens {
 		if size := parts.Model.Config.Vocabulary; id < 0 || int(id) >= size {

@@ -37,13 +37,21 @@ func (e *exam) prose() []int32 { return e.encode(passage) }
 func (e *exam) proseOf(length int) []int32 {
 	ids := e.prose()
 	for len(ids) < length {
-		ids = append(ids, e.inVocabulary(e.Tokenizer.EncodePlain(" "+passage))...)
+		ids = append(ids, e.tokensOf(" "+passage)...)
 	}
 	return ids[:length]
 }
 
 func (e *exam) encode(text string) []int32 {
-	return e.inVocabulary(slices.Concat(e.opening, e.Tokenizer.EncodePlain(text)))
+	return e.inVocabulary(slices.Concat(e.opening, e.tokensOf(text)))
+}
+
+// tokensOf takes the characters of a text for its ids if there is no tokenizer.
+func (e *exam) tokensOf(text string) []int32 {
+	if e.Tokenizer == nil {
+		return e.inVocabulary([]rune(text))
+	}
+	return e.inVocabulary(e.Tokenizer.EncodePlain(text))
 }
 
 // inVocabulary lets the engine be checked even with a tokenizer that is too large for the model.
@@ -59,7 +67,7 @@ func (e *exam) scoreObvious(s scorer) ([]float64, error) {
 	var all []float64
 	for _, probe := range obvious() {
 		start := e.encode(probe[0])
-		text := slices.Concat(start, e.inVocabulary(e.Tokenizer.EncodePlain(probe[1])))
+		text := slices.Concat(start, e.tokensOf(probe[1]))
 		if len(text) > s.room() {
 			continue
 		}

@@ -50,6 +50,8 @@ type exam struct {
 	opening []int32
 	report  Report
 	broken  error // why the executor can run no more
+	// textErr is why the tokenizer or the template cannot be read. Parts then has only the model, which runs on bare ids.
+	textErr error
 	// noise and doubtful say that the model predicts nothing, or predicts badly.
 	noise, doubtful bool
 }
@@ -85,6 +87,9 @@ func Examine(ctx context.Context, c *checkpoint.Checkpoint, options Options) (re
 			e.examineRunning()
 		}
 	}
+	if e.textErr != nil {
+		e.add(unreadableText(c, e.textErr))
+	}
 	e.report.conclude(e.noise)
 	if err = ctx.Err(); e.Compiled != nil {
 		err = errors.Join(err, e.Close())
@@ -95,8 +100,12 @@ func Examine(ctx context.Context, c *checkpoint.Checkpoint, options Options) (re
 func (e *exam) examineFiles() {
 	var err error
 	if e.Parts, err = load.Read(e.checkpoint, e.options); err != nil {
-		e.add(e.unreadable(err))
-		return
+		m, modelErr := model.Load(e.checkpoint)
+		if modelErr != nil || e.checkpoint.CheckOverrides() != nil {
+			e.add(unreadable(err))
+			return
+		}
+		e.Parts, e.textErr = &load.Parts{Model: m}, err
 	}
 	e.report.Fingerprint = e.checkpoint.Fingerprint()
 	e.add(checkAccount(e.checkpoint))
@@ -110,10 +119,7 @@ func (e *exam) examineFiles() {
 }
 
 // unreadable blames the stage of reading that fails. The loader's own error names the place and the cure.
-func (e *exam) unreadable(err error) Check {
-	if _, modelErr := model.Load(e.checkpoint); modelErr == nil && e.checkpoint.CheckOverrides() == nil {
-		return failure("text.tokenizer", Text, Place{}, "", "%v", err)
-	}
+func unreadable(err error) Check {
 	if strings.Contains(err.Error(), "--override-kv") && !strings.Contains(err.Error(), "download") {
 		return failure("settings.read", Settings, Place{}, "", "%v", err)
 	}
@@ -147,7 +153,7 @@ func (e *exam) examineRunning() {
 		return
 	}
 	generation, written := e.checkGeneration(pairTokens, 1)
-	if e.add(generation); e.failed() {
+	if e.add(generation); e.failed() || e.textErr != nil {
 		return
 	}
 	e.add(checkTokenizer(e.Parts))

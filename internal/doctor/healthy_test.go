@@ -121,6 +121,21 @@ func TestNoFalseAlarmWithLittleRoom(t *testing.T) {
 	}
 }
 
+func TestEngineIsCheckedWithoutATokenizer(t *testing.T) {
+	const fixtures = "../accuracy/testdata/"
+	for _, name := range []string{"deepseek2.gguf", "llama.gguf", "llama"} {
+		report, err := Examine(t.Context(), open(t, fixtures+name), Options{Load: load.Options{Device: load.CPU, Threads: 1}})
+		must(t, err)
+		wantFault(t, report, "text.tokenizer")
+		if text := listing(report); !strings.Contains(text, "pass | engine.operations") || !strings.Contains(text, "pass | pairs.generation") {
+			t.Errorf("%s did not pass the engine's checks:\n%s", name, text)
+		}
+	}
+	report, err := Examine(t.Context(), open(t, fixtures+"deepseek2.gguf"), Options{compile: compileWith(nil, hidden(at(1, "attention", scaleBy576))...)})
+	must(t, err)
+	wantFault(t, report, "in the engine: layer 1, operation attention")
+}
+
 func TestSelfTestServesDamagedWeightsWithAWarning(t *testing.T) {
 	c := random(t, small)
 	binary.LittleEndian.PutUint32(c.Lookup("blk.1.ffn_norm.weight").Data, math.Float32bits(float32(math.NaN())))

@@ -106,8 +106,9 @@ func (e *exam) checkSettings() Check {
 		length = device.PageSize / 2
 	}
 	err := s.try(general, length)
-	if s.gain == 0 && err == nil && len(indexer) > 0 {
-		// With a smaller top-k a short text shows whether each layer's selection suits it.
+	if err == nil && len(indexer) > 0 {
+		// With a smaller top-k a short text shows whether each layer's selection suits it. These are tried even after a
+		// gain, since a wrong RoPE base can partly make up for a wrong selection.
 		err = s.try(indexer, length, fmt.Sprintf("%s.attention.indexer.top_k=%d", e.Model.Config.Architecture, min(topKOf(e.Model), max(length/8, 8))))
 	}
 	switch {

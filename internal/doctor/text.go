@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/lucid/lucid/internal/chat"
+	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/load"
 	"github.com/lucid/lucid/internal/tokenizer"
 )
@@ -15,6 +16,15 @@ const (
 	cureText     = "use a newer conversion of the model, or compare its tokenizer and template with the publisher's"
 	cureTemplate = "give the publisher's template with --chat-template FILE"
 )
+
+// unreadableText blames the tokenizer, or else the template or the sampling defaults that are read after it.
+func unreadableText(c *checkpoint.Checkpoint, err error) Check {
+	name := "text.template"
+	if _, tokenizerErr := tokenizer.Load(c); tokenizerErr != nil {
+		name = "text.tokenizer"
+	}
+	return failure(name, Text, Place{}, "", "%v", err)
+}
 
 func checkTokenizer(parts *load.Parts) Check {
 	const name = "text.tokenizer"
@@ -82,6 +92,9 @@ func checkStops(words *tokenizer.Tokenizer, afterAnswer []int32) Check {
 // opening returns the tokens that the model expects at the start of any text: the control tokens that its template
 // writes before the first role, or else its BOS.
 func opening(parts *load.Parts) []int32 {
+	if parts.Tokenizer == nil {
+		return nil
+	}
 	var ids []int32
 	if parts.Template != nil {
 		if prompt, err := parts.Template.Render(chat.Request{Messages: []chat.Message{{Role: chat.RoleUser, Content: question}}}); err == nil {

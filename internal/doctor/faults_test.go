@@ -107,7 +107,7 @@ func (g *forgetfulGroup) Sum(values []float32) error {
 
 func engineFaults() []fault {
 	const operations, program = "engine.operations", "engine.program"
-	steps := 0
+	steps, splitIndexer := 0, at(1, "indexer", func(op *device.Select) { op.Rope = halfSplit(op.Rope) })
 	return []fault{
 		{name: "q_a and kv_a exchanged by the loader", built: at(1, "attn_input", exchangeHalves),
 			want: []string{program, "layer 1, operation attn_input, tensor blk.1.attn_q_a.weight"}},
@@ -121,7 +121,7 @@ func engineFaults() []fault {
 			want: []string{operations, "layer 1, operation attention"}},
 		{name: "decode attention only", ranks: []saboteur{{decode: at(1, "attention", func(op *device.LatentAttention) { op.Scale *= 3 })}},
 			want: []string{operations, "layer 1, operation attention", "wrong in decode, decode past top-k, and right in the first token, prefill"}},
-		{name: "half-split RoPE in the indexer only", ranks: hidden(at(1, "indexer", func(op *device.Select) { op.Rope = halfSplit(op.Rope) })),
+		{name: "half-split RoPE in the indexer only", ranks: hidden(splitIndexer),
 			want: []string{operations, "layer 1, operation indexer"}},
 		{name: "selection ignored", ranks: hidden(at(0, "attention", func(op *device.LatentAttention) { op.Sparse = false })),
 			want: []string{operations, "layer 0, operation attention"}},
@@ -172,6 +172,14 @@ func engineFaults() []fault {
 				s.Position--
 			}
 		}}}, want: []string{"pairs.decode"}},
+		{name: "a graph that ignores the temperature", subtle: true, ranks: []saboteur{{submit: func(b *device.Batch) {
+			for i := range b.Outputs {
+				b.Outputs[i].Sampling = device.Sampling{}
+			}
+		}}}, want: []string{"pairs.graph", "operation sample"}},
+		{name: "a long step loses its last tile", subtle: true, ranks: []saboteur{{submit: func(b *device.Batch) {
+			clear(b.Tokens[min(128, len(b.Tokens)):])
+		}}}, want: []string{"pairs.long_step"}},
 		{name: "batched sequences share a page", subtle: true, ranks: []saboteur{{submit: func(b *device.Batch) {
 			if last := len(b.Sequences) - 1; last > 0 {
 				b.Sequences[last].Pages[0] = b.Sequences[0].Pages[0]
@@ -200,6 +208,10 @@ func engineFaults() []fault {
 			want: []string{operations, "layer 0, operation ffn, rank 1", "only this rank's part"}},
 		{name: "one rank's copy of a replicated matrix", subtle: true, ranks: []saboteur{{}, {build: at(0, "attn_input", exchangeHalves)}},
 			want: []string{operations, "layer 0, operation attn_input, rank 1", "differs"}},
+		{name: "rank 0's indexer", ranks: []saboteur{{build: splitIndexer}, {}}, want: []string{operations, "layer 1, operation indexer, rank 0"}},
+		{name: "rank 1's indexer", ranks: []saboteur{{}, {build: splitIndexer}}, want: []string{operations, "layer 1, operation indexer, rank 1"}},
+		{name: "a rank's embeddings are a row off", subtle: true, ranks: []saboteur{{}, {build: at(-1, "embed", func(op *device.Embed) { op.First-- })}},
+			want: []string{operations, "operation embed, rank 1"}},
 		{name: "an all-reduce skipped on one rank", ranks: []saboteur{{}, {options: skipSum}},
 			want: []string{operations, "layer 0, operation attn_output, rank 1", "the sum over the ranks differs"}},
 		{name: "a rank's part left out of an all-reduce", ranks: []saboteur{{}, {build: at(1, "attn_output_sum", func(op *device.Sum) { op.Idle = true })}},

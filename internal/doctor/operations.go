@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -94,14 +95,23 @@ func (e *exam) checkOperations(effort effort) Check {
 	}
 	judge := oracle{effort: effort, schedule: plan, fp8: e.options.FP8Cache}
 	findings := e.judgeAll(judge, watch, ops)
+	quarrel, _ := errors.AsType[*parallel.ChoiceError](stepErr)
 	worst, rows := 0.0, 0
 	for _, index := range slices.Sorted(maps.Keys(findings)) {
 		if f := findings[index]; f.fault != "" {
-			return e.departure(name, judge, index, f, &watch.records[index], stepErr == nil)
+			check := e.departure(name, judge, index, f, &watch.records[index], stepErr == nil)
+			if quarrel != nil && quarrel.Op == index {
+				check.Place.Rank = new(0) // whose choice was judged
+			}
+			return check
 		}
 		worst, rows = max(worst, findings[index].nmse), max(rows, len(watch.records[index].rows))
 	}
 	switch {
+	case quarrel != nil:
+		place := placeOf(e.meant.Ops[quarrel.Op])
+		place.Kernel, place.Rank = e.Backend.Name(), &quarrel.Ranks[0]
+		return failure(name, Engine, place, cureEngine, "%v", stepErr)
 	case stepErr != nil:
 		return failure(name, Engine, Place{}, cureEngine, "%v", stepErr)
 	case watch.nonFinite:

@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -30,9 +31,12 @@ type scorer struct {
 
 // A way says how a scorer cuts a text into steps.
 type way struct {
-	from  int  // the first token to be scored; earlier ones are prefilled
-	chunk int  // tokens in a step from there on; 0 for as many as fit
-	trace bool // use Trace, which on a GPU replays no graph
+	from  int // the first token to be scored; earlier ones are prefilled
+	chunk int // tokens in a step from there on; 0 for as many as fit
+	// prefill is the most tokens in a step before that; 0 for as many as fit.
+	prefill int
+	draw    bool // sample at a high temperature, with a seed for each position
+	trace   bool // use Trace, which on a GPU replays no graph
 	// crowd is the number of other sequences in those steps.
 	crowd int
 	// shift moves the text to other pages, so that it cannot live on what an earlier way cached.
@@ -51,7 +55,7 @@ func (s scorer) score(text []int32, w way) ([]device.Choice, error) {
 	var all []device.Choice
 	for position := 0; position < len(text)-1; {
 		var batch device.Batch
-		count, scored := min(w.from-position, s.limits.Tokens), position >= w.from
+		count, scored := min(w.from-position, cmp.Or(w.prefill, s.limits.Tokens)), position >= w.from
 		if scored {
 			if count = min(len(text)-1-position, s.limits.Outputs); w.chunk > 0 {
 				count = min(count, w.chunk)
@@ -62,7 +66,11 @@ func (s scorer) score(text []int32, w way) ([]device.Choice, error) {
 				batch.Outputs = append(batch.Outputs, device.Output{Token: other})
 			}
 			for i := range count {
-				batch.Outputs = append(batch.Outputs, device.Output{Token: w.crowd + i, Scored: true, Score: text[position+i+1]})
+				output := device.Output{Token: w.crowd + i, Scored: true, Score: text[position+i+1]}
+				if w.draw {
+					output.Sampling = device.Sampling{Temperature: 2, TopP: 0.95, Seed: uint64(position + i)}
+				}
+				batch.Outputs = append(batch.Outputs, output)
 			}
 		}
 		batch.Tokens = append(batch.Tokens, text[position:position+count]...)
@@ -141,16 +149,32 @@ func (e *exam) checkPairs() {
 	pair := func(name, ways string, a []device.Choice, text []int32, w way) []device.Choice {
 		b := run(name, text, w)
 		if !e.failed() {
-			e.add(agree(name, ways, scoresOf(a), scoresOf(b), e.exact(), 1))
+			check := agree(name, ways, scoresOf(a), scoresOf(b), e.exact(), 1)
+			// Rounding may change a draw, but not most of them.
+			if other := otherDraws(a, b); check.Status == Pass && w.draw && w.trace && other > len(a)/2 {
+				check = failure(name, Engine, Place{Operation: "sample"}, cureEngine, "%s: the same seeds draw other tokens at %d of %d positions", ways, other, len(a))
+			}
+			e.add(check)
 		}
 		return b
 	}
 	prefill := run("pairs.repeat", text, way{})
-	decode := pair("pairs.decode", "prefill and decode", prefill, text, way{chunk: 1})
+	decode := pair("pairs.decode", "prefill and decode", prefill, text, way{chunk: 1, draw: true})
 	if crowd := min(3, s.limits.Sequences-1, s.executor.Pages()-device.PagesFor(len(text))); crowd > 0 {
 		pair("pairs.batch", "alone and batched", decode, text, way{chunk: 1, crowd: crowd})
 	}
-	pair("pairs.graph", "submitted (on a GPU, as a graph) and traced", decode, text, way{chunk: 1, trace: true})
+	pair("pairs.graph", "submitted (on a GPU, as a graph) and traced", decode, text, way{chunk: 1, draw: true, trace: true})
+	// A back end may have kernels for long steps alone, which a CPU has no time to run at their longest.
+	const longestOnCPU = 3 * device.PageSize
+	step := min(s.limits.Tokens, s.room()-pairTokens-1)
+	if !e.onGPU() {
+		step = min(step, longestOnCPU)
+	}
+	if step > device.PageSize && e.affords(2*step) {
+		long := e.proseOf(step + pairTokens + 1)
+		pair("pairs.long_step", fmt.Sprintf("a prefill of %d tokens in one step and in steps of %d", step, device.PageSize),
+			run("pairs.long_step", long, way{}), long, way{prefill: device.PageSize})
+	}
 	if topK := topKOf(e.Model); topK > 0 && !e.failed() {
 		if length := topK + device.PageSize; length <= s.room() && e.affords(2*length) {
 			long := e.proseOf(length)
@@ -162,6 +186,15 @@ func (e *exam) checkPairs() {
 	if !e.failed() {
 		e.add(e.checkPrefixCache(text, prefill))
 	}
+}
+
+func otherDraws(a, b []device.Choice) (count int) {
+	for i := range a {
+		if a[i].ID != b[i].ID {
+			count++
+		}
+	}
+	return count
 }
 
 func topKOf(m *model.Model) int {

@@ -123,6 +123,14 @@ func (o oracle) blameRank(shares []*parallel.Share, index int, whole device.Op, 
 	if len(f.bad) > 0 && f.bad[0].parts != nil {
 		return o.blamePart(shares, index, whole, f.bad)
 	}
+	if _, embeds := whole.(*device.Embed); embeds {
+		token := int(f.bad[0].token)
+		for _, share := range shares {
+			if own, has := ownOp(share, index).(*device.Embed); has && token >= own.First && token < own.First+own.Table.Rows {
+				return &share.Rank, fmt.Sprintf("; token %d is in this rank's part of the table", token)
+			}
+		}
+	}
 	// The result is cut by columns, or is replicated, and then rank 0's copy was judged.
 	if results := device.PortsOf(whole).Out; f.column >= 0 && f.result < len(results) {
 		for _, share := range shares {

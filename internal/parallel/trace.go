@@ -103,9 +103,6 @@ func (t *tracer) meet(taps device.Taps) error {
 	t.next++
 	op := t.program.Ops[index]
 	whole := &wholeTaps{Taps: taps, share: t.Share, op: index, joined: map[device.Buffer][]float32{}}
-	if err := t.compareChoices(op, taps); err != nil {
-		return err
-	}
 	_, sets := ports(op)
 	for _, buffer := range sets {
 		if t.heldWhole(value{index, *buffer}) {
@@ -120,6 +117,10 @@ func (t *tracer) meet(taps device.Taps) error {
 		if err := t.callOut(func() error { return t.visit(index, whole) }); err != nil {
 			return err
 		}
+	}
+	// This follows the visit, so that the caller can tell whether it is the first rank that chose wrongly.
+	if err := t.compareChoices(index, taps); err != nil {
+		return err
 	}
 	// No rank may run ahead into a sum, where a GPU does not wait for long.
 	_, err := t.group.Exchange(nil)
@@ -158,8 +159,18 @@ func (t *tracer) join(v value, taps device.Taps) ([]float32, error) {
 	return values, nil
 }
 
+// A ChoiceError says that ranks chose other experts or positions than rank 0.
+type ChoiceError struct {
+	Op    int // of the whole program
+	Ranks []int
+	text  string
+}
+
+func (e *ChoiceError) Error() string { return e.text }
+
 // compareChoices checks that all ranks that made a selection or a routing made the same.
-func (t *tracer) compareChoices(op device.Op, taps device.Taps) error {
+func (t *tracer) compareChoices(index int, taps device.Taps) error {
+	op := t.program.Ops[index]
 	var what string
 	var lists [][]int32
 	switch op.(type) {
@@ -197,7 +208,7 @@ func (t *tracer) compareChoices(op device.Op, taps device.Taps) error {
 	}
 	if len(others) > 0 {
 		site := op.Where()
-		return groupError{fmt.Errorf("%s chose other %s than rank 0 in %s of layer %d", rankNames(others), what, site.Name, site.Layer)}
+		return groupError{&ChoiceError{index, others, fmt.Sprintf("%s chose other %s than rank 0 in %s of layer %d", rankNames(others), what, site.Name, site.Layer)}}
 	}
 	return nil
 }

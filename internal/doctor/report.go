@@ -101,7 +101,7 @@ func failure(name string, blame Verdict, place Place, cure, format string, args 
 // The cures that several checks share.
 const (
 	cureFile   = "download the file again, and compare its SHA-256 with the publisher's"
-	cureEngine = "try another --device or --tp, and report the fault with the page that `lucid doctor --html FILE` writes"
+	cureEngine = "use another --device or --tp, and report the fault with the page that `lucid doctor --html FILE` writes"
 )
 
 // Fault returns the first check that failed. The checks run in an order in which a cause comes before its effects.

@@ -217,7 +217,10 @@ func TestBodiesAreBoundedTogether(t *testing.T) {
 
 	upload, feed := io.Pipe()
 	defer feed.Close()
-	go s.http.Config.Handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/tokenize", upload))
+	go func() {
+		defer upload.Close() // A refusal then fails the writes below, which would otherwise wait for ever.
+		s.http.Config.Handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/tokenize", upload))
+	}()
 	must(io.WriteString(feed, "{"+fields[:450]))(t)
 	must(io.WriteString(feed, "a"))(t) // once this is read, the first part has been counted
 	refused := await(http.StatusTooManyRequests)

@@ -136,6 +136,7 @@ func (r patientReader) Read(p []byte) (int, error) {
 
 // Reply sends a whole response as JSON.
 func (c *Call) Reply(status int, body any) error {
+	c.ReleaseBody() // first, or a client that has its answer could be refused on account of that request
 	c.buffer.Reset()
 	if err := c.encoder.Encode(body); err != nil {
 		return err

@@ -46,13 +46,9 @@ func TestAccuracy(t *testing.T) {
 				t.Run("SmolLM2", func(t *testing.T) { accuracy.SmolLM2(t, backend) })
 				t.Run("TrueSize", func(t *testing.T) { accuracy.TrueSize(t, backend) })
 			}
+			if thorough() && ranks == 3 {
+				t.Run("Conformance", func(t *testing.T) { devicetest.RunSmall(t, backend) })
+			}
 		})
 	}
-}
-
-func TestConformance(t *testing.T) {
-	if !thorough() {
-		t.Skip("set LUCID_TEST_ALL_RANKS=1 to run the conformance suite on three ranks")
-	}
-	devicetest.RunSmall(t, NewBackend(cpuRanks(t, 3)...))
 }

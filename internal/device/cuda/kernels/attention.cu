@@ -177,7 +177,7 @@ DEVICE void attend(const Attention& args) {
     }
     if (!ORDERED) break;
   }
-  __syncthreads();  // racecheck reports the rows that a warp copied as races if it exits while others still read them.
+  __syncthreads();  // No warp exits while others read the rows that it copied.
 }
 
 // In decode a block takes only 32 queries. It then ends sooner, and leaves registers for the kernels around it.

@@ -12,17 +12,11 @@ import (
 // and setting is fetched from the checkpoint by name, so an operation judged by its twin here is found out if it was
 // built wrongly, and not only if it is run wrongly. Each value has a buffer of its own.
 func Describe(c *checkpoint.Checkpoint) (*device.Program, error) {
-	d := &describer{pass: pass{source: source{checkpoint: c}}, program: &device.Program{}}
-	d.architecture, d.err = c.String("general.architecture")
+	d := &describer{pass: *newPass(c), program: &device.Program{}}
 	attention := d.addLatentAttention
-	switch d.architecture {
-	case "glm-dsa", "deepseek2":
-	case "llama":
+	if d.grouped() {
 		attention = d.addGroupedAttention
-	default:
-		d.fail(fmt.Errorf("the reference has no architecture %q", d.architecture))
 	}
-	d.layers = d.integer("block_count") - d.integerOr("nextn_predict_layers", 0)
 	table := d.matrix("token_embd")
 	d.program.Vocabulary, d.residual = table.Rows, d.program.NewBuffer(table.Cols)
 	d.layer = -1
@@ -41,11 +35,7 @@ func Describe(c *checkpoint.Checkpoint) (*device.Program, error) {
 	}
 
 	d.layer, d.prefix = -1, ""
-	head := "output"
-	if !d.hasTensor("output.weight") {
-		head = "token_embd"
-	}
-	logits := d.addProject("logits", d.residual, "output_norm", head)
+	logits := d.addProject("logits", d.residual, "output_norm", d.head())
 	d.program.Add(&device.Sample{Site: d.site("sample"), Logits: logits[0]})
 	return d.program, d.err
 }

@@ -13,17 +13,11 @@ import (
 // It works the model out from the checkpoint by itself, and takes sizes from the tensors where package model takes
 // them from the settings. It is no validator: give it only checkpoints that package model accepts.
 func Forward(c *checkpoint.Checkpoint, tokens []int32) (Rows, error) {
-	p := &pass{source: source{checkpoint: c}}
-	p.architecture, p.err = c.String("general.architecture")
+	p := newPass(c)
 	attention := p.latentAttention
-	switch p.architecture {
-	case "glm-dsa", "deepseek2":
-	case "llama":
+	if p.grouped() {
 		attention = p.groupedAttention
-	default:
-		p.fail(fmt.Errorf("the reference has no architecture %q", p.architecture))
 	}
-	p.layers = p.integer("block_count") - p.integerOr("nextn_predict_layers", 0)
 	table := p.matrix("token_embd")
 	for _, id := range tokens {
 		if id < 0 || int(id) >= table.Rows {
@@ -41,11 +35,28 @@ func Forward(c *checkpoint.Checkpoint, tokens []int32) (Rows, error) {
 		add(hidden, p.feedForward(p.normalise(hidden, "ffn_norm")))
 	}
 	p.prefix = ""
-	head := "output"
-	if !p.hasTensor("output.weight") {
-		head = "token_embd"
+	return p.project(p.normalise(hidden, "output_norm"), p.head()), p.err
+}
+
+func newPass(c *checkpoint.Checkpoint) *pass {
+	p := &pass{source: source{checkpoint: c}}
+	p.architecture, p.err = c.String("general.architecture")
+	if p.architecture != "glm-dsa" && p.architecture != "deepseek2" && !p.grouped() {
+		p.fail(fmt.Errorf("the reference has no architecture %q", p.architecture))
 	}
-	return p.project(p.normalise(hidden, "output_norm"), head), p.err
+	p.layers = p.integer("block_count") - p.integerOr("nextn_predict_layers", 0)
+	return p
+}
+
+// grouped says that attention is grouped-query, and not latent.
+func (p *pass) grouped() bool { return p.architecture == "llama" }
+
+// head names the matrix that gives the logits. The prefix must be empty.
+func (p *pass) head() string {
+	if p.hasTensor("output.weight") {
+		return "output"
+	}
+	return "token_embd"
 }
 
 // Logprob returns the log-probability that a row of logits gives a token.

@@ -68,9 +68,20 @@ func PicoScoresBriefly(t *testing.T, backend device.Backend) {
 
 // PicoAnswers checks that pico-glm5's greedy answers are exactly those of transformers.
 func PicoAnswers(t *testing.T, backend device.Backend) {
+	checkAnswers(t, backend, pico.Expected().Answers)
+}
+
+// PicoAnswer is [PicoAnswers] for the one answer with the given name, for a back end whose steps are very slow.
+func PicoAnswer(t *testing.T, backend device.Backend, name string) {
+	answers := pico.Expected().Answers
+	index := slices.IndexFunc(answers, func(a pico.Answer) bool { return a.Name == name })
+	checkAnswers(t, backend, answers[index:index+1])
+}
+
+func checkAnswers(t *testing.T, backend device.Backend, answers []pico.Answer) {
 	m := load(t, open(t, pico.Dir()))
 	r := newRunner(t, backend, m.Program, 1, m.Config.ContextLength)
-	answers, right := pico.Expected().Answers, 0
+	right := 0
 	for _, answer := range answers {
 		if ids := r.continuation(t, answer.PromptIDs, len(answer.OutputIDs)); slices.Equal(ids, answer.OutputIDs) {
 			right++

@@ -94,7 +94,7 @@ func countGPURanks(m *model.Model, options Options, gpus []int, count int, whole
 	var plan *Plan
 	var err error
 	switch {
-	case options.FirstGPU+count > len(gpus) && os.Getenv("LUCID_CUDA_SHARE") != "1":
+	case options.FirstGPU+count > len(gpus) && os.Getenv(cuda.ShareVariable) != "1":
 		return 0, fmt.Errorf("%d ranks need a GPU each, and this host has %s; lower --tp, or check CUDA_VISIBLE_DEVICES",
 			options.FirstGPU+count, countGPUs(len(gpus)))
 	case !whole || count > len(gpus): // The ranks find out what fits when they meet.

@@ -29,8 +29,8 @@ const (
 // baselineVariable names the environment variable that, set to 1, keeps a newer GPU to the kernels for sm_80.
 const baselineVariable = "LUCID_CUDA_BASELINE"
 
-// shareVariable names the environment variable that, set to 1, says that several ranks may run on one GPU.
-const shareVariable = "LUCID_CUDA_SHARE"
+// ShareVariable names the environment variable that, set to 1, says that several ranks may run on one GPU.
+const ShareVariable = "LUCID_CUDA_SHARE"
 
 // A Backend is one GPU.
 type Backend struct {
@@ -115,7 +115,7 @@ func startDriver() (*driver, int, error) {
 	}
 	// Ranks that share a GPU wait for each other, so each needs a hardware queue of its own. The default is 8 in all.
 	const queues = "CUDA_DEVICE_MAX_CONNECTIONS"
-	if os.Getenv(shareVariable) == "1" && os.Getenv(queues) == "" {
+	if os.Getenv(ShareVariable) == "1" && os.Getenv(queues) == "" {
 		err = os.Setenv(queues, "32")
 	}
 	if err = cmp.Or(err, d.init.call(0)); err == nil {

@@ -22,7 +22,7 @@ import (
 
 // The driver reads its settings once, so ranks can share a GPU only if that is said before any test opens it.
 func TestMain(m *testing.M) {
-	if err := os.Setenv(shareVariable, "1"); err != nil {
+	if err := os.Setenv(ShareVariable, "1"); err != nil {
 		panic(err)
 	}
 	m.Run()

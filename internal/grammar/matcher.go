@@ -11,6 +11,8 @@ const (
 	maxMachine = 8 << 20
 	// keptMasks is the number of recent masks that a matcher keeps.
 	keptMasks = 16
+	// MaxRewind is how many tokens behind the furthest one [Matcher.Rewind] can reach.
+	MaxRewind = 32
 )
 
 // A Matcher follows one output through a grammar. One goroutine at a time may use it. After [ErrTooComplex] it gives
@@ -19,13 +21,19 @@ type Matcher struct {
 	grammar *Grammar
 	machine *machine // nil until first needed
 	limit   int      // of the machine's size
-	state   state
 	path    []state
 	recent  []keptMask // the latest first
+	forced  int32
 
+	position
+	behind []position // before each of the last tokens, the latest last
+}
+
+// A position is all that a token changes.
+type position struct {
+	state    state
 	forcing  bool
-	forced   int32
-	patience int // tokens left before forced is the only one allowed
+	patience int // tokens left before the forced one is the only one allowed
 }
 
 type keptMask struct {
@@ -49,7 +57,12 @@ func (m *Matcher) begin() error {
 	case old.work < 0:
 	case old.size > m.limit:
 		m.machine, m.recent = newMachine(m.grammar), nil
-		m.state = m.machine.stateOf(m.machine.adopt(old, old.states[m.state].set, map[stackSet]stackSet{}))
+		copied := map[stackSet]stackSet{}
+		carry := func(p *position) { p.state = m.machine.stateOf(m.machine.adopt(old, old.states[p.state].set, copied)) }
+		carry(&m.position)
+		for i := range m.behind {
+			carry(&m.behind[i])
+		}
 		m.limit = max(m.limit, 2*m.machine.size)
 	default:
 		old.work = allowance
@@ -82,8 +95,23 @@ func (m *Matcher) Advance(id int32) error {
 	if next == dead {
 		return fmt.Errorf("the grammar does not allow token %d here", id)
 	}
-	m.state = next
-	m.forcing, m.patience = m.forcing && id != m.forced, m.patience-1
+	if len(m.behind) == MaxRewind {
+		m.behind = slices.Delete(m.behind, 0, 1)
+	}
+	m.behind = append(m.behind, m.position)
+	m.position = position{next, m.forcing && id != m.forced, m.patience - 1}
+	return nil
+}
+
+// Rewind takes back the last n tokens that [Matcher.Advance] accepted, as when drafts prove wrong. The masks made on the
+// way stay cached.
+func (m *Matcher) Rewind(n int) error {
+	if n < 0 || n > len(m.behind) {
+		return fmt.Errorf("the grammar cannot take back %d tokens, only %d", n, len(m.behind))
+	}
+	if kept := len(m.behind) - n; n > 0 {
+		m.position, m.behind = m.behind[kept], m.behind[:kept]
+	}
 	return nil
 }
 

@@ -6,13 +6,13 @@ import (
 	"math"
 )
 
-// Decode fills dst from the first blocks of src. It panics unless t is supported, dst is whole blocks and src
+// Decode fills dst from the first blocks of src. It panics unless t is decodable, dst is whole blocks and src
 // holds that many.
 func Decode(t Type, dst []float32, src []byte) {
 	switch t {
 	case F32:
 		for i := range dst {
-			dst[i] = math.Float32frombits(binary.LittleEndian.Uint32(src[4*i:]))
+			dst[i] = single(src[4*i:])
 		}
 	case F16:
 		for i := range dst {
@@ -22,14 +22,61 @@ func Decode(t Type, dst []float32, src []byte) {
 		for i := range dst {
 			dst[i] = math.Float32frombits(uint32(binary.LittleEndian.Uint16(src[2*i:])) << 16)
 		}
+	default:
+		eachBlock(t, dst, src, blockDecoder(t))
+	}
+}
+
+func blockDecoder(t Type) func(dst []float32, block []byte) {
+	switch t {
+	case Q4_0:
+		return decodeQ40
+	case Q4_1:
+		return decodeQ41
+	case Q5_0:
+		return decodeQ50
+	case Q5_1:
+		return decodeQ51
 	case Q8_0:
-		eachBlock(t, dst, src, decodeQ8)
+		return decodeQ8
+	case Q2_K:
+		return decodeQ2K
+	case Q3_K:
+		return decodeQ3K
 	case Q4_K:
-		eachBlock(t, dst, src, decodeQ4K)
+		return decodeQ4K
 	case Q5_K:
-		eachBlock(t, dst, src, decodeQ5K)
+		return decodeQ5K
 	case Q6_K:
-		eachBlock(t, dst, src, decodeQ6K)
+		return decodeQ6K
+	case IQ4_NL:
+		return decodeIQ4NL
+	case IQ4_XS:
+		return decodeIQ4XS
+	case IQ3_S:
+		return decodeIQ3S
+	case IQ3_XXS:
+		return decodeIQ3XXS
+	case IQ2_S:
+		return decodeIQ2S
+	case IQ2_XS:
+		return decodeIQ2XS
+	case IQ2_XXS:
+		return decodeIQ2XXS
+	case IQ1_S:
+		return decodeIQ1S
+	case IQ1_M:
+		return decodeIQ1M
+	case TQ1_0:
+		return decodeTQ1
+	case MXFP4:
+		return decodeMXFP4
+	case NVFP4:
+		return decodeNVFP4
+	case FP8:
+		return decodeFP8
+	case ScaledNVFP4:
+		return decodeScaledNVFP4
 	default:
 		panic(fmt.Sprintf("quant: no decoder for %s", t))
 	}
@@ -104,6 +151,53 @@ func decodeQ6K(dst []float32, block []byte) {
 		for i := range out {
 			code := low[i]>>(run/2*4)&15 | high[i]>>(2*run)&3<<4
 			out[i] = step * float32(int(code)-32)
+		}
+	}
+}
+
+// pair returns code i of a Q2_K or Q3_K block's 64 bytes of pairs. Each 32 bytes hold four runs of 32 values.
+func pair(packed []byte, i int) byte { return packed[i/128*32+i%32] >> (i / 32 % 4 * 2) & 3 }
+
+// A Q2_K block has a byte for each 16 values with 4-bit multiples of d and dmin, then the pairs, d and dmin.
+func decodeQ2K(dst []float32, block []byte) {
+	for group, scales := range block[:16] {
+		step, offset := half(block[80:])*float32(scales&15), half(block[82:])*float32(scales>>4)
+		for i := 16 * group; i < 16*group+16; i++ {
+			dst[i] = step*float32(pair(block[16:], i)) - offset
+		}
+	}
+}
+
+// A Q3_K block is 32 bytes of third bits, the pairs, the nibbles and high pairs of a scale for each 16 values, and d.
+func decodeQ3K(dst []float32, block []byte) {
+	for group := range 16 {
+		scale := nibble(block[96:104], group) | block[104+group%4]>>(group/4*2)&3<<4
+		step := half(block[108:]) * float32(int(scale)-32)
+		for i := 16 * group; i < 16*group+16; i++ {
+			dst[i] = step * float32(int(pair(block[32:], i)|block[i%32]>>(i/32)&1<<2)-4)
+		}
+	}
+}
+
+// An IQ4_XS block is d, the high pairs and the nibbles of a scale for each 32 values, and IQ4_NL's codes for each.
+func decodeIQ4XS(dst []float32, block []byte) {
+	for group := range 8 {
+		scale := scaleNibble(block[4:], group) | block[2+group/4]>>(group%4*2)&3<<4
+		lookUpNibbles(dst[32*group:], block[8+16*group:][:16], gridIQ4NL, half(block)*float32(int(scale)-32))
+	}
+}
+
+// A TQ1_0 block is runs of 32, 16 and 4 bytes, and then d. A byte is a fraction in base 3, whose digits are 5, 5 and
+// 4 codes: the first digits of a run's bytes come first.
+func decodeTQ1(dst []float32, block []byte) {
+	d := half(block[52:])
+	for _, run := range [...]struct{ start, end, digits int }{{0, 32, 5}, {32, 48, 5}, {48, 52, 4}} {
+		power := byte(1)
+		for range run.digits {
+			for i, q := range block[run.start:run.end] {
+				dst[i] = d * float32(int(q*power)*3>>8-1)
+			}
+			dst, power = dst[run.end-run.start:], 3*power
 		}
 	}
 }

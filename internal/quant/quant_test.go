@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"os"
 	"strings"
 	"testing"
@@ -51,7 +52,7 @@ func TestTypesMatchGGUFPy(t *testing.T) {
 
 func TestDecodeIsBitEqualToGGUFPy(t *testing.T) {
 	g := readGolden(t)
-	for _, kind := range quant.Supported() {
+	for _, kind := range quant.Decodable() {
 		want := g.Decoded[kind.String()]
 		if want.Blocks == nil {
 			for i := range 1 << 16 {
@@ -98,7 +99,7 @@ func TestFloatToHalfRoundsToNearestEven(t *testing.T) {
 
 func TestCheckNamesTheType(t *testing.T) {
 	for kind, want := range map[quant.Type]string{
-		23:             "IQ4_XS is not supported",
+		35:             "TQ2_0 is not supported",
 		4:              "Q4_2 (id 4) was retired",
 		31:             "Q4_0_4_4 (id 31) was retired",
 		139:            "IQ4_K (id 139) is private to ik_llama.cpp",
@@ -116,8 +117,46 @@ func TestCheckNamesTheType(t *testing.T) {
 	}
 }
 
+func TestOwnTypesAreUnknownInGGUF(t *testing.T) {
+	for _, kind := range []quant.Type{quant.FP8, quant.ScaledNVFP4, 1000} {
+		if err, want := kind.CheckInGGUF(), fmt.Sprintf("type %d is unknown", uint32(kind)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	for _, kind := range readGolden(t).Types {
+		if err := kind.ID.CheckInGGUF(); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestSetScalesGivesTheDeviation(t *testing.T) {
+	source := rand.NewChaCha8([32]byte{})
+	random := rand.New(source)
+	for _, kind := range quant.Decodable() {
+		if values, _ := kind.Block(); values == 1 {
+			continue
+		}
+		for _, want := range []float64{0.002, 1} {
+			values := make([]float32, 1<<18)
+			data := make([]byte, kind.RowBytes(len(values)))
+			_, _ = source.Read(data)
+			quant.SetScales(kind, data, func() float32 { return float32(want * (2*random.Float64() - 1) * math.Sqrt(3)) })
+			quant.Decode(kind, values, data)
+			var sum, squares float64
+			for _, x := range values {
+				sum, squares = sum+float64(x), squares+float64(x)*float64(x)
+			}
+			mean, std := sum/float64(len(values)), math.Sqrt(squares/float64(len(values)))
+			if !(math.Abs(mean) < 0.03*want && math.Abs(std/want-1) < 0.05) {
+				t.Errorf("%s: mean %g and deviation %g, want 0 and %g", kind, mean, std, want)
+			}
+		}
+	}
+}
+
 func BenchmarkDecode(b *testing.B) {
-	for _, kind := range quant.Supported() {
+	for _, kind := range quant.Decodable() {
 		b.Run(kind.String(), func(b *testing.B) {
 			dst, src := make([]float32, 6144), make([]byte, kind.RowBytes(6144))
 			b.SetBytes(int64(len(src)))

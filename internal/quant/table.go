@@ -1,6 +1,6 @@
 package quant
 
-// layouts holds ggml's types by id. A retired id has a name and no size.
+// layouts holds ggml's types and lucid's own by id. A retired id has a name and no size.
 var layouts = [...]struct {
 	name          string
 	values, bytes int
@@ -47,6 +47,9 @@ var layouts = [...]struct {
 	39: {"MXFP4", 32, 17},
 	40: {"NVFP4", 64, 36},
 	41: {"Q1_0", 128, 18},
+
+	FP8:         {"FP8", 128, 132},
+	ScaledNVFP4: {"ScaledNVFP4", 128, 76},
 }
 
 // forkNames names the ids that only ik_llama.cpp reads. They are common in community quantisations of GLM-5.

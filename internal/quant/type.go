@@ -12,19 +12,54 @@ type Type uint32
 
 // The types that lucid runs. The names are ggml's.
 const (
-	F32  Type = 0
-	F16  Type = 1
-	Q8_0 Type = 8
-	Q4_K Type = 12
-	Q5_K Type = 13
-	Q6_K Type = 14
-	BF16 Type = 30
+	F32     Type = 0
+	F16     Type = 1
+	Q4_0    Type = 2
+	Q4_1    Type = 3
+	Q5_0    Type = 6
+	Q5_1    Type = 7
+	Q8_0    Type = 8
+	Q2_K    Type = 10
+	Q3_K    Type = 11
+	Q4_K    Type = 12
+	Q5_K    Type = 13
+	Q6_K    Type = 14
+	IQ2_XXS Type = 16
+	IQ2_XS  Type = 17
+	IQ3_XXS Type = 18
+	IQ1_S   Type = 19
+	IQ4_NL  Type = 20
+	IQ3_S   Type = 21
+	IQ2_S   Type = 22
+	IQ4_XS  Type = 23
+	IQ1_M   Type = 29
+	BF16    Type = 30
+	TQ1_0   Type = 34
+	MXFP4   Type = 39
+	NVFP4   Type = 40
 )
 
-// Supported returns the types that lucid runs, which are those that [Decode] accepts.
+// lucid's own types, into which the weights and scales of safetensors files are interleaved. No GGUF file holds them,
+// and neither ggml nor its forks use their ids.
+const (
+	FP8         Type = 88 // a float32 scale, and 128 E4M3 bytes that it multiplies
+	ScaledNVFP4 Type = 89 // a float32 scale, and two NVFP4 blocks that it multiplies
+)
+
+// Supported returns the types that the back ends run.
 func Supported() []Type { return []Type{F32, F16, BF16, Q8_0, Q4_K, Q5_K, Q6_K} }
 
-// Block returns the number of values in a block and its size in bytes, for any of ggml's current types.
+// Decodable returns the types that [Decode] accepts.
+func Decodable() []Type {
+	return []Type{
+		F32, F16, BF16, Q8_0, Q4_K, Q5_K, Q6_K, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, IQ4_NL, IQ4_XS, IQ3_S, IQ3_XXS,
+		IQ2_S, IQ2_XS, IQ2_XXS, IQ1_S, IQ1_M, TQ1_0, MXFP4, NVFP4, FP8, ScaledNVFP4,
+	}
+}
+
+func (t Type) own() bool { return t == FP8 || t == ScaledNVFP4 }
+
+// Block returns the number of values in a block and its size in bytes, for lucid's types and ggml's current ones.
 // Both are 0 for an id that is retired, private to a fork or unknown.
 func (t Type) Block() (values, bytes int) {
 	if int64(t) >= int64(len(layouts)) {
@@ -53,13 +88,26 @@ func (t Type) String() string {
 	return fmt.Sprintf("type %d", uint32(t))
 }
 
-// Check returns nil if lucid runs the type, and otherwise an error that says why not and what to do.
+// Check returns nil if lucid decodes the type, and otherwise an error that says why not and what to do.
 func (t Type) Check() error {
 	if slices.Contains(Supported(), t) {
 		return nil
 	}
-	problem := fmt.Sprintf("%s is unknown, so the file is damaged or newer than this lucid", t)
+	return t.refusal()
+}
+
+// CheckInGGUF returns nil if the id has a known size in a GGUF file, and otherwise an error like [Type.Check]'s.
+func (t Type) CheckInGGUF() error {
+	if values, _ := t.Block(); values > 0 && !t.own() {
+		return nil
+	}
+	return t.refusal()
+}
+
+func (t Type) refusal() error {
+	problem := fmt.Sprintf("type %d is unknown, so the file is damaged or newer than this lucid", uint32(t))
 	switch values, _ := t.Block(); {
+	case t.own():
 	case values > 0:
 		problem = fmt.Sprintf("type %s is not supported", t)
 	case forkNames[t] != "":
@@ -68,8 +116,10 @@ func (t Type) Check() error {
 		problem = fmt.Sprintf("type %s (id %d) was retired from ggml", t, uint32(t))
 	}
 	var names []string
-	for _, supported := range Supported() {
-		names = append(names, supported.String())
+	for _, kind := range Supported() {
+		if !kind.own() {
+			names = append(names, kind.String())
+		}
 	}
 	return fmt.Errorf("%s; use a quantisation that holds only %s, such as Q4_K_M, Q6_K or Q8_0", problem, strings.Join(names, ", "))
 }

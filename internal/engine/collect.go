@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/lucid/lucid/internal/device"
 )
@@ -31,6 +32,10 @@ func (sc *scheduler) collect() error {
 	if err != nil {
 		return err
 	}
+	if err := sc.config.Verify(); err != nil {
+		return err
+	}
+	sc.collected = time.Now()
 	claims := sc.flights[0]
 	if len(choices) != len(claims) {
 		return fmt.Errorf("a step with %d outputs returned %d choices", len(claims), len(choices))
@@ -106,6 +111,7 @@ func (sc *scheduler) countPrompt(s *sequence) {
 
 // report adds a token to one of the stream's buffers, if one is given, and ends the sequence if it has finished.
 func (sc *scheduler) report(s *sequence, buffer *tokenBuffer, token Token, finish Finish) {
+	token.At = sc.collected
 	s.stream.put(buffer, token, s.cached, finish)
 	if finish != Running {
 		sc.retire(s)

@@ -33,6 +33,9 @@ type Config struct {
 	// PrefillBesideDecode bounds the prompt tokens of a step that also decodes, and so the pause that a long prompt
 	// causes in other streams. Zero leaves that to Limits.Tokens.
 	PrefillBesideDecode int
+	// Verify, if set, says why a step's results cannot be trusted, as when a mapped file has been cut short. It is asked
+	// before they are handed out, and when a step fails. Its error stops the engine.
+	Verify func() error
 }
 
 // DefaultMaxQueue is the default of [Config.MaxQueue].
@@ -50,6 +53,9 @@ type Stats struct {
 	CachedTokens    int64 // the part of PromptTokens that came from the prefix cache
 	GeneratedTokens int64
 	Preemptions     int64
+	DraftRuns       int64 // times that a request had drafts checked
+	DraftedTokens   int64 // that were checked
+	AcceptedTokens  int64 // the part of DraftedTokens that was right
 
 	Finished, Cancelled, Failed int64 // requests
 }
@@ -75,6 +81,9 @@ func New(executor device.Executor, config Config) *Engine {
 }
 
 func newEngine(executor device.Executor, config Config) *Engine {
+	if config.Verify == nil {
+		config.Verify = func() error { return nil }
+	}
 	config.MaxQueue = cmp.Or(config.MaxQueue, DefaultMaxQueue)
 	config.PrefillBesideDecode = cmp.Or(config.PrefillBesideDecode, config.Limits.Tokens)
 	config.Limits.Context = min(config.Limits.Context, executor.Pages()*device.PageSize)
@@ -183,7 +192,7 @@ func (e *Engine) loop() (err error) {
 	debug.SetPanicOnFault(true)
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = &DeviceError{Err: fmt.Errorf("panic: %v", cause), Stack: debug.Stack()}
+			err = e.died(fmt.Errorf("panic: %v", cause), debug.Stack())
 		}
 	}()
 	for {
@@ -193,10 +202,18 @@ func (e *Engine) loop() (err error) {
 		if e.scheduler.idle() {
 			<-e.wake
 		} else if err := e.scheduler.turn(); err != nil {
-			return &DeviceError{Err: err}
+			return e.died(err, nil)
 		}
 		e.awaitMask()
 	}
+}
+
+// died prefers the cause that [Config.Verify] finds to the symptom that a step met.
+func (e *Engine) died(symptom error, stack []byte) error {
+	if cause := e.config.Verify(); cause != nil {
+		return &DeviceError{Err: cause}
+	}
+	return &DeviceError{Err: symptom, Stack: stack}
 }
 
 // awaitMask sleeps, if the scheduler can do nothing until a mask is finished, until that or anything else happens.

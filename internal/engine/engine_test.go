@@ -160,3 +160,36 @@ func TestCloseAmidManyClients(t *testing.T) {
 	h.Close()
 	clients.Wait()
 }
+
+func TestResultsThatCannotBeTrustedAreNotHandedOut(t *testing.T) {
+	cut := errors.New("the file was cut short")
+	for name, symptom := range map[string]func(){"none": func() {}, "panic": func() { panic("bus error") }} {
+		var damage error
+		h := start(t, enginetest.Options{OnStep: func(batch *device.Batch) error {
+			if batch.Sequences[0].Position == 5 {
+				damage = cut
+				symptom()
+			}
+			return nil
+		}}, Config{Verify: func() error { return damage }})
+		got, err := gather(h.submit(Request{Prompt: prompt(0, 3), MaxTokens: 10}))
+		if failure, ok := errors.AsType[*DeviceError](err); !ok || !errors.Is(err, cut) || failure.Stack != nil || len(got.Tokens) != 3 {
+			t.Errorf("%s: %d tokens and %v", name, len(got.Tokens), err)
+		}
+	}
+}
+
+func TestTimesDoNotDependOnTheReader(t *testing.T) {
+	options := enginetest.Options{Delay: time.Second, Limits: device.Limits{Sequences: 1}}
+	inBubble(t, options, func(t *testing.T, h *harness) {
+		began, request := time.Now(), Request{Prompt: prompt(0, 3), MaxTokens: 1}
+		h.submit(request)
+		second := h.submit(request)
+		h.drain()
+		time.Sleep(time.Hour)
+		got, err := gather(second)
+		if err != nil || got.Admitted.Sub(began) != time.Second || got.Tokens[0].At.Sub(began) != 2*time.Second {
+			t.Errorf("from %v: %+v and %v", began, got, err)
+		}
+	})
+}

@@ -1,6 +1,10 @@
 package engine
 
-import "github.com/lucid/lucid/internal/device"
+import (
+	"time"
+
+	"github.com/lucid/lucid/internal/device"
+)
 
 // A Request asks for one continuation of one prompt.
 type Request struct {
@@ -48,6 +52,7 @@ type Token struct {
 	device.Candidate
 	Rank int // of a prompt token; 1 is the most likely
 	Top  []device.Candidate
+	At   time.Time // when its step ended, however late it is read
 }
 
 // Finish says why a continuation ended.
@@ -67,5 +72,6 @@ type Update struct {
 	Tokens       []Token
 	// CachedTokens is the number of prompt tokens that came from the prefix cache.
 	CachedTokens int
+	Admitted     time.Time // when the request first left the queue
 	Finish       Finish
 }

@@ -22,9 +22,10 @@ type scheduler struct {
 	running, waiting []*sequence
 	batch            device.Batch
 	// flights holds a claim for each output of each step in flight, oldest step first.
-	flights  [device.MaxInFlight][]claim
-	inFlight int
-	stats    Stats
+	flights   [device.MaxInFlight][]claim
+	inFlight  int
+	stats     Stats
+	collected time.Time // when the latest step was
 
 	suspects    []*sequence // they have met non-finite values, and keep their pages until the cause is found
 	nextInquiry time.Time   // before which running requests have the device to themselves
@@ -58,6 +59,7 @@ func newScheduler(executor device.Executor, config Config) *scheduler {
 
 func (sc *scheduler) add(s *sequence) {
 	if s.end == 0 { // nothing to score and nothing to generate
+		s.stream.admit()
 		sc.countPrompt(s)
 		sc.report(s, nil, Token{}, Length)
 		return
@@ -153,6 +155,7 @@ func (sc *scheduler) admit() {
 		if device.PagesFor(s.known())-shared+promised > sc.cache.Available() {
 			break
 		}
+		s.stream.admit()
 		sc.reuse(s)
 		promised += pagesAhead(s)
 		sc.running = append(sc.running, s)

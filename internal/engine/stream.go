@@ -5,6 +5,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/lucid/lucid/internal/device"
 )
@@ -19,6 +20,7 @@ type Stream struct {
 	mu                sync.Mutex
 	prompt, generated tokenBuffer
 	cached            int
+	admitted          time.Time
 	finish            Finish
 	err               error
 }
@@ -58,7 +60,7 @@ func (s *Stream) take() (update Update, ok bool, err error) {
 	if len(s.prompt.tokens) == 0 && len(s.generated.tokens) == 0 && s.finish == Running {
 		return Update{}, s.err != nil, s.err
 	}
-	update = Update{PromptTokens: s.prompt.take(), Tokens: s.generated.take(), CachedTokens: s.cached, Finish: s.finish}
+	update = Update{PromptTokens: s.prompt.take(), Tokens: s.generated.take(), CachedTokens: s.cached, Admitted: s.admitted, Finish: s.finish}
 	if s.finish != Running {
 		s.finish, s.err = Running, io.EOF
 	}
@@ -75,6 +77,15 @@ func (s *Stream) put(buffer *tokenBuffer, token Token, cached int, finish Finish
 	s.mu.Unlock()
 	if finish != Running {
 		s.cancel()
+	}
+}
+
+// admit records when the request first leaves the queue.
+func (s *Stream) admit() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.admitted.IsZero() {
+		s.admitted = time.Now()
 	}
 }
 

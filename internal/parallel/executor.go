@@ -100,6 +100,7 @@ func (e *Executor) obey(w *worker, o order) (err error) {
 
 // guard turns a rank's panic into its error, so that the other ranks and the requests hear of it.
 func guard(work func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true)) // a mapped file may have been cut short
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())

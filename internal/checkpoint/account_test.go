@@ -120,15 +120,15 @@ func TestBadOverridesAreRefused(t *testing.T) {
 }
 
 func TestEveryTensorIsAccountedFor(t *testing.T) {
-	const iq4xs = quant.Type(23)
+	const tq2 = quant.Type(35)
 	c := inMemory(t, nil,
 		synth.Tensor{Name: "blk.1.norm", Type: quant.F16, Shape: []int{2}, Mean: 3},
-		synth.Tensor{Name: "blk.1.spare", Type: iq4xs, Shape: []int{256}},
+		synth.Tensor{Name: "blk.1.spare", Type: tq2, Shape: []int{256}},
 		synth.Tensor{Name: "blk.10.matrix", Type: quant.Q8_0, Shape: []int{64, 32}},
 	)
 	wantError(t, errorOf(c.Take("blk.2.norm", 2)), "m.gguf", "no tensor blk.2.norm")
 	wantError(t, errorOf(c.Take("blk.10.matrix", 32, 64)), "m.gguf", "blk.10.matrix has shape [64 32]", "call for [32 64]")
-	wantError(t, errorOf(c.Take("blk.1.spare", 256)), "m.gguf", "blk.1.spare", "IQ4_XS is not supported")
+	wantError(t, errorOf(c.Take("blk.1.spare", 256)), "m.gguf", "blk.1.spare", "TQ2_0 is not supported")
 	equal(t, must(c.Take("blk.1.norm", 2, 1)).Floats(), []float32{3, 3})
 	equal(t, c.Lookup("blk.10.matrix").Type, quant.Q8_0)
 	wantError(t, c.CheckTensors(), "m.gguf", "tensor blk.1.spare, blk.10.matrix,")

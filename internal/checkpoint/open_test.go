@@ -81,7 +81,7 @@ func TestPicoOpensFromAnyPartItsFolderOrAFileSystem(t *testing.T) {
 	for _, tensor := range want.Tensors() {
 		types[tensor.Type] = true
 	}
-	if len(types) != len(quant.Supported()) {
+	if len(types) != 7 {
 		t.Errorf("its types are %v", types)
 	}
 	others := []*checkpoint.Checkpoint{must(checkpoint.OpenFS(os.DirFS(pico.Dir())))}

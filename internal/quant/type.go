@@ -90,7 +90,7 @@ func (t Type) String() string {
 
 // Check returns nil if lucid decodes the type, and otherwise an error that says why not and what to do.
 func (t Type) Check() error {
-	if slices.Contains(Supported(), t) {
+	if slices.Contains(Decodable(), t) {
 		return nil
 	}
 	return t.refusal()
@@ -116,7 +116,7 @@ func (t Type) refusal() error {
 		problem = fmt.Sprintf("type %s (id %d) was retired from ggml", t, uint32(t))
 	}
 	var names []string
-	for _, kind := range Supported() {
+	for _, kind := range Decodable() {
 		if !kind.own() {
 			names = append(names, kind.String())
 		}

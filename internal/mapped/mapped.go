@@ -11,6 +11,8 @@ import (
 // A Region is mapped memory. It starts on a page boundary.
 type Region struct {
 	Data []byte // valid until Close
+
+	source *source // nil if there is no file
 }
 
 // File maps a whole file for reading. Its pages are read when they are first touched.
@@ -33,11 +35,15 @@ func File(path string) (*Region, error) {
 	if info.Size() == 0 {
 		return &Region{}, nil
 	}
+	source, err := newSource(file)
+	if err != nil {
+		return nil, err
+	}
 	data, err := mapFile(file, int(info.Size()))
 	if err != nil {
-		return nil, &fs.PathError{Op: "map", Path: path, Err: err}
+		return nil, errors.Join(&fs.PathError{Op: "map", Path: path, Err: err}, source.close())
 	}
-	return &Region{data}, nil
+	return &Region{Data: data, source: source}, nil
 }
 
 // Anonymous returns writable memory that holds zeros.
@@ -49,7 +55,7 @@ func Anonymous(size int) (*Region, error) {
 	if err != nil {
 		return nil, fmt.Errorf("taking %.2f GB of memory: %w", float64(size)/1e9, err)
 	}
-	return &Region{data}, nil
+	return &Region{Data: data}, nil
 }
 
 // Close releases the memory. Calling it again does nothing.
@@ -57,6 +63,10 @@ func (r *Region) Close() error {
 	data := r.Data
 	if r.Data = nil; data == nil {
 		return nil
+	}
+	if source := r.source; source != nil {
+		r.source = nil
+		return errors.Join(unmap(data), source.close())
 	}
 	return unmap(data)
 }

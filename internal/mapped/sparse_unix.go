@@ -14,5 +14,5 @@ func Sparse(size int) (*Region, error) {
 	if err != nil {
 		return nil, fmt.Errorf("taking %.2f GB of addresses: %w", float64(size)/1e9, err)
 	}
-	return &Region{data}, nil
+	return &Region{Data: data}, nil
 }

@@ -52,7 +52,7 @@ func TestTypesMatchGGUFPy(t *testing.T) {
 
 func TestDecodeIsBitEqualToGGUFPy(t *testing.T) {
 	g := readGolden(t)
-	for _, kind := range quant.Decodable() {
+	for _, kind := range quant.Supported() {
 		want := g.Decoded[kind.String()]
 		if want.Blocks == nil {
 			for i := range 1 << 16 {
@@ -133,7 +133,7 @@ func TestOwnTypesAreUnknownInGGUF(t *testing.T) {
 func TestSetScalesGivesTheDeviation(t *testing.T) {
 	source := rand.NewChaCha8([32]byte{})
 	random := rand.New(source)
-	for _, kind := range quant.Decodable() {
+	for _, kind := range quant.Supported() {
 		if values, _ := kind.Block(); values == 1 {
 			continue
 		}
@@ -156,7 +156,7 @@ func TestSetScalesGivesTheDeviation(t *testing.T) {
 }
 
 func BenchmarkDecode(b *testing.B) {
-	for _, kind := range quant.Decodable() {
+	for _, kind := range quant.Supported() {
 		b.Run(kind.String(), func(b *testing.B) {
 			dst, src := make([]float32, 6144), make([]byte, kind.RowBytes(6144))
 			b.SetBytes(int64(len(src)))

@@ -46,11 +46,8 @@ const (
 	ScaledNVFP4 Type = 89 // a float32 scale, and two NVFP4 blocks that it multiplies
 )
 
-// Supported returns the types that the back ends run.
-func Supported() []Type { return []Type{F32, F16, BF16, Q8_0, Q4_K, Q5_K, Q6_K} }
-
-// Decodable returns the types that [Decode] accepts.
-func Decodable() []Type {
+// Supported returns the types that lucid runs, which are those that [Decode] accepts.
+func Supported() []Type {
 	return []Type{
 		F32, F16, BF16, Q8_0, Q4_K, Q5_K, Q6_K, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, IQ4_NL, IQ4_XS, IQ3_S, IQ3_XXS,
 		IQ2_S, IQ2_XS, IQ2_XXS, IQ1_S, IQ1_M, TQ1_0, MXFP4, NVFP4, FP8, ScaledNVFP4,
@@ -90,7 +87,7 @@ func (t Type) String() string {
 
 // Check returns nil if lucid decodes the type, and otherwise an error that says why not and what to do.
 func (t Type) Check() error {
-	if slices.Contains(Decodable(), t) {
+	if slices.Contains(Supported(), t) {
 		return nil
 	}
 	return t.refusal()
@@ -116,7 +113,7 @@ func (t Type) refusal() error {
 		problem = fmt.Sprintf("type %s (id %d) was retired from ggml", t, uint32(t))
 	}
 	var names []string
-	for _, kind := range Decodable() {
+	for _, kind := range Supported() {
 		if !kind.own() {
 			names = append(names, kind.String())
 		}

@@ -2,7 +2,6 @@ package synth
 
 import (
 	"encoding/binary"
-	"fmt"
 	"math"
 	"math/bits"
 
@@ -36,11 +35,12 @@ func Fill(t quant.Type, data []byte, std float32, seed uint64) {
 			putHalf(data[208:], random.vary(std/73.9/18.5))
 		}
 	default:
-		panic(fmt.Sprintf("synth: cannot make %s", t))
+		quant.SetScales(t, data, func() float32 { return random.vary(std) })
 	}
 }
 
-// fillEven is like [Fill] for quantised types, but with one scale for all blocks, and groups that each have mean 0.
+// fillEven is like [Fill] for quantised types, but gives those of the true shapes one scale for all blocks, and
+// groups that each have mean 0.
 // Other engines' speeds were measured on files with these statistics, so they must not change.
 func fillEven(t quant.Type, data []byte, std float32, seed uint64) {
 	random := newSource(seed)
@@ -62,7 +62,7 @@ func fillEven(t quant.Type, data []byte, std float32, seed uint64) {
 			binary.LittleEndian.PutUint16(data[208:], d)
 		}
 	default:
-		panic(fmt.Sprintf("synth: cannot make %s", t))
+		quant.SetScales(t, data, func() float32 { return random.vary(std) }) // Signs that vary cancel the codes' mean.
 	}
 }
 

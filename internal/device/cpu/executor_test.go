@@ -164,7 +164,7 @@ func TestBadProgramsAreRefused(t *testing.T) {
 	head := func(p *device.Program) *device.Matrix { return p.Ops[6].(*device.Project).Projections[0].Matrix }
 	for want, spoil := range map[string]func(p *device.Program){
 		"its shape needs":       func(p *device.Program) { head(p).Data = head(p).Data[1:] },
-		"this back end runs":    func(p *device.Program) { head(p).Type = 2 },
+		"this back end runs":    func(p *device.Program) { head(p).Type = 35 },
 		"not whole Q4_K blocks": func(p *device.Program) { head(p).Type = quant.Q4_K },
 		"must be 96 x 100 x 1":  func(p *device.Program) { head(p).Cols = 64 },
 		"is 47 wide":            func(p *device.Program) { p.Widths[4]-- },

@@ -104,7 +104,7 @@ func TestProductsMatchPortableAndIgnoreTheBatch(t *testing.T) {
 	onVectorKernels(t, func(t *testing.T, k kernels) {
 		for _, kind := range quant.Supported() {
 			values, _ := kind.Block()
-			widths := map[int][]int{1: {1, 7, 16, 45, 576, 4099}, 32: {32, 192, 1312}, 256: {256, 768, 2816}}[values]
+			widths := map[int][]int{1: {1, 7, 16, 45, 576, 4099}, 32: {32, 192, 1312}, 64: {64, 1344}, 128: {128, 1408}, 256: {256, 768, 2816}}[values]
 			for _, cols := range widths {
 				in := exactInput(k, cols, randomFloats(14*cols, 1, 2))
 				tokens := []int32{13, 2, 7, 0, 1, 12, 3, 4, 11, 5, 6, 10, 8, 9}

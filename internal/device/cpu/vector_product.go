@@ -121,7 +121,7 @@ func (v *vector) multiplyTiles(k *quantisedKernels, s *productScratch, b *block,
 
 func (v *vector) multiplyFloats(dots []dotsKernel, s *productScratch, b *block, in *activations, tokens []int32, sums []sumRow) {
 	cols := v.whole(b.cols)
-	if cols == 0 {
+	if cols == 0 || dots == nil {
 		portable{}.multiply(s, b, in, tokens, sums)
 		return
 	}

@@ -56,7 +56,7 @@ func attentionCases() []testCase {
 	add("latent/128-heads", latent(latentShape{heads: 128, nope: 32, value: 32, keyUp: quant.Q8_0, valueUp: quant.Q8_0}), brief)
 	add("latent/high-scores", func(b *builder) { b.latentAttention(latentShape{heads: 4, nope: 64, value: 64, high: true}) }, mixed)
 	for _, t := range quant.Supported() {
-		add("latent/"+t.String(), latent(latentShape{heads: 3, nope: max(192, blockOf(t)), value: 96, keyUp: t, valueUp: t}), brief)
+		add("latent/"+t.String(), latent(latentShape{heads: 3, nope: (191/blockOf(t) + 1) * blockOf(t), value: 96, keyUp: t, valueUp: t}), brief)
 	}
 	add("sparse/top-8", sparse(twenty, 8), mixed)
 	add("sparse/top-32", sparse(four, 32), crowd)

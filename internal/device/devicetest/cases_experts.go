@@ -7,11 +7,11 @@ import (
 
 func expertCases() []testCase {
 	cases := []testCase{
-		{name: "route/types", build: routeEveryType},
+		{name: "route/types", build: routeCommonTypes},
 		{name: "route/counts", build: routeCounts},
 		{name: "route/ties", build: routeTies},
 	}
-	for _, t := range quant.Supported() {
+	for _, t := range commonTypes() {
 		cases = append(cases, testCase{name: "experts/" + t.String(), build: func(b *builder) { expertsOneType(b, t) }})
 	}
 	return append(cases,
@@ -69,8 +69,8 @@ func tinyExperts(width, experts, used int) moeShape {
 	return moeShape{width: width, inner: 64, experts: experts, used: used, routed: all(quant.Q8_0)}
 }
 
-func routeEveryType(b *builder) {
-	for i, t := range quant.Supported() {
+func routeCommonTypes(b *builder) {
+	for i, t := range commonTypes() {
 		shape := tinyExperts(256, 20, 4)
 		shape.router, shape.softmax = t, i%2 == 1
 		route := b.moe(shape)
@@ -116,7 +116,7 @@ func expertsOneType(b *builder, t quant.Type) {
 
 func expertsMixed(b *builder) {
 	b.Vocabulary = 31
-	for i := range quant.Supported() {
+	for i := range commonTypes() {
 		b.moe(moeShape{
 			width: 256, inner: 512, experts: 5, used: 2, apart: i%2 == 0,
 			routed: mixedTypes(i), shared: mixedTypes(i + 1), sharedInner: 256 * (2 + i%2),

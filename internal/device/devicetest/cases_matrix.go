@@ -7,13 +7,13 @@ import (
 
 func matrixCases() []testCase {
 	cases := []testCase{{name: "embed", build: embedEveryType}}
-	for _, t := range quant.Supported() {
+	for _, t := range commonTypes() {
 		cases = append(cases,
 			testCase{name: "project/" + t.String(), build: func(b *builder) { projectOneType(b, t) }},
 			testCase{name: "feedforward/" + t.String(), build: func(b *builder) { feedForwardOneType(b, t) }},
 		)
 	}
-	return append(cases,
+	return append(append(cases, rareCases()...),
 		testCase{name: "project/mixed", build: projectMixed},
 		testCase{name: "project/shared-norm", build: projectSharedNorm},
 		testCase{name: "feedforward/mixed", build: feedForwardMixed},
@@ -51,7 +51,7 @@ func projectOneType(b *builder, t quant.Type) {
 }
 
 func projectMixed(b *builder) {
-	types := quant.Supported()
+	types := commonTypes()
 	in, norm := b.varied(512), b.norm(512)
 	for i := range types {
 		var matrices []*device.Matrix
@@ -106,12 +106,12 @@ func feedForwardOneType(b *builder, t quant.Type) {
 
 // mixedTypes returns the i-th of some mixes that between them put every type on every matrix.
 func mixedTypes(i int) mlpTypes {
-	types := quant.Supported()
+	types := commonTypes()
 	return mlpTypes{types[i%len(types)], types[(i+3)%len(types)], types[(i+5)%len(types)]}
 }
 
 func feedForwardMixed(b *builder) {
-	for i := range quant.Supported() {
+	for i := range commonTypes() {
 		b.feedForward(mixedTypes(i), 256, 768, i%2 == 0)
 	}
 	b.feedForward(mlpTypes{quant.Q4_K, quant.Q4_K, quant.Q8_0}, 256, 352, true)
@@ -126,7 +126,7 @@ func overflowFloat16(norm *device.Norm) {
 }
 
 func feedForwardBeyondFloat16(b *builder) {
-	for _, t := range quant.Supported() {
+	for _, t := range commonTypes() {
 		overflowFloat16(b.feedForward(all(t), 256, 768, true).Norm)
 		b.projectAdd(b.input(256, 1e6), b.matrix(t, 256, 64))
 		b.project(b.input(256, 1e6), b.norm(256), b.matrix(t, 256, 64))
@@ -138,11 +138,14 @@ func feedForwardBeyondFloat16(b *builder) {
 func unalignedCases() []testCase {
 	return []testCase{{name: "unaligned", build: func(b *builder) {
 		b.unaligned = true
-		for i, t := range quant.Supported() {
+		for i, t := range commonTypes() {
 			b.embed(b.weights(t, 256, b.Vocabulary, 1, 1))
 			b.project(b.varied(256), b.norm(256), b.matrix(t, 256, 37))
 			b.feedForward(all(t), 256, 512, true)
 			b.moe(moeShape{width: 256, inner: 512, experts: 3, used: 2, router: t, routed: mixedTypes(i)})
+		}
+		for _, t := range rareTypes() {
+			b.project(b.embed(b.weights(t, 256, b.Vocabulary, 1, 1)), nil, b.matrix(t, 256, 5))
 		}
 		b.latentAttention(latentShape{heads: 3, nope: 64, value: 64, keyUp: quant.Q8_0, valueUp: quant.Q6_K})
 		b.latentAttention(latentShape{heads: 3, nope: 64, value: 64, keyUp: quant.F32, valueUp: quant.F16})

@@ -93,6 +93,9 @@ func (c *Checkpoint) String(key string) (string, error) { return get(c, key, tex
 // Ints returns a list of integers of any width. Like the other list getters, it reads a lone value as a list of one.
 func (c *Checkpoint) Ints(key string) ([]int, error) { return get(c, key, listOf(integer())) }
 
+// Floats reads a list of numbers.
+func (c *Checkpoint) Floats(key string) ([]float64, error) { return get(c, key, listOf(number())) }
+
 // Bools returns a list of true or false.
 func (c *Checkpoint) Bools(key string) ([]bool, error) { return get(c, key, listOf(boolean())) }
 

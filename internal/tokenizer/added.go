@@ -5,7 +5,11 @@ type addedTokens struct {
 	starts [256]bool // Most bytes of a text start no token, and are passed over with this alone.
 	edges  map[edge]int32
 	ends   []int32 // The token that ends at each node, or none. Node 0 is the root.
+	strips map[int32]strip
 }
+
+// A strip says on which sides an added token swallows white space.
+type strip struct{ left, right bool }
 
 type edge struct{ node, label int32 }
 

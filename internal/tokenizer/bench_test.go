@@ -28,7 +28,7 @@ func largeVocabulary() vocabulary {
 	tokens = append(tokens, words[27:]...)
 	return vocabulary{
 		tokens: tokens, kinds: slices.Repeat([]Kind{Normal}, len(tokens)), merges: allMerges(tokens),
-		rules: rules{split: splitLlama3, ignoreMerges: true},
+		rules: rules{split: []splitter{splitLlama3}, ignoreMerges: true},
 	}
 }
 

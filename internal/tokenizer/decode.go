@@ -1,6 +1,9 @@
 package tokenizer
 
-import "unicode/utf8"
+import (
+	"strings"
+	"unicode/utf8"
+)
 
 // Controls says what decoding does with control tokens. User-defined tokens are always written.
 type Controls bool
@@ -12,16 +15,21 @@ const (
 	KeepControls Controls = true
 )
 
-// Decode returns the text of ids. Bytes that are not UTF-8 become U+FFFD.
+// Decode returns the text of ids. Bytes that are not UTF-8 become U+FFFD, and the space that SentencePiece puts
+// before a text is left out.
 func (t *Tokenizer) Decode(ids []int32, controls Controls) string {
 	decoder := t.NewDecoder(controls)
 	for _, id := range ids {
 		decoder.add(id)
 	}
+	if t.rules.prefix != prefixNever {
+		return strings.TrimPrefix(decoder.Flush(), " ")
+	}
 	return decoder.Flush()
 }
 
-// Decoder turns tokens into text as they arrive. Every chunk is valid UTF-8, and the chunks join to what Decode gives.
+// Decoder turns tokens that continue a text into more of it, as they arrive. Every chunk is valid UTF-8, and the chunks
+// join to what Decode gives, with any first space.
 type Decoder struct {
 	tokenizer *Tokenizer
 	controls  Controls

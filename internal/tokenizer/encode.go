@@ -2,8 +2,7 @@ package tokenizer
 
 import (
 	"strings"
-
-	"golang.org/x/text/unicode/norm"
+	"unicode"
 )
 
 // Span is the bytes of a text from Start up to End.
@@ -39,9 +38,15 @@ func (t *Tokenizer) EncodeQuoted(text string, quoted []Span) []int32 {
 		if len(quoted) > 0 && quoted[0].Start < at+length && strings.TrimSpace(t.texts[id]) != "" {
 			continue
 		}
-		e.ordinary(text[done:at])
+		before, strip := text[done:at], t.added.strips[id]
+		if strip.left {
+			before = strings.TrimRightFunc(before, unicode.IsSpace)
+		}
+		e.ordinary(before)
 		e.ids = append(e.ids, id)
-		done = at + length
+		if done = at + length; strip.right {
+			done = skip(text, done, space)
+		}
 		at = done - 1
 	}
 	e.ordinary(text[done:])
@@ -61,19 +66,36 @@ const maxSeen = 1 << 15
 
 // ordinary encodes text that holds no added token.
 func (e *encoder) ordinary(text string) {
+	if text == "" {
+		return
+	}
 	if e.rules.nfc {
-		text = norm.NFC.String(text)
+		text = toNFC(text)
+	}
+	if e.rules.sentencePiece {
+		text = strings.ReplaceAll(text, spaceSign, " ")
+	}
+	if rule := e.rules.prefix; rule == prefixEach || text[0] != ' ' && (rule == prefixEachUnspaced || rule == prefixFirstUnspaced && len(e.ids) == 0) {
+		text = " " + text
+	}
+	e.split(text, e.rules.split)
+}
+
+func (e *encoder) split(text string, stages []splitter) {
+	if len(stages) == 0 || len(text) == 1 {
+		e.piece(text)
+		return
 	}
 	for text != "" {
-		length := e.rules.split(text)
-		e.piece(text[:length])
+		length := stages[0](text)
+		e.split(text[:length], stages[1:])
 		text = text[length:]
 	}
 }
 
 func (e *encoder) piece(piece string) {
-	if len(piece) == 1 && e.merges.bytes[piece[0]] != none {
-		e.ids = append(e.ids, e.merges.bytes[piece[0]])
+	if len(piece) == 1 && e.bytes[piece[0]] != none {
+		e.ids = append(e.ids, e.bytes[piece[0]])
 		return
 	}
 	if e.rules.ignoreMerges {

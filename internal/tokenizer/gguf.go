@@ -7,11 +7,13 @@ import (
 )
 
 const (
-	keyModel  = "tokenizer.ggml.model"
-	keyPre    = "tokenizer.ggml.pre"
-	keyTokens = "tokenizer.ggml.tokens"
-	keyTypes  = "tokenizer.ggml.token_type"
-	keyMerges = "tokenizer.ggml.merges"
+	keyModel       = "tokenizer.ggml.model"
+	keyPre         = "tokenizer.ggml.pre"
+	keyTokens      = "tokenizer.ggml.tokens"
+	keyTypes       = "tokenizer.ggml.token_type"
+	keyMerges      = "tokenizer.ggml.merges"
+	keyScores      = "tokenizer.ggml.scores"
+	keySpacePrefix = "tokenizer.ggml.add_space_prefix"
 )
 
 func fromGGUF(model *checkpoint.Checkpoint) (*Tokenizer, error) {
@@ -19,16 +21,12 @@ func fromGGUF(model *checkpoint.Checkpoint) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	if algorithm != "gpt2" {
-		return nil, fmt.Errorf(`%s is %q, which is not supported: only byte-level BPE ("gpt2") is`, keyModel, algorithm)
-	}
-	pre, err := model.String(keyPre)
-	if err != nil {
-		return nil, fmt.Errorf("%w: convert the model again, or name its pre-tokenizer with --override-kv %s=NAME", err, keyPre)
-	}
 	var v vocabulary
-	if v.rules, v.addBOS, err = rulesNamed(pre); err != nil {
-		return nil, err
+	readRules := v.readByteLevel
+	if algorithm == "llama" {
+		readRules = v.readSentencePiece
+	} else if algorithm != "gpt2" {
+		return nil, fmt.Errorf(`%s is %.80q, which is not supported: byte-level BPE ("gpt2") and SentencePiece ("llama") are`, keyModel, algorithm)
 	}
 	if v.tokens, err = model.Strings(keyTokens); err != nil {
 		return nil, err
@@ -36,27 +34,42 @@ func fromGGUF(model *checkpoint.Checkpoint) (*Tokenizer, error) {
 	if v.kinds, err = readKinds(model, len(v.tokens)); err != nil {
 		return nil, err
 	}
-	if v.merges, err = model.Strings(keyMerges); err != nil {
+	if err := readRules(model); err != nil {
 		return nil, err
 	}
 	return v.build()
 }
 
-// rulesNamed gives what the tokenizer.json of a family says, of which GGUF keeps only a name.
-func rulesNamed(pre string) (r rules, addBOS bool, err error) {
-	switch pre {
-	case "glm4", "chatglm-bpe":
-		return rules{split: splitLlama3, ignoreMerges: true}, false, nil
-	case "llama-bpe", "llama3", "llama-v3":
-		return rules{split: splitLlama3, ignoreMerges: true}, true, nil
-	case "qwen2", "deepseek-r1-qwen":
-		return rules{split: splitQwen2, nfc: true}, false, nil
-	case "gpt-2", "gpt2":
-		return rules{split: splitGPT2}, false, nil
-	case "smollm":
-		return rules{split: splitSmolLM}, false, nil
+func (v *vocabulary) readByteLevel(model *checkpoint.Checkpoint) error {
+	pre, err := model.String(keyPre)
+	if err != nil {
+		return fmt.Errorf("%w: convert the model again, or name its pre-tokenizer with --override-kv %s=NAME", err, keyPre)
 	}
-	return r, false, fmt.Errorf("the pre-tokenizer %q (%s) is not supported: glm4, llama-bpe, qwen2, gpt-2 and smollm are", pre, keyPre)
+	if err := v.follow(pre); err != nil {
+		return err
+	}
+	if pre == kimiFamily && !model.Has(keyMerges) {
+		v.scoreByID()
+		model.Derive(keyMerges, "in the order of the tokens", "as tiktoken does, since the file lists none")
+		return nil
+	}
+	v.merges, err = model.Strings(keyMerges)
+	return err
+}
+
+func (v *vocabulary) readSentencePiece(model *checkpoint.Checkpoint) (err error) {
+	if v.scores, err = model.Floats(keyScores); err != nil {
+		return err
+	}
+	if len(v.scores) != len(v.tokens) {
+		return fmt.Errorf("%s has %d entries for %d tokens: convert the model again", keyScores, len(v.scores), len(v.tokens))
+	}
+	v.rules.sentencePiece, v.addBOS = true, true
+	prefixed, err := model.BoolOr(keySpacePrefix, true, "SentencePiece's default")
+	if prefixed {
+		v.rules.prefix = prefixEach
+	}
+	return err
 }
 
 func readKinds(model *checkpoint.Checkpoint, tokens int) ([]Kind, error) {

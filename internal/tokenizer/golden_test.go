@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"maps"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/fstest"
 
@@ -18,7 +20,9 @@ import (
 // golden is what Hugging Face's tokenizers gives, from tools/goldens/bpe.py.
 type golden struct {
 	texts   []string
-	Changes map[string]any // To testdata/tokenizer.json.
+	Changes map[string]any    // To testdata/tokenizer.json.
+	Files   map[string]string // To put beside it.
+	Scores  []float32
 	IDs     [][]int32
 	Plain   map[int][]int32
 	Decoded []struct {
@@ -34,7 +38,7 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func readJSON(t testing.TB, path string, into any) {
+func mustReadJSON(t testing.TB, path string, into any) {
 	data, err := os.ReadFile(path)
 	must(t, err)
 	must(t, json.Unmarshal(data, into))
@@ -42,7 +46,7 @@ func readJSON(t testing.TB, path string, into any) {
 
 func readGolden(t testing.TB, name string) (g golden) {
 	var all map[string]json.RawMessage
-	readJSON(t, "testdata/goldens.json", &all)
+	mustReadJSON(t, "testdata/goldens.json", &all)
 	must(t, json.Unmarshal(all["texts"], &g.texts))
 	must(t, json.Unmarshal(all[name], &g))
 	return g
@@ -51,7 +55,12 @@ func readGolden(t testing.TB, name string) (g golden) {
 func (g golden) check(t *testing.T, tokenizer *Tokenizer) {
 	for i, text := range g.texts {
 		if got := tokenizer.WithBOS(tokenizer.Encode(text)); !slices.Equal(got, g.IDs[i]) {
-			t.Errorf("Encode(%q)\n got %v\nwant %v", text, got, g.IDs[i])
+			same := 0
+			for same < min(len(got), len(g.IDs[i])) && got[same] == g.IDs[i][same] {
+				same++
+			}
+			rest := func(ids []int32) []int32 { return ids[same:min(len(ids), same+8)] }
+			t.Errorf("Encode(%.60q) differs from token %d, at %q\n got %v\nwant %v", text, same, tokenizer.Decode(rest(got), KeepControls), rest(got), rest(g.IDs[i]))
 		}
 	}
 	for i, want := range g.Plain {
@@ -77,8 +86,12 @@ func open(t testing.TB, path string) *Tokenizer {
 
 // smallFolder returns testdata/tokenizer.json with some fields changed.
 func smallFolder(t testing.TB, changes map[string]any) fstest.MapFS {
+	return changedFolder(t, "testdata/tokenizer.json", changes)
+}
+
+func changedFolder(t testing.TB, path string, changes map[string]any) fstest.MapFS {
 	var file map[string]any
-	readJSON(t, "testdata/tokenizer.json", &file)
+	mustReadJSON(t, path, &file)
 	model := file["model"].(map[string]any)
 	modelChanges, _ := changes["model"].(map[string]any)
 	maps.Copy(model, modelChanges)
@@ -91,11 +104,6 @@ func smallFolder(t testing.TB, changes map[string]any) fstest.MapFS {
 
 // smallMetadata returns the vocabulary of testdata/tokenizer.json as llama.cpp's converter would store it.
 func smallMetadata(t testing.TB, pre string) gguf.Metadata {
-	type addedToken struct {
-		ID      int
-		Content string
-		Special bool
-	}
 	var file struct {
 		Added []addedToken `json:"added_tokens"`
 		Model struct {
@@ -103,7 +111,7 @@ func smallMetadata(t testing.TB, pre string) gguf.Metadata {
 			Merges [][2]string
 		}
 	}
-	readJSON(t, "testdata/tokenizer.json", &file)
+	mustReadJSON(t, "testdata/tokenizer.json", &file)
 	tokens, types := slices.Repeat([]string{""}, len(file.Model.Vocab)), slices.Repeat([]int32{1}, len(file.Model.Vocab))
 	for token, id := range file.Model.Vocab {
 		tokens[id] = token
@@ -137,10 +145,6 @@ func tinyModel(t testing.TB, changes gguf.Metadata) *checkpoint.Checkpoint {
 	return model
 }
 
-func TestPicoEqualsHuggingFace(t *testing.T) {
-	readGolden(t, "pico-glm5").check(t, open(t, pico.Dir()))
-}
-
 func TestSmolLM2EqualsHuggingFace(t *testing.T) {
 	const name = "HuggingFaceTB/SmolLM2-135M-Instruct"
 	if os.Getenv("LUCID_TEST_DOWNLOADS") != "1" {
@@ -156,7 +160,7 @@ func TestSmolLM2EqualsHuggingFace(t *testing.T) {
 }
 
 func TestFamiliesEqualHuggingFace(t *testing.T) {
-	for _, family := range []string{"glm4", "llama-bpe", "qwen2", "gpt-2", "smollm"} {
+	for _, family := range []string{"glm4", "llama-bpe", "qwen2", "gpt-2", "smollm", "deepseek-v3", "deepseek-llm", "deepseek-coder", "kimi-k2", "tekken"} {
 		want := readGolden(t, family)
 		t.Run(family+" from tokenizer.json", func(t *testing.T) {
 			tokenizer, err := fromFolder(smallFolder(t, want.Changes))
@@ -167,6 +171,98 @@ func TestFamiliesEqualHuggingFace(t *testing.T) {
 			tokenizer, err := Load(tinyModel(t, smallMetadata(t, family)))
 			must(t, err)
 			want.check(t, tokenizer)
+		})
+	}
+}
+
+// in adds the golden's own files to a folder.
+func (g golden) in(folder fstest.MapFS) fstest.MapFS {
+	for name, text := range g.Files {
+		folder[name] = &fstest.MapFile{Data: []byte(text)}
+	}
+	return folder
+}
+
+func TestKimiEqualsTiktoken(t *testing.T) {
+	want, metadata := readGolden(t, "tiktoken"), smallMetadata(t, kimiFamily)
+	tokenizer, err := fromFolder(want.in(fstest.MapFS{}))
+	must(t, err)
+	want.check(t, tokenizer)
+	metadata[keyMerges] = nil
+	tokenizer, err = Load(tinyModel(t, metadata))
+	must(t, err)
+	want.check(t, tokenizer)
+}
+
+func TestSentencePieceEqualsHuggingFace(t *testing.T) {
+	for _, form := range []string{"Prepend", "Metaspace", "stripping", "Llama", "legacy Llama"} {
+		t.Run(form, func(t *testing.T) {
+			want := readGolden(t, form)
+			tokenizer, err := fromFolder(want.in(changedFolder(t, "testdata/sentencepiece.json", want.Changes)))
+			must(t, err)
+			want.check(t, tokenizer)
+		})
+	}
+}
+
+// pieceMetadata returns the vocabulary of testdata/sentencepiece.json as llama.cpp's converter would store it.
+func pieceMetadata(t testing.TB) gguf.Metadata {
+	var file struct {
+		Model struct{ Vocab map[string]int }
+	}
+	mustReadJSON(t, "testdata/sentencepiece.json", &file)
+	tokens := make([]string, len(file.Model.Vocab))
+	for token, id := range file.Model.Vocab {
+		tokens[id] = token
+	}
+	types := slices.Concat([]int32{2, 3, 3}, slices.Repeat([]int32{6}, 256), slices.Repeat([]int32{1}, len(tokens)-259))
+	return gguf.Metadata{
+		keyModel: "llama", keyTokens: tokens, keyTypes: types, keyScores: readGolden(t, "sentencepiece").Scores,
+		keyPre: nil, keyMerges: nil, keyBOS: nil, keyEOS: nil,
+	}
+}
+
+func TestSentencePieceFromGGUFEqualsItsLibrary(t *testing.T) {
+	tokenizer, err := Load(tinyModel(t, pieceMetadata(t)))
+	must(t, err)
+	want := readGolden(t, "sentencepiece")
+	want.check(t, tokenizer)
+	for i, text := range want.texts {
+		if got := tokenizer.Decode(want.IDs[i], SkipControls); got != strings.ReplaceAll(text, spaceSign, " ") {
+			t.Errorf("%q came back as %q", text, got)
+		}
+	}
+	if got := tokenizer.StopTokens(); !slices.Equal(got, []int32{2}) {
+		t.Errorf("it stops at %v", got)
+	}
+}
+
+// TestVocabulariesEqualOthers checks each file of results that tools/goldens/vocabularies.py has left in the folder that
+// LUCID_TEST_VOCABULARIES names. It always checks pico-glm5.
+func TestVocabulariesEqualOthers(t *testing.T) {
+	t.Run("pico-glm5", func(t *testing.T) { readGolden(t, "pico-glm5").check(t, open(t, pico.Dir())) })
+	folder := os.Getenv("LUCID_TEST_VOCABULARIES")
+	if folder == "" {
+		return
+	}
+	entries, err := os.ReadDir(folder)
+	must(t, err)
+	for _, entry := range entries {
+		t.Run(entry.Name(), func(t *testing.T) {
+			var want struct {
+				Path  string
+				Texts []string
+				IDs   [][]int32
+			}
+			mustReadJSON(t, filepath.Join(folder, entry.Name()), &want)
+			var tokenizer *Tokenizer
+			if strings.HasSuffix(want.Path, ".gguf") {
+				tokenizer = open(t, want.Path)
+			} else {
+				tokenizer, err = fromFolder(os.DirFS(want.Path))
+				must(t, err)
+			}
+			golden{texts: want.Texts, IDs: want.IDs}.check(t, tokenizer)
 		})
 	}
 }

@@ -1,21 +1,18 @@
 package tokenizer
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
 )
 
 // tokenizerFile is tokenizer.json.
 type tokenizerFile struct {
-	AddedTokens []struct {
-		ID                      int
-		Content                 string
-		Special, Lstrip, Rstrip bool
-		SingleWord              bool `json:"single_word"`
-	} `json:"added_tokens"`
+	AddedTokens   []addedToken `json:"added_tokens"`
 	Normalizer    *stage
 	PreTokenizer  *stage `json:"pre_tokenizer"`
 	PostProcessor *stage `json:"post_processor"`
@@ -31,83 +28,92 @@ type tokenizerFile struct {
 	}
 }
 
-// stage is a normaliser, pre-tokenizer or post-processor, with the fields of all the types that are supported.
-type stage struct {
-	Type                                   string
-	Normalizers, Pretokenizers, Processors []stage // Sequence
-
-	Pattern  struct{ Regex string } // Split
-	Behavior string
-	Invert   bool
-
-	AddPrefixSpace bool  `json:"add_prefix_space"` // ByteLevel
-	UseRegex       *bool `json:"use_regex"`
-
-	IndividualDigits bool `json:"individual_digits"` // Digits
-
-	Single []struct{ SpecialToken *struct{ ID string } } // TemplateProcessing
+type addedToken struct {
+	ID                      int
+	Content                 string
+	Special, Lstrip, Rstrip bool
+	SingleWord              bool `json:"single_word"`
 }
 
-// steps flattens sequences.
-func (s *stage) steps() []*stage {
-	if s == nil {
-		return nil
-	}
-	if s.Type != "Sequence" {
-		return []*stage{s}
-	}
-	var steps []*stage
-	for _, list := range [][]stage{s.Normalizers, s.Pretokenizers, s.Processors} {
-		for i := range list {
-			steps = append(steps, list[i].steps()...)
-		}
-	}
-	return steps
+// configFile is tokenizer_config.json.
+type configFile struct {
+	Class          string             `json:"tokenizer_class"`
+	BOS            tokenName          `json:"bos_token"`
+	EOS            tokenName          `json:"eos_token"`
+	Added          map[int]addedToken `json:"added_tokens_decoder"`
+	Legacy         bool
+	AddPrefixSpace *bool `json:"add_prefix_space"`
 }
 
-// String describes a pre-tokenizer with everything that changes its pieces.
-func (s *stage) String() string {
-	switch {
-	case s.Type == "Split" && (s.Behavior != "Isolated" || s.Invert):
-		return fmt.Sprintf("Split(%s, %s, invert %t)", s.Pattern.Regex, s.Behavior, s.Invert)
-	case s.Type == "Split":
-		return "Split(" + s.Pattern.Regex + ")"
-	case s.Type == "ByteLevel" && s.AddPrefixSpace:
-		return "ByteLevel(add_prefix_space)"
-	case s.Type == "ByteLevel" && (s.UseRegex == nil || *s.UseRegex):
-		return "ByteLevel(use_regex)"
-	case s.Type == "Digits" && s.IndividualDigits:
-		return "Digits(individual_digits)"
+// tokenName is a token's text, written bare or in an object.
+type tokenName struct{ Content string }
+
+func (n *tokenName) UnmarshalJSON(data []byte) error {
+	if data[0] == '{' {
+		return json.Unmarshal(data, (*struct{ Content string })(n))
 	}
-	return s.Type
+	return json.Unmarshal(data, &n.Content)
+}
+
+// readText returns a file without the byte order mark that some editors put first.
+func readText(files fs.FS, name string) ([]byte, error) {
+	data, err := fs.ReadFile(files, name)
+	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+}
+
+func readJSON(files fs.FS, name string, into any) error {
+	data, err := readText(files, name)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return fmt.Errorf("%s is damaged, so download it again: %w", name, err)
+	}
+	return nil
 }
 
 func fromFolder(files fs.FS) (*Tokenizer, error) {
-	data, err := fs.ReadFile(files, "tokenizer.json")
+	var config configFile
+	if err := readJSON(files, "tokenizer_config.json", &config); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	t, err := fromJSON(files, &config)
+	if errors.Is(err, fs.ErrNotExist) {
+		t, err = fromTiktoken(files, &config)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, errors.New("there is no tokenizer.json: download tokenizer.json into the model's folder, " +
+			"or if the model has only tokenizer.model, load that in transformers and save it again")
+	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: download tokenizer.json into the model's folder", err)
+		return nil, err
 	}
+	if t.bos == none {
+		t.bos, _ = t.Added(config.BOS.Content)
+	}
+	t.eos, _ = t.Added(config.EOS.Content)
+	return t, nil
+}
+
+func fromJSON(files fs.FS, config *configFile) (*Tokenizer, error) {
 	var file tokenizerFile
-	if err := json.Unmarshal(data, &file); err != nil {
-		return nil, fmt.Errorf("tokenizer.json is damaged, so download it again: %w", err)
+	if err := readJSON(files, "tokenizer.json", &file); err != nil {
+		return nil, err
 	}
-	t, err := file.build()
+	t, err := file.build(config)
 	if err != nil {
 		return nil, fmt.Errorf("tokenizer.json: %w", err)
-	}
-	if err := t.readConfig(files); err != nil {
-		return nil, fmt.Errorf("tokenizer_config.json: %w", err)
 	}
 	return t, nil
 }
 
-func (f *tokenizerFile) build() (*Tokenizer, error) {
+func (f *tokenizerFile) build(config *configFile) (*Tokenizer, error) {
 	var v vocabulary
 	var err error
-	if v.rules, err = f.rules(); err != nil {
+	if v.rules, err = f.rules(config); err != nil {
 		return nil, err
 	}
-	if err := f.readTokens(&v); err != nil {
+	if err := f.readTokens(&v, config); err != nil {
 		return nil, err
 	}
 	if v.merges, err = readMerges(f.Model.Merges); err != nil {
@@ -120,72 +126,97 @@ func (f *tokenizerFile) build() (*Tokenizer, error) {
 	return t, f.readBOS(t)
 }
 
-func (f *tokenizerFile) rules() (rules, error) {
-	r := rules{ignoreMerges: f.Model.IgnoreMerges}
+func (f *tokenizerFile) rules(config *configFile) (r rules, err error) {
+	normalisers, preTokenizers := f.Normalizer.appendSteps(nil), f.PreTokenizer.appendSteps(nil)
+	byteLevel := slices.ContainsFunc(preTokenizers, func(step *stage) bool { return step.Type == "ByteLevel" })
 	switch m := &f.Model; {
 	case m.Type != "BPE" && (m.Type != "" || m.Merges == nil): // Early files give no type.
-		return r, fmt.Errorf("the model %q is not supported: only byte-level BPE is", m.Type)
-	case m.ByteFallback:
-		return r, errors.New("BPE with byte_fallback, as in SentencePiece, is not supported: only byte-level BPE is")
+		return r, fmt.Errorf("the model %q is not supported: only BPE is", m.Type)
 	case m.Dropout != 0 || m.Prefix != "" || m.Suffix != "":
 		return r, errors.New("BPE with dropout, continuing_subword_prefix or end_of_word_suffix is not supported")
-	}
-	for _, step := range f.Normalizer.steps() {
-		if r.nfc = step.Type == "NFC"; !r.nfc {
-			return r, fmt.Errorf("the normaliser %q is not supported: only NFC is", step.Type)
-		}
-	}
-	switch steps := fmt.Sprint(f.PreTokenizer.steps()); steps {
-	case "[Split(" + llama3Pattern + ") ByteLevel]":
-		r.split = splitLlama3
-	case "[Split(" + qwen2Pattern + ") ByteLevel]":
-		r.split = splitQwen2
-	case "[ByteLevel(use_regex)]":
-		r.split = splitGPT2
-	case "[Digits(individual_digits) ByteLevel(use_regex)]":
-		r.split = splitSmolLM
+	case byteLevel || !m.ByteFallback:
+		r, err = byteLevelRules(normalisers, preTokenizers)
+	case config.Class == "LlamaTokenizer" || config.Class == "LlamaTokenizerFast":
+		r = config.llamaRules()
 	default:
-		return r, fmt.Errorf("the pre-tokenizer %s is not supported: those of GLM, Llama 3, Qwen 2, GPT-2 and SmolLM are", steps)
+		r, err = sentencePieceRules(normalisers, preTokenizers)
 	}
-	return r, nil
+	r.ignoreMerges = f.Model.IgnoreMerges
+	return r, err
 }
 
-// maxTokens is far above any real vocabulary, and keeps a damaged id from taking all memory.
-const maxTokens = 1 << 22
+// llamaRules are those that transformers puts in place of the file's for its class LlamaTokenizer.
+func (c *configFile) llamaRules() rules {
+	switch {
+	case !unlessFalse(c.AddPrefixSpace):
+		return rules{sentencePiece: true}
+	case c.Legacy:
+		return rules{sentencePiece: true, prefix: prefixEachUnspaced}
+	}
+	return rules{sentencePiece: true, prefix: prefixFirstUnspaced}
+}
 
-func (f *tokenizerFile) readTokens(v *vocabulary) error {
+func (f *tokenizerFile) readTokens(v *vocabulary, config *configFile) error {
 	var ids map[string]int
 	if err := json.Unmarshal(f.Model.Vocab, &ids); err != nil {
 		return fmt.Errorf("model.vocab: %w", err)
 	}
-	put := func(id int, token string, kind Kind) error {
-		if id < 0 || id >= maxTokens {
-			return fmt.Errorf("the token %q has the impossible id %d", token, id)
-		}
-		if missing := id + 1 - len(v.tokens); missing > 0 {
-			v.tokens, v.kinds = append(v.tokens, make([]string, missing)...), append(v.kinds, make([]Kind, missing)...)
-		}
-		v.tokens[id], v.kinds[id] = token, kind
-		return nil
-	}
+	listed := len(ids) + len(f.AddedTokens) + len(config.Added)
 	for token, id := range ids {
-		if err := put(id, token, Normal); err != nil {
+		if id >= 0 && id < len(v.tokens) && v.kinds[id] != Unused {
+			return fmt.Errorf("two tokens have the id %d", id)
+		}
+		if err := v.put(id, token, Normal, listed); err != nil {
 			return err
 		}
 	}
 	for _, token := range f.AddedTokens {
-		if token.Lstrip || token.Rstrip || token.SingleWord {
-			return fmt.Errorf("the added token %q has lstrip, rstrip or single_word, which are not supported", token.Content)
-		}
-		kind := UserDefined
-		if token.Special {
-			kind = Control
-		}
-		if err := put(token.ID, token.Content, kind); err != nil {
+		if err := v.putAdded(token, listed); err != nil {
 			return err
 		}
 	}
+	return config.putAdded(v, listed)
+}
+
+// putAdded adds the tokens that only tokenizer_config.json has, and gives the others its account of them.
+func (c *configFile) putAdded(v *vocabulary, listed int) error {
+	for id, token := range c.Added {
+		if id >= 0 && id < len(v.tokens) && v.kinds[id] != Unused && v.tokens[id] != token.Content {
+			continue // The files disagree, and the model was trained with the main one.
+		}
+		token.ID = id
+		if err := v.putAdded(token, listed); err != nil {
+			return fmt.Errorf("in tokenizer_config.json %w", err)
+		}
+	}
 	return nil
+}
+
+// put enters one of so many listed tokens. A damaged id must not take all memory, so the gaps between ids are bounded.
+func (v *vocabulary) put(id int, token string, kind Kind, listed int) error {
+	const mostGaps = 1 << 16
+	if id < 0 || id >= listed+mostGaps {
+		return fmt.Errorf("the token %.80q has the impossible id %d", token, id)
+	}
+	if missing := id + 1 - len(v.tokens); missing > 0 {
+		v.tokens, v.kinds = append(v.tokens, make([]string, missing)...), append(v.kinds, make([]Kind, missing)...)
+	}
+	v.tokens[id], v.kinds[id] = token, kind
+	return nil
+}
+
+func (v *vocabulary) putAdded(token addedToken, listed int) error {
+	if token.SingleWord {
+		return fmt.Errorf("the added token %.80q has single_word, which is not supported", token.Content)
+	}
+	if v.strips == nil {
+		v.strips = map[int32]strip{}
+	}
+	v.strips[int32(token.ID)] = strip{token.Lstrip, token.Rstrip}
+	if token.Special {
+		return v.put(token.ID, token.Content, Control, listed)
+	}
+	return v.put(token.ID, token.Content, UserDefined, listed)
 }
 
 // readMerges reads either form: "left right", or in newer files ["left", "right"].
@@ -209,7 +240,7 @@ func readMerges(data json.RawMessage) ([]string, error) {
 
 // readBOS finds the token that the post-processor puts before a text.
 func (f *tokenizerFile) readBOS(t *Tokenizer) error {
-	for _, step := range f.PostProcessor.steps() {
+	for _, step := range f.PostProcessor.appendSteps(nil) {
 		if step.Type != "ByteLevel" && step.Type != "TemplateProcessing" {
 			return fmt.Errorf("the post-processor %q is not supported", step.Type)
 		}
@@ -225,39 +256,4 @@ func (f *tokenizerFile) readBOS(t *Tokenizer) error {
 		}
 	}
 	return nil
-}
-
-// readConfig takes the names of BOS and EOS from tokenizer_config.json, if there is one.
-func (t *Tokenizer) readConfig(files fs.FS) error {
-	data, err := fs.ReadFile(files, "tokenizer_config.json")
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	var config struct {
-		BOS tokenName `json:"bos_token"`
-		EOS tokenName `json:"eos_token"`
-	}
-	if err := json.Unmarshal(data, &config); err != nil {
-		return err
-	}
-	if id, ok := t.Added(config.BOS.Content); ok && t.bos == none {
-		t.bos = id
-	}
-	if id, ok := t.Added(config.EOS.Content); ok {
-		t.eos = id
-	}
-	return nil
-}
-
-// tokenName is a token's text, written bare or in an object.
-type tokenName struct{ Content string }
-
-func (n *tokenName) UnmarshalJSON(data []byte) error {
-	if data[0] == '{' {
-		return json.Unmarshal(data, (*struct{ Content string })(n))
-	}
-	return json.Unmarshal(data, &n.Content)
 }

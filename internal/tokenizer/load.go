@@ -13,7 +13,7 @@ const (
 	keyAddBOS = "tokenizer.ggml.add_bos_token"
 )
 
-// Load reads a model's tokenizer from its GGUF metadata, or from the tokenizer.json beside its safetensors.
+// Load reads a model's tokenizer from its GGUF metadata, or from the files beside its safetensors.
 // It keeps no reference to the checkpoint.
 func Load(model *checkpoint.Checkpoint) (*Tokenizer, error) {
 	read := fromGGUF
@@ -47,6 +47,14 @@ func (t *Tokenizer) readRoles(model *checkpoint.Checkpoint) error {
 		}
 		if key != keyBOS {
 			t.stops = append(t.stops, ids...)
+		}
+	}
+	if t.rules.sentencePiece { // Early files leave out these ids.
+		if t.bos == none {
+			t.bos, _ = t.Added("<s>")
+		}
+		if t.eos == none {
+			t.eos, _ = t.Added("</s>")
 		}
 	}
 	t.completeStops()
@@ -88,9 +96,9 @@ func (t *Tokenizer) completeStops() {
 	}
 	for _, text := range []string{
 		"<|endoftext|>", "<|user|>", "<|observation|>", // GLM
-		"<|im_end|>", "[EOS]", // Qwen, SmolLM, Kimi
+		"<|im_end|>", "[EOS]", "[EOT]", // Qwen, SmolLM, Kimi
 		"<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", // Llama 3
-		"<｜end▁of▁sentence｜>", // DeepSeek
+		"<｜end▁of▁sentence｜>", "<|EOT|>", // DeepSeek
 	} {
 		if id, ok := t.Added(text); ok {
 			t.stops = append(t.stops, id)

@@ -20,8 +20,11 @@ func wantError(t *testing.T, err error, want string) {
 
 func TestBadMetadataIsRefusedByName(t *testing.T) {
 	for want, changes := range map[string]gguf.Metadata{
-		`"llama", which is not supported`:       {keyModel: "llama"},
-		`pre-tokenizer "tekken"`:                {keyPre: "tekken"},
+		`"bert", which is not supported`:        {keyModel: "bert"},
+		"scores has 1 entries":                  {keyModel: "llama", keyScores: []float32{0}},
+		"no token <0x00>":                       {keyModel: "llama", keyTokens: []string{"a"}, keyTypes: []int32{1}, keyScores: []float32{0}},
+		"token 0 is 5000 bytes":                 {keyTokens: []string{strings.Repeat("a", 5000)}, keyTypes: []int32{1}},
+		`pre-tokenizer "falcon"`:                {keyPre: "falcon"},
 		"--override-kv tokenizer.ggml.pre=NAME": {keyPre: nil},
 		keyMerges:                               {keyMerges: nil},
 		"has 2 entries":                         {keyTypes: []int32{1, 1}},
@@ -39,17 +42,20 @@ func TestBadMetadataIsRefusedByName(t *testing.T) {
 
 func TestBadTokenizerJSONIsRefusedByName(t *testing.T) {
 	for want, text := range map[string]string{
-		`model "Unigram"`:       `{"model": {"type": "Unigram", "vocab": [["a", 0.5]]}}`,
-		"byte_fallback":         `{"model": {"byte_fallback": true}}`,
-		"dropout":               `{"model": {"dropout": 0.1}}`,
-		`normaliser "NFKC"`:     `{"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "NFKC"}]}}`,
-		"[Metaspace]":           `{"pre_tokenizer": {"type": "Metaspace"}}`,
-		"add_prefix_space":      `{"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": true}}`,
-		`Split(\w+)`:            `{"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "\\w+"}, "behavior": "Isolated"}}`,
-		`"RobertaProcessing"`:   `{"post_processor": {"type": "RobertaProcessing"}}`,
-		`adds "<|endoftext|>"`:  `{"post_processor": {"type": "TemplateProcessing", "single": [{}, {"SpecialToken": {"id": "<|endoftext|>"}}]}}`,
-		`"<x>" has lstrip`:      `{"added_tokens": [{"id": 5, "content": "<x>", "lstrip": true}]}`,
-		"impossible id 9999999": `{"added_tokens": [{"id": 9999999, "content": "<x>"}]}`,
+		`model "Unigram"`:                `{"model": {"type": "Unigram", "vocab": [["a", 0.5]]}}`,
+		"spaces are spelt":               `{"model": {"byte_fallback": true}, "pre_tokenizer": null}`,
+		`"Digits" is not supported with`: `{"model": {"byte_fallback": true}, "pre_tokenizer": {"type": "Digits"}}`,
+		"neither":                        `{"pre_tokenizer": null}`,
+		"two tokens have the id 0":       `{"model": {"vocab": {"a": 0, "b": 0}}}`,
+		"dropout":                        `{"model": {"dropout": 0.1}}`,
+		`normaliser "NFKC"`:              `{"normalizer": {"type": "Sequence", "normalizers": [{"type": "NFC"}, {"type": "NFKC"}]}}`,
+		`"Metaspace"`:                    `{"pre_tokenizer": {"type": "Metaspace"}}`,
+		"add_prefix_space":               `{"pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": true}}`,
+		`pattern \w+`:                    `{"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "\\w+"}, "behavior": "Isolated"}}`,
+		`"RobertaProcessing"`:            `{"post_processor": {"type": "RobertaProcessing"}}`,
+		`adds "<|endoftext|>"`:           `{"post_processor": {"type": "TemplateProcessing", "single": [{}, {"SpecialToken": {"id": "<|endoftext|>"}}]}}`,
+		`"<x>" has single_word`:          `{"added_tokens": [{"id": 5, "content": "<x>", "single_word": true}]}`,
+		"impossible id 999999":           `{"added_tokens": [{"id": 999999, "content": "<x>"}]}`,
 	} {
 		changes := readGolden(t, "gpt-2").Changes
 		must(t, json.Unmarshal([]byte(text), &changes))
@@ -111,5 +117,20 @@ func TestFillerVocabularyLoads(t *testing.T) {
 	ids := tokenizer.Encode("b a<|endoftext|>")
 	if want := []int32{'b' - '!', 256, int32(tokenizer.Size() - 1)}; !slices.Equal(ids, want) {
 		t.Errorf("got %v, want %v", ids, want)
+	}
+}
+
+func TestFilesSavedOnWindowsAreRead(t *testing.T) {
+	for name, base := range map[string]string{"legacy Llama": "testdata/sentencepiece.json", "tiktoken": ""} {
+		want, folder := readGolden(t, name), fstest.MapFS{}
+		if base != "" {
+			folder = changedFolder(t, base, nil)
+		}
+		for _, file := range want.in(folder) {
+			file.Data = []byte("\ufeff" + strings.ReplaceAll(string(file.Data)+"\n", "\n", "\r\n"))
+		}
+		tokenizer, err := fromFolder(folder)
+		must(t, err)
+		want.check(t, tokenizer)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/bits"
 	"slices"
+	"unicode/utf8"
 )
 
 // noMerge is the rank of a pair that does not merge.
@@ -12,41 +13,37 @@ const noMerge int32 = math.MaxInt32
 // mergeTable finds the rank of a pair of tokens. It is the inner loop of encoding, so it is a flat table with open
 // addressing, where a Go map would take twice as long to fill and to search.
 type mergeTable struct {
-	bytes   [256]int32 // The token of each byte, or none.
-	filter  []uint8    // Eight bits for each slot, set by hash. Unlike slots it fits the cache, and most pairs do not merge.
-	slots   []mergeSlot
-	shift   int
-	results []int32 // The token that each rank makes.
+	filter []uint8 // Eight bits for each slot, set by hash. Unlike slots it fits the cache, and most pairs do not merge.
+	slots  []mergeSlot
+	shift  int
 }
 
-type mergeSlot struct{ left, right, rank int32 }
+type mergeSlot struct{ left, right, rank, result int32 }
 
 func newMergeTable(merges int) mergeTable {
 	size := bits.Len(uint(merges + merges/2 + 1))
-	table := mergeTable{
-		filter: make([]uint8, 1<<size), slots: make([]mergeSlot, 1<<size), shift: 64 - 3 - size,
-		results: make([]int32, 0, merges),
-	}
+	table := mergeTable{filter: make([]uint8, 1<<size), slots: make([]mergeSlot, 1<<size), shift: 64 - 3 - size}
 	for i := range table.slots {
 		table.slots[i].rank = noMerge
 	}
 	return table
 }
 
-// add gives a pair the next rank. If it is listed twice the later rank holds, as in Hugging Face's tokenizers.
-func (m *mergeTable) add(left, right, result int32) {
-	hash := m.hash(left, right)
+// add enters a pair. If it is listed twice the later rank holds, as in Hugging Face's tokenizers.
+func (m *mergeTable) add(merge mergeSlot) {
+	hash := m.hash(merge.left, merge.right)
 	m.filter[hash>>3] |= 1 << (hash & 7)
-	*m.slot(hash, left, right) = mergeSlot{left, right, int32(len(m.results))}
-	m.results = append(m.results, result)
+	*m.slot(hash, merge.left, merge.right) = merge
 }
 
-func (m *mergeTable) rank(left, right int32) int32 {
+// find returns the rank of a pair, and the token that it makes.
+func (m *mergeTable) find(left, right int32) (rank, result int32) {
 	hash := m.hash(left, right)
 	if m.filter[hash>>3]&(1<<(hash&7)) == 0 {
-		return noMerge
+		return noMerge, 0
 	}
-	return m.slot(hash, left, right).rank
+	slot := m.slot(hash, left, right)
+	return slot.rank, slot.result
 }
 
 func (m *mergeTable) hash(left, right int32) uint64 {
@@ -68,7 +65,7 @@ func (m *mergeTable) slot(hash uint64, left, right int32) *mergeSlot {
 // merger applies BPE to a piece: it merges the pair of lowest rank, leftmost first, until none is left.
 // It keeps its buffers from one piece to the next.
 type merger struct {
-	bytes []int32 // The piece, as a token for each byte.
+	units []int32 // What is being merged.
 
 	keys           [maxShortPiece]int64 // For mergeShort.
 	previous, next [maxShortPiece + 1]uint8
@@ -88,30 +85,43 @@ const (
 // each neighbouring pair is what BPE makes of that pair's text. So each stride is merged together with the last few
 // tokens before it, and if the first of those comes out unchanged, all before it stand too.
 func (m *merger) appendTokens(ids []int32, t *Tokenizer, piece string) []int32 {
-	m.bytes = slices.Grow(m.bytes[:0], len(piece))
-	for i := range len(piece) {
-		// SmolLM2 has no token for a few control characters. They are left out, as they were in training.
-		if id := t.merges.bytes[piece[i]]; id != none {
-			m.bytes = append(m.bytes, id)
-		}
-	}
 	first, overlap := len(ids), 2
-	for done := 0; done < len(m.bytes); {
-		kept, from := max(first, len(ids)-overlap), done
+	for piece != "" {
+		kept := max(first, len(ids)-overlap)
+		m.units = m.units[:0]
 		for _, id := range ids[kept:] {
-			from -= len(t.texts[id])
+			m.units = t.appendUnits(m.units, t.texts[id])
 		}
-		to := min(len(m.bytes), done+max(stride, 3*(done-from)))
-		old := len(ids)
-		ids = append(ids, m.bytes[from:to]...)
-		merged := ids[old : old+m.merge(&t.merges, ids[old:])]
-		if kept == first || merged[0] == ids[kept] {
-			ids, done, overlap = append(ids[:kept], merged...), to, 2
+		end := min(len(piece), max(stride, 3*len(m.units)))
+		for limit := min(len(piece), end+utf8.UTFMax-1); end < limit && !utf8.RuneStart(piece[end]); {
+			end++
+		}
+		m.units = t.appendUnits(m.units, piece[:end])
+		if merged := m.units[:m.merge(&t.merges, m.units)]; kept == first || merged[0] == ids[kept] {
+			ids, piece, overlap = append(ids[:kept], merged...), piece[end:], 2
 		} else {
-			ids, overlap = ids[:old], 2*overlap
+			overlap *= 2
 		}
 	}
 	return ids
+}
+
+// appendUnits appends the tokens that merging starts from.
+func (t *Tokenizer) appendUnits(units []int32, text string) []int32 {
+	for at := 0; at < len(text); at++ {
+		if t.rules.sentencePiece && text[at] >= utf8.RuneSelf {
+			_, size := utf8.DecodeRuneInString(text[at:])
+			if id, ok := t.normal[text[at:at+size]]; ok {
+				units, at = append(units, id), at+size-1
+				continue
+			}
+		}
+		// SmolLM2 has no token for a few control characters. They are left out, as they were in training.
+		if id := t.bytes[text[at]]; id != none {
+			units = append(units, id)
+		}
+	}
+	return units
 }
 
 // merge merges tokens in place, and returns how many are left.
@@ -123,7 +133,7 @@ func (m *merger) merge(table *mergeTable, tokens []int32) int {
 }
 
 // never is the key of a pair that does not merge.
-const never = int64(noMerge) << 8
+const never = int64(noMerge) << 32
 
 // least returns the least of a multiple of four keys. Inlined, its result would feed a load, and the compiler then
 // turns conditional moves into branches.
@@ -137,8 +147,8 @@ func least(keys []int64) int64 {
 	return best
 }
 
-// mergeShort is merge in quadratic time. A pair's key is its rank above its position, so that the next merge is a
-// plain minimum, which has no branch to mispredict.
+// mergeShort is merge in quadratic time. A pair's key is its rank, its position and its result, so that the next
+// merge is a plain minimum, which has no branch to mispredict.
 func (m *merger) mergeShort(table *mergeTable, tokens []int32) int {
 	end := len(tokens)
 	keys := m.keys[:(end+3)&^3]
@@ -148,7 +158,8 @@ func (m *merger) mergeShort(table *mergeTable, tokens []int32) int {
 	offer := func(at int) {
 		keys[at] = never
 		if right := int(m.next[at]); right < end {
-			keys[at] = int64(table.rank(tokens[at], tokens[right]))<<8 | int64(at)
+			rank, result := table.find(tokens[at], tokens[right])
+			keys[at] = int64(rank)<<32 | int64(at)<<24 | int64(result)
 		}
 	}
 	for at := range end {
@@ -160,9 +171,9 @@ func (m *merger) mergeShort(table *mergeTable, tokens []int32) int {
 		if best == never {
 			break
 		}
-		at := int(uint8(best))
+		at := int(uint8(best >> 24))
 		right := m.next[at]
-		tokens[at], keys[right], m.next[at] = table.results[best>>8], never, m.next[right]
+		tokens[at], keys[right], m.next[at] = int32(best&(maxTokens-1)), never, m.next[right]
 		m.previous[m.next[at]] = uint8(at)
 		if offer(at); at > 0 {
 			offer(int(m.previous[at]))
@@ -179,7 +190,7 @@ func (m *merger) mergeShort(table *mergeTable, tokens []int32) int {
 // node is a token in a linked list, at the position of its first byte.
 type node struct {
 	token, previous, next int32
-	rank                  int32 // Of the pair that starts here.
+	rank, result          int32 // Of the pair that starts here.
 }
 
 // mergeLong is merge in linear time.
@@ -193,7 +204,7 @@ func (m *merger) mergeLong(table *mergeTable, tokens []int32) int {
 	offer := func(at int32) {
 		n := &nodes[at]
 		if n.rank = noMerge; n.next < end {
-			n.rank = table.rank(n.token, nodes[n.next].token)
+			n.rank, n.result = table.find(n.token, nodes[n.next].token)
 		}
 		if n.rank != noMerge {
 			m.queue.push(n.rank, at)
@@ -209,7 +220,7 @@ func (m *merger) mergeLong(table *mergeTable, tokens []int32) int {
 			continue
 		}
 		right := &nodes[left.next]
-		left.token, left.next, right.rank = table.results[rank], right.next, noMerge
+		left.token, left.next, right.rank = left.result, right.next, noMerge
 		if left.next < end {
 			nodes[left.next].previous = at
 		}

@@ -48,7 +48,7 @@ func (q *mergeQueue) bucket(rank int32) *bucket {
 
 func (q *mergeQueue) pop() (rank, position int32) {
 	b := q.waiting[0]
-	// A merge makes only longer tokens, so nothing joins a bucket while it is being emptied: it is sorted once.
+	// A merge makes only longer tokens, so a bucket is sorted once, unless tokens of several lengths share its rank.
 	if b.unsorted {
 		slices.Sort(b.positions[b.taken:])
 		b.unsorted = false

@@ -1,25 +1,30 @@
 package tokenizer
 
 import (
+	"strings"
 	"unicode"
 	"unicode/utf8"
 )
 
-// rules is what differs between families of byte-level BPE.
-type rules struct {
-	split        splitter
-	nfc          bool // Text is first normalised to NFC.
-	ignoreMerges bool // A piece that is in the vocabulary is one token, whether or not merging reaches it.
-}
-
 // A splitter returns the length of the first piece of a text that is not empty. Each does by hand what a regular
-// expression does in Hugging Face's tokenizers: Go's regexp has no look-ahead, and backtracking is not linear.
+// expression in patterns.go does in Hugging Face's tokenizers: Go's regexp has no look-ahead, and backtracking is not
+// linear.
 type splitter func(text string) int
 
-const (
-	llama3Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
-	qwen2Pattern  = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
-)
+// isolating makes a splitter of a pattern that may not match, for which match returns 0. The text between two matches is
+// a piece too.
+func isolating(match func(text string) int) splitter {
+	return func(text string) int {
+		for at := range text {
+			if length := match(text[at:]); length > 0 && at == 0 {
+				return length
+			} else if length > 0 {
+				return at
+			}
+		}
+		return len(text)
+	}
+}
 
 // splitLlama3 matches llama3Pattern, which GLM uses too.
 func splitLlama3(text string) int { return splitWords(text, 3) }
@@ -32,30 +37,42 @@ func splitWords(text string, maxDigits int) int {
 		return length
 	}
 	first, size := classAt(text, 0)
-	switch first {
-	case letter:
+	if first&letter != 0 {
 		return skip(text, size, letter)
-	case number:
-		end := size
-		for range maxDigits - 1 {
-			if next, size := classAt(text, end); next == number {
-				end += size
-			}
+	}
+	if second, _ := classAt(text, size); second&letter != 0 && first != number && !isLineBreak(text[0]) {
+		return skip(text, size, letter)
+	}
+	return splitNonWord(text, maxDigits, "\r\n")
+}
+
+// splitNonWord matches \p{N}{1,maxDigits}| ?[^\s\p{L}\p{N}]+[endings]*|\s*[\r\n]+|\s+(?!\S)|\s+
+func splitNonWord(text string, maxDigits int, endings string) int {
+	first, end := classAt(text, 0)
+	if first != number {
+		return signsOrSpace(text, nonWord, endings)
+	}
+	for range maxDigits - 1 {
+		if next, size := classAt(text, end); next == number {
+			end += size
 		}
-		return end
 	}
-	second, _ := classAt(text, size)
-	if second == letter && !isLineBreak(text[0]) {
-		return skip(text, size, letter)
+	return end
+}
+
+// signsOrSpace matches " ?[signs]+[endings]*|\s*[\r\n]+|\s+(?!\S)|\s+", or returns 0.
+func signsOrSpace(text string, signs class, endings string) int {
+	start := 0
+	if text[0] == ' ' {
+		start = 1
 	}
-	if first == symbol || text[0] == ' ' && second == symbol {
-		end := skip(text, size, symbol)
-		for end < len(text) && isLineBreak(text[end]) {
+	if end := skip(text, start, signs); end > start {
+		for end < len(text) && strings.IndexByte(endings, text[end]) >= 0 {
 			end++
 		}
 		return end
 	}
-	end := skip(text, size, space)
+	end := skip(text, 0, space)
 	for last := end; last > 0; last-- {
 		if isLineBreak(text[last-1]) {
 			return last
@@ -64,34 +81,128 @@ func splitWords(text string, maxDigits int) int {
 	return leaveLastSpace(text, end)
 }
 
-// splitGPT2 matches 's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
+// splitGPT2 matches gpt2Pattern.
 func splitGPT2(text string) int {
 	if length := contraction(text, false); length > 0 {
 		return length
 	}
 	first, size := classAt(text, 0)
-	if first != space {
-		return skip(text, size, first)
+	if text[0] == ' ' && len(text) > 1 {
+		first, _ = classAt(text, 1)
 	}
-	if second, _ := classAt(text, size); text[0] == ' ' && second != space && second != endOfText {
-		return skip(text, size, second)
+	for _, run := range [...]class{letter, number, nonWord} {
+		if first&run != 0 {
+			return skip(text, size, run)
+		}
 	}
 	return leaveLastSpace(text, skip(text, size, space))
 }
 
-// splitSmolLM makes each digit a piece, and splits the text between digits as GPT-2 does.
-func splitSmolLM(text string) int {
+// matchDeepSeekV3 matches deepSeekV3Pattern.
+func matchDeepSeekV3(text string) int {
 	first, size := classAt(text, 0)
-	switch first {
-	case number:
-		return size
-	case space:
-		end := skip(text, size, space)
-		if next, _ := classAt(text, end); next == number {
+	if first == sign && size == 1 && len(text) > 1 && isASCIILetter(text[1]) {
+		end := 2
+		for end < len(text) && isASCIILetter(text[end]) {
+			end++
+		}
+		return end
+	}
+	if first != sign && !isLineBreak(text[0]) {
+		if end := skip(text, size, letter|mark); end > size || first&(letter|mark) != 0 {
 			return end
 		}
 	}
-	return splitGPT2(text)
+	return signsOrSpace(text, sign, "\r\n")
+}
+
+// splitKimi matches kimiPattern.
+func splitKimi(text string) int {
+	if end := skipHan(text); end > 0 {
+		return end
+	}
+	end := casedWord(text, true)
+	if end == 0 {
+		return splitNonWord(text, 3, "\r\n")
+	}
+	return end + contraction(text[end:], true)
+}
+
+func skipHan(text string) int {
+	for at, r := range text {
+		if !isHan(r) {
+			return at
+		}
+	}
+	return len(text)
+}
+
+func isHan(r rune) bool { return r >= 0x2E80 && unicode.Is(unicode.Han, r) }
+
+// splitTekken matches tekkenPattern.
+func splitTekken(text string) int {
+	if end := casedWord(text, false); end > 0 {
+		return end
+	}
+	return splitNonWord(text, 1, "\r\n/")
+}
+
+// casedWord matches P?U*L+|P?U+L*, or returns 0. P is [^\r\n\p{L}\p{N}], U and L are the letters of each case, and marks
+// and letters without case count as both.
+func casedWord(text string, withoutHan bool) int {
+	const both = caseless | mark
+	next := func(at int) (class, int) {
+		c, size := classAt(text, at)
+		if withoutHan && size > 2 && skipHan(text[at:at+size]) > 0 {
+			return 0, 0
+		}
+		return c, size
+	}
+	first, size := classAt(text, 0)
+	start, lowerEnd := 0, 0 // where the letters start, and where the last that counts as lower case ends
+	if first&(letter|number) == 0 && !isLineBreak(text[0]) {
+		if start = size; first == mark {
+			lowerEnd = size
+		}
+	}
+	at := start
+	c, size := next(at)
+	for ; c&(upper|both) != 0; c, size = next(at) {
+		if at += size; c&both != 0 {
+			lowerEnd = at
+		}
+	}
+	for ; c&(lower|both) != 0; c, size = next(at) {
+		at += size
+		lowerEnd = at
+	}
+	if lowerEnd == 0 && at > start {
+		return at
+	}
+	return lowerEnd
+}
+
+// splitTrailingSpace isolates \s+$ in a text of one line.
+func splitTrailingSpace(text string) int {
+	if rest := strings.TrimRightFunc(text, unicode.IsSpace); rest != "" {
+		return len(rest)
+	}
+	return len(text)
+}
+
+// splitAtEachSpace starts a piece at every space, as Hugging Face's Metaspace can.
+func splitAtEachSpace(text string) int { return nextSpace(text, 1) }
+
+// splitBeforeSpaces starts a piece at every run of spaces.
+func splitBeforeSpaces(text string) int {
+	return nextSpace(text, len(text)-len(strings.TrimLeft(text, " ")))
+}
+
+func nextSpace(text string, from int) int {
+	if at := strings.IndexByte(text[from:], ' '); at >= 0 {
+		return from + at
+	}
+	return len(text)
 }
 
 // leaveLastSpace matches \s+(?!\S)|\s+ on white space that runs to end: its last character goes with the next word.
@@ -104,7 +215,7 @@ func leaveLastSpace(text string, end int) int {
 
 // contraction returns the length of the English ending, such as 'll, that text starts with, or 0.
 func contraction(text string, anyCase bool) int {
-	if text[0] != '\'' {
+	if text == "" || text[0] != '\'' {
 		return 0
 	}
 	first, size := utf8.DecodeRuneInString(text[1:])
@@ -123,53 +234,3 @@ func contraction(text string, anyCase bool) int {
 	}
 	return 0
 }
-
-type class uint8
-
-const (
-	endOfText class = iota
-	letter          // \p{L}
-	number          // \p{N}
-	space           // \s
-	symbol          // Anything else, bytes that are not UTF-8 included.
-)
-
-// classAt returns the class and size of the character at an offset.
-func classAt(text string, at int) (class, int) {
-	if at >= len(text) {
-		return endOfText, 0
-	}
-	switch c := text[at]; {
-	case 'a' <= c|0x20 && c|0x20 <= 'z':
-		return letter, 1
-	case c == ' ', '\t' <= c && c <= '\r':
-		return space, 1
-	case '0' <= c && c <= '9':
-		return number, 1
-	case c < utf8.RuneSelf:
-		return symbol, 1
-	}
-	switch r, size := utf8.DecodeRuneInString(text[at:]); {
-	case unicode.IsLetter(r):
-		return letter, size
-	case unicode.IsNumber(r):
-		return number, size
-	case unicode.IsSpace(r):
-		return space, size
-	default:
-		return symbol, size
-	}
-}
-
-// skip returns the end of the run of a class that starts at an offset.
-func skip(text string, at int, run class) int {
-	for {
-		next, size := classAt(text, at)
-		if next != run {
-			return at
-		}
-		at += size
-	}
-}
-
-func isLineBreak(c byte) bool { return c == '\r' || c == '\n' }

@@ -1,8 +1,8 @@
-// Package tokenizer turns text into token ids and back with byte-level BPE, giving the same ids as Hugging Face's
-// tokenizers. It reads the vocabulary from GGUF metadata or from tokenizer.json.
+// Package tokenizer turns text into token ids and back with byte-level BPE or SentencePiece's BPE, giving the same ids as
+// Hugging Face's tokenizers. It reads the vocabulary from GGUF metadata, tokenizer.json or tiktoken.model.
 //
 // Encoding has three stages: added tokens are cut out (added.go), the text between them is normalised and split into
-// pieces (split.go), and the bytes of each piece are merged (merge.go).
+// pieces (split.go), and the bytes or characters of each piece are merged (merge.go).
 package tokenizer
 
 import "slices"
@@ -26,6 +26,7 @@ type Tokenizer struct {
 	texts  []string // The raw bytes of each token.
 	kinds  []Kind
 	normal map[string]int32
+	bytes  [256]int32 // The token of each byte, or none.
 	added  addedTokens
 	merges mergeTable
 	rules  rules
@@ -59,8 +60,10 @@ func (t *Tokenizer) Text(id int32) string {
 
 // Added returns the control or user-defined token whose text this is.
 func (t *Tokenizer) Added(text string) (id int32, ok bool) {
-	id, length := t.added.longest(text)
-	return id, id != none && length == len(text)
+	if id, length := t.added.longest(text); id != none && length == len(text) {
+		return id, true
+	}
+	return none, false
 }
 
 // BOS returns the token that the model names as the beginning of a sequence.

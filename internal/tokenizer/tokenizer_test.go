@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -21,20 +22,24 @@ func randomText(random *rand.Rand, fragments []string, most int) string {
 }
 
 func TestSplittersMatchTheirPatterns(t *testing.T) {
-	fragments := strings.Split(" | |\n|\r|\t|\u00a0|\u3000|a|s|T|'|'|re|LL|ve|d|1|23|²|.|!|é|王|😀|\u0301|\x13", "|")
-	for pattern, split := range map[string]splitter{
-		llama3Pattern: splitLlama3,
-		qwen2Pattern:  splitQwen2,
-		`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`: splitGPT2,
+	fragments := strings.Split(" | |\n|\r|\t|\u00a0|\u3000|a|s|T|'|'|re|LL|ve|d|1|23|²|.|!|é|王|😀|\u0301|\x13|/|$|É|ǅ|ʰ|の|\u200b", "|")
+	for _, pattern := range []string{
+		llama3Pattern, qwen2Pattern, gpt2Pattern, deepSeekV3Pattern, kimiPattern, tekkenPattern, `\p{N}{1,3}`, `\s?\p{L}+`, `\s?[ !-/]+`, `[\r\n]`,
 	} {
-		expression := regexp2.MustCompile(pattern)
+		stages, err := splittersFor(pattern)
+		must(t, err)
+		expression := regexp2.MustCompile(strings.NewReplacer(`&&[^\p{Han}]`, `-[王]`, `\p{Han}`, `王`).Replace(pattern))
 		random := rand.New(rand.NewPCG(1, 2))
 		for range 20000 {
 			text := randomText(random, fragments, 6) + fragments[random.IntN(len(fragments))]
 			match, err := expression.FindStringMatch(text)
 			must(t, err)
-			if got := text[:split(text)]; got != match.String() {
-				t.Fatalf("%s\non %q gives %q, but the splitter %q", pattern, text, match.String(), got)
+			want := text
+			if match != nil {
+				want = cmp.Or(string([]rune(text)[:match.RuneIndex]), match.String())
+			}
+			if got := text[:stages[0](text)]; got != want {
+				t.Fatalf("%s\non %q gives %q, but the splitter %q", pattern, text, want, got)
 			}
 		}
 	}
@@ -43,7 +48,7 @@ func TestSplittersMatchTheirPatterns(t *testing.T) {
 // The ranks are shuffled because in vocabularies converted from tiktoken a merge can enable one of a lower rank.
 func TestAllWaysOfMergingAgree(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
-	for range 200 {
+	for trial := range 200 {
 		words := []string{"a", "b"}
 		for len(words) < 24 {
 			if word := words[random.IntN(len(words))] + words[random.IntN(len(words))]; !slices.Contains(words, word) {
@@ -52,6 +57,9 @@ func TestAllWaysOfMergingAgree(t *testing.T) {
 		}
 		v := vocabulary{tokens: words, kinds: slices.Repeat([]Kind{Normal}, len(words)), merges: allMerges(words)}
 		random.Shuffle(len(v.merges), func(i, j int) { v.merges[i], v.merges[j] = v.merges[j], v.merges[i] })
+		for i := 0; trial%2 == 0 && i < len(words); i++ { // SentencePiece's tokens can share a score.
+			v.scores = append(v.scores, float64(random.IntN(4)))
+		}
 		tokenizer, err := v.build()
 		must(t, err)
 		var m merger
@@ -124,7 +132,7 @@ func TestQuotedSpansGiveNoAddedToken(t *testing.T) {
 
 func TestAddedWhiteSpaceIsOrdinaryText(t *testing.T) {
 	v := vocabulary{tokens: []string{"a", "Ġ", "  ", "   "}, kinds: []Kind{Normal, Normal, UserDefined, UserDefined}}
-	v.rules.split = splitGPT2
+	v.rules.split = []splitter{splitGPT2}
 	tokenizer, err := v.build()
 	must(t, err)
 	if got := tokenizer.EncodePlain("a     a"); !slices.Equal(got, []int32{0, 3, 2, 0}) {
@@ -136,7 +144,7 @@ func TestDecoderChunksAreValidAndJoin(t *testing.T) {
 	tokenizer, random := open(t, pico.Dir()), rand.New(rand.NewPCG(7, 8))
 	var choices []int32
 	for _, b := range []byte("😀é王a\xff\xed\xa0\xc0") {
-		choices = append(choices, tokenizer.merges.bytes[b])
+		choices = append(choices, tokenizer.bytes[b])
 	}
 	choices = append(choices, 2027, 2031, 2047, 1<<20, -1)
 	for range 5000 {
@@ -160,7 +168,7 @@ func TestDecoderHoldsOnlyUnfinishedCharacters(t *testing.T) {
 	decoder := tokenizer.NewDecoder(SkipControls)
 	var chunks []string
 	for _, b := range []byte("😀a\xf0\x9f") {
-		chunks = append(chunks, decoder.Push(tokenizer.merges.bytes[b]))
+		chunks = append(chunks, decoder.Push(tokenizer.bytes[b]))
 	}
 	chunks = append(chunks, decoder.Flush(), tokenizer.Decode(tokenizer.Encode("<|user|><think>"), SkipControls))
 	if want := []string{"", "", "", "😀", "a", "", "", "\ufffd", "<think>"}; !slices.Equal(chunks, want) {

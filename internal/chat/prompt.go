@@ -27,6 +27,12 @@ type Prompt struct {
 
 // Render makes the prompt for a conversation. Its error is a *RequestError.
 func (t *Template) Render(request Request) (*Prompt, error) {
+	if len(request.Tools) > 0 && t.toolsFault != nil {
+		return nil, t.CheckTools()
+	}
+	if len(request.Tools) > 0 && t.forTools != nil {
+		return t.forTools.Render(request)
+	}
 	continued, err := t.markEnd(&request)
 	if err != nil {
 		return nil, err

@@ -244,6 +244,7 @@ func TestTemplateIsFoundInAFolder(t *testing.T) {
 	}{
 		{file: "a", config: `{"chat_template": "b"}`, want: "a"},
 		{config: `{"chat_template": "b"}`, want: "b"},
+		{config: "\ufeff{\r\n" + `"chat_template": "b"}`, want: "b"},
 		{config: `{"chat_template": [{"name": "rag", "template": "c"}, {"name": "default", "template": "d"}]}`, want: "d"},
 		{config: `{"chat_template": [{"name": "rag", "template": "c"}]}`, fails: true},
 		{config: `<html>`, fails: true},
@@ -256,8 +257,36 @@ func TestTemplateIsFoundInAFolder(t *testing.T) {
 				folder[name] = &fstest.MapFile{Data: []byte(text)}
 			}
 		}
-		if got, err := readSource(folder); got != test.want || test.fails != (err != nil) {
+		if got, err := readSource(&checkpoint.Checkpoint{Files: folder}, "default"); got != test.want || test.fails != (err != nil) {
 			t.Errorf("%+v gave %q, %v", test, got, err)
+		}
+	}
+}
+
+func TestToolsTakeTheirOwnTemplate(t *testing.T) {
+	const forTools = "<tool_call><arg_key></arg_key><arg_value></arg_value></tool_call>"
+	vocabulary, hello := picoTemplate(t).vocabulary, []Message{user("hi")}
+	for _, files := range []map[string]string{
+		{"chat_template.jinja": "plain", "additional_chat_templates/tool_use.jinja": forTools},
+		{"tokenizer_config.json": `{"chat_template": [{"name": "tool_use", "template": "` + forTools + `"}, {"name": "default", "template": "plain"}]}`},
+		{"chat_template.jinja": "plain", "additional_chat_templates/tool_use.jinja": "\n{% include 'x' %}"},
+	} {
+		folder := fstest.MapFS{}
+		for name, text := range files {
+			folder[name] = &fstest.MapFile{Data: []byte(text)}
+		}
+		template, err := Load(&checkpoint.Checkpoint{Files: folder}, vocabulary)
+		must(t, err)
+		if got := render(t, template, Request{Messages: hello}).Text; got != "plain" {
+			t.Errorf("without tools got %q", got)
+		}
+		prompt, err := template.Render(Request{Messages: hello, Tools: testTools()})
+		if strings.Contains(fmt.Sprint(files), "include") {
+			if err == nil || !strings.Contains(err.Error(), "line 2") {
+				t.Errorf("a faulty template gave %v", err)
+			}
+		} else if err != nil || prompt.Text != forTools || template.CheckTools() != nil {
+			t.Errorf("with tools got %+v, %v and %v", prompt, err, template.CheckTools())
 		}
 	}
 }

@@ -9,6 +9,7 @@
 package chat
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -34,26 +35,29 @@ type Template struct {
 	// partSeparator stands between a message's text parts. They are joined before rendering, since many templates
 	// show nothing for a list of them, if only in a tool's result.
 	partSeparator string
+
+	forTools   *Template // Takes the requests that have tools, or is nil.
+	toolsFault error     // Why the model's template for those cannot be used.
 }
 
-// Load reads the model's own template: its GGUF key, chat_template.jinja, or the field of tokenizer_config.json.
+// Load reads the model's own template: its GGUF key, chat_template.jinja, or the field of tokenizer_config.json. As in
+// transformers, one named tool_use serves the requests that have tools.
 func Load(model *checkpoint.Checkpoint, vocabulary *tokenizer.Tokenizer) (*Template, error) {
-	const key = "tokenizer.chat_template"
-	var source string
-	var err error
-	switch {
-	case model.Has(key):
-		source, err = model.String(key)
-	case model.Files != nil:
-		source, err = readSource(model.Files)
-	}
+	source, err := readSource(model, "default")
 	if err != nil {
 		return nil, fmt.Errorf("chat template: %w", err)
 	}
 	if source == "" {
 		return nil, ErrNoTemplate
 	}
-	return New(source, vocabulary)
+	t, err := New(source, vocabulary)
+	if err != nil {
+		return nil, err
+	}
+	if source, t.toolsFault = readSource(model, "tool_use"); source != "" {
+		t.forTools, t.toolsFault = New(source, vocabulary)
+	}
+	return t, nil
 }
 
 // LoadOr reads the template in a file, or if the path is empty the model's own.
@@ -79,11 +83,29 @@ func LoadOr(path string, model *checkpoint.Checkpoint, vocabulary *tokenizer.Tok
 	return template, nil
 }
 
-// readSource returns the template in a Hugging Face folder, or "".
-func readSource(files fs.FS) (string, error) {
-	if data, err := fs.ReadFile(files, "chat_template.jinja"); !errors.Is(err, fs.ErrNotExist) {
+// readSource returns the model's template of that name, or "".
+func readSource(model *checkpoint.Checkpoint, name string) (string, error) {
+	key, file := "tokenizer.chat_template", "chat_template.jinja"
+	if name != "default" {
+		key, file = key+"."+name, "additional_chat_templates/"+name+".jinja"
+	}
+	if model.Has(key) {
+		return model.String(key)
+	}
+	if model.Files == nil {
+		return "", nil
+	}
+	if data, err := fs.ReadFile(model.Files, file); !errors.Is(err, fs.ErrNotExist) {
 		return string(data), err
 	}
+	if _, err := fs.Stat(model.Files, "chat_template.jinja"); err == nil {
+		return "", nil // It replaces all those of the config.
+	}
+	return readConfigured(model.Files, name)
+}
+
+// readConfigured returns a template of tokenizer_config.json, or "".
+func readConfigured(files fs.FS, name string) (string, error) {
 	data, err := fs.ReadFile(files, "tokenizer_config.json")
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
@@ -91,11 +113,12 @@ func readSource(files fs.FS) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
 	var one struct {
 		Source string `json:"chat_template"`
 	}
 	if json.Unmarshal(data, &one) == nil {
-		return one.Source, nil
+		return map[string]string{"default": one.Source}[name], nil
 	}
 	var several struct {
 		Sources []struct{ Name, Template string } `json:"chat_template"`
@@ -104,16 +127,26 @@ func readSource(files fs.FS) (string, error) {
 		return "", fmt.Errorf("tokenizer_config.json: %w", err)
 	}
 	for _, source := range several.Sources {
-		if source.Name == "default" {
+		if source.Name == name {
 			return source.Template, nil
 		}
+	}
+	if name != "default" {
+		return "", nil
 	}
 	return "", errors.New(`tokenizer_config.json has several, but none named "default"`)
 }
 
+// byteOrderMark is what some editors put first in a file. It is no part of the prompt.
+const byteOrderMark = "\ufeff"
+
 // New compiles a template given as Jinja source.
 func New(source string, vocabulary *tokenizer.Tokenizer) (*Template, error) {
-	program, err := jinja.Parse(strings.TrimPrefix(source, "\ufeff")) // An editor's BOM is no part of the prompt.
+	if !utf8.ValidString(source) {
+		return nil, errors.New("chat template: it is not UTF-8; save it in that encoding")
+	}
+	source = strings.ReplaceAll(strings.TrimPrefix(source, byteOrderMark), "\r\n", "\n")
+	program, err := jinja.Parse(source)
 	if err != nil {
 		return nil, fmt.Errorf("chat template: %w", err)
 	}
@@ -144,6 +177,12 @@ func (t *Template) abutsParts() bool {
 
 // CheckTools returns a *RequestError if the template's format of tool calls is not one that Parser reads.
 func (t *Template) CheckTools() error {
+	if t.toolsFault != nil {
+		return &RequestError{"tools", "this model's template for them cannot be used: " + t.toolsFault.Error()}
+	}
+	if t.forTools != nil {
+		return t.forTools.CheckTools()
+	}
 	if t.calls == nil {
 		return &RequestError{"tools", "this model's chat template has no format of tool calls that is supported " +
 			"(GLM's, DeepSeek's, Kimi's, Qwen's and Llama 3's are), so send the request without tools"}

@@ -3,6 +3,7 @@ package grammar
 import (
 	"errors"
 	"fmt"
+"math"
 	"slices"
 )
 
@@ -16,7 +17,7 @@ const (
 )
 
 // A Matcher follows one output through a grammar. One goroutine at a time may use it. After [ErrTooComplex] it gives
-// nothing else.
+// nothing else, until it is rewound.
 type Matcher struct {
 	grammar *Grammar
 	machine *machine // nil until first needed
@@ -53,21 +54,29 @@ func (m *Matcher) begin() error {
 	switch old := m.machine; {
 	case old == nil:
 		m.machine, m.path = newMachine(m.grammar), make([]state, m.grammar.vocabulary.longest+1)
-		m.state = m.machine.start()
+		if start := m.machine.start(); m.machine.work >= 0 {
+			m.state = start
+		}
 	case old.work < 0:
 	case old.size > m.limit:
-		m.machine, m.recent = newMachine(m.grammar), nil
-		copied := map[stackSet]stackSet{}
-		carry := func(p *position) { p.state = m.machine.stateOf(m.machine.adopt(old, old.states[p.state].set, copied)) }
-		carry(&m.position)
-		for i := range m.behind {
-			carry(&m.behind[i])
-		}
-		m.limit = max(m.limit, 2*m.machine.size)
+		m.renew()
 	default:
 		old.work = allowance
 	}
 	return m.machine.work.err()
+}
+
+// renew moves to a machine that has only the states that the matcher is in, or can go back to.
+func (m *Matcher) renew() {
+	old, copied := m.machine, map[stackSet]stackSet{}
+	m.machine, m.recent = newMachine(m.grammar), nil
+	m.machine.work = math.MaxInt // The old one's size bounds this.
+	carry := func(p *position) { p.state = m.machine.stateOf(m.machine.adopt(old, old.states[p.state].set, copied)) }
+	carry(&m.position)
+	for i := range m.behind {
+		carry(&m.behind[i])
+	}
+	m.machine.work, m.limit = allowance, max(m.limit, 2*m.machine.size)
 }
 
 // Advance moves past a token. One that the grammar does not allow is an error, and changes nothing. Nor does a stop token
@@ -104,13 +113,16 @@ func (m *Matcher) Advance(id int32) error {
 }
 
 // Rewind takes back the last n tokens that [Matcher.Advance] accepted, as when drafts prove wrong. The masks made on the
-// way stay cached.
+// way stay cached, and an [ErrTooComplex] met there is forgotten.
 func (m *Matcher) Rewind(n int) error {
 	if n < 0 || n > len(m.behind) {
 		return fmt.Errorf("the grammar cannot take back %d tokens, only %d", n, len(m.behind))
 	}
 	if kept := len(m.behind) - n; n > 0 {
 		m.position, m.behind = m.behind[kept], m.behind[:kept]
+	}
+	if m.state != unknown && m.machine.work < 0 {
+		m.renew()
 	}
 	return nil
 }

@@ -41,6 +41,9 @@ func TestRewindingLeavesNoTrace(t *testing.T) {
 					t.Fatal("Advance disagrees with the mask")
 				}
 			}
+			if step%8 == 7 {
+				straying.machine.work = -1 // as when a draft proves too complex
+			}
 			if straying.Rewind(MaxRewind+1) == nil {
 				t.Fatal("rewound too far")
 			}

@@ -18,14 +18,14 @@ type goldens struct {
 	sources   map[string]string
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
 
-func readGoldens(t *testing.T) goldens {
+func readGoldens(t testing.TB) goldens {
 	g := goldens{sources: map[string]string{}}
 	data, err := os.ReadFile("testdata/goldens.json")
 	must(t, err)
@@ -51,12 +51,17 @@ func (g goldens) render(t *testing.T, source string) (String, error) {
 	if err != nil {
 		return String{}, err
 	}
+	return template.Render(g.variables(t), g.Now)
+}
+
+func (g goldens) variables(t *testing.T) map[string]Value {
 	variables := map[string]Value{}
 	for name, text := range g.Variables {
-		variables[name], err = FromJSON(string(text))
+		value, err := FromJSON(string(text))
 		must(t, err)
+		variables[name] = value
 	}
-	return template.Render(variables, g.Now)
+	return variables
 }
 
 func TestEqualsJinja2(t *testing.T) {

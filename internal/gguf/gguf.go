@@ -48,10 +48,10 @@ func (t Tensor) Size() int64 {
 
 // check reports why the tensor has no meaningful size.
 func (t Tensor) check() error {
-	block, _ := t.Type.Block()
-	if block == 0 {
-		return fmt.Errorf("tensor %s: %w", t.Name, t.Type.Check())
+	if err := t.Type.CheckInGGUF(); err != nil {
+		return fmt.Errorf("tensor %s: %w", t.Name, err)
 	}
+	block, _ := t.Type.Block()
 	if len(t.Shape) > maxDimensions {
 		return damaged("tensor %s has %d dimensions", t.Name, len(t.Shape))
 	}

@@ -171,9 +171,9 @@ func TestLyingHeadersAreRefusedInLittleMemory(t *testing.T) {
 		{"key k appears twice", header(t, 3, 0, 2, "k", u32, one, "k", u32, one)},
 		{"unknown value type 13", header(t, 3, 0, 1, "k", uint32(13))},
 		{"key k makes the header longer", header(t, 3, 0, 1, "k", str, -8)},
-		{"key k makes the header longer", header(t, 3, 0, 1, "k", array, u32, 1<<62)},
-		{"key k makes the header longer", header(t, 3, 0, 1, "k", array, str, 1<<61)},
-		{"so key k is incomplete", header(t, 3, 0, 1, "k", array, str, 8_000_000)},
+		{"key k claims 4611686018427387904 items", header(t, 3, 0, 1, "k", array, u32, 1<<62)},
+		{"key k claims 8000000 items", header(t, 3, 0, 1, "k", array, str, 8_000_000)},
+		{"so key k is incomplete", header(t, 3, 0, 1, "k", array, str, 2_000_000)},
 		{"array of arrays", header(t, 3, 0, 1, "k", array, array, 1, array, 1)},
 		{"not a power of two", header(t, 3, 0, 1, "general.alignment", u32, uint32(0))},
 		{"not a power of two", header(t, 3, 0, 1, "general.alignment", str, "32")},
@@ -182,6 +182,7 @@ func TestLyingHeadersAreRefusedInLittleMemory(t *testing.T) {
 		{"impossible shape", header(t, 3, 1, 0, "t", two, -1, -1, f32, 0)},
 		{"not whole Q4_K blocks", header(t, 3, 1, 0, "t", two, 192, 4, q4k, 0)},
 		{"tensor t: type IQ4_K (id 139) is private", header(t, 3, 1, 0, "t", one, 256, uint32(139), 0)},
+		{"type 88 is unknown", header(t, 3, 1, 0, "t", one, 256, uint32(88), 0)},
 		{"tensor t has the offset", header(t, 3, 1, 0, "t", one, 8, f32, -32)},
 		{"no multiple of 32", header(t, 3, 1, 0, "t", one, 8, f32, 4)},
 		{"tensor t appears twice", header(t, 3, 2, 0, "t", one, 8, f32, 0, "t", one, 8, f32, 32)},
@@ -211,8 +212,15 @@ func TestEveryCutIsNoticed(t *testing.T) {
 		t.Fatal(err)
 	}
 	last := file.Tensors[len(file.Tensors)-1]
+	header := gguf.HeaderSize(data)
+	if padding := file.Tensors[0].Offset - int64(header); padding < 0 || padding >= 32 {
+		t.Fatalf("the header has %d bytes, and the data starts at %d", header, file.Tensors[0].Offset)
+	}
 	for size := 4; size <= len(data); size++ {
 		_, err := gguf.Parse(data[:size:size])
+		if least := gguf.HeaderSize(data[:size:size]); least > header || size < header && least <= size {
+			t.Fatalf("%d bytes of a header of %d call for %d", size, header, least)
+		}
 		if whole := int64(size) >= last.Offset+last.Size(); whole != (err == nil) || !whole && !strings.Contains(err.Error(), "cut short") {
 			t.Fatalf("with %d of %d bytes: %v", size, len(data), err)
 		}

@@ -20,6 +20,7 @@ const (
 	maxKeys        = 1 << 14
 	maxTensors     = 1 << 16
 	maxNameBytes   = 256
+	maxItems       = 1 << 21 // in an array. GLM-5 has 321,649 merges.
 )
 
 // A File is a parsed header.
@@ -32,10 +33,30 @@ type File struct {
 // Parse reads the header at the start of data, which is a whole file, and checks that every tensor lies within
 // the file and apart from the others. The metadata refers to data.
 func Parse(data []byte) (*File, error) {
-	if !bytes.HasPrefix(data, []byte(magic)) {
-		return nil, fmt.Errorf("it starts with %q, so it is not a GGUF file; download or convert the model again", data[:min(len(data), 8)])
+	r := &reader{data: data}
+	file, err := r.header()
+	if err != nil {
+		return nil, err
 	}
-	r := &reader{data: data, at: len(magic), place: "the header"}
+	if err := file.place(int64(r.at), int64(len(data))); err != nil {
+		return nil, err
+	}
+	return file, nil
+}
+
+// HeaderSize returns how many bytes the header has at least, as far as the start of a file tells. For a damaged one it
+// returns no more than it was given, and leaves the error to [Parse].
+func HeaderSize(start []byte) int {
+	r := &reader{data: start}
+	_, _ = r.header()
+	return max(r.at, r.wanted, len(magic))
+}
+
+func (r *reader) header() (*File, error) {
+	if !bytes.HasPrefix(r.data, []byte(magic)) {
+		return nil, fmt.Errorf("it starts with %q, so it is not a GGUF file; download or convert the model again", r.data[:min(len(r.data), 8)])
+	}
+	r.at, r.place = len(magic), "the header"
 	version := r.uint32()
 	switch {
 	case r.err != nil:
@@ -51,13 +72,7 @@ func Parse(data []byte) (*File, error) {
 	}
 	file := &File{Version: int(version), Metadata: r.metadata(int(keys))}
 	file.Tensors = r.tensors(int(tensors))
-	if r.err != nil {
-		return nil, r.err
-	}
-	if err := file.place(int64(r.at), int64(len(data))); err != nil {
-		return nil, err
-	}
-	return file, nil
+	return file, r.err
 }
 
 // place makes the tensors' offsets relative to the file, and checks them.
@@ -97,10 +112,11 @@ func (f *File) place(headerSize, fileSize int64) error {
 
 // A reader walks a header. After its first error it reads only zeros.
 type reader struct {
-	data  []byte
-	at    int
-	place string // what is being read, for messages
-	err   error
+	data   []byte
+	at     int
+	place  string // what is being read, for messages
+	err    error
+	wanted int // the bytes that data needs at least, if it is cut short
 }
 
 func (r *reader) fail(err error) {
@@ -116,8 +132,9 @@ func (r *reader) need(count, size uint64) bool {
 	case count > maxHeaderBytes || count*size > uint64(maxHeaderBytes-r.at):
 		r.err = damaged("%s makes the header longer than %d MiB", r.place, maxHeaderBytes>>20)
 	case count*size > uint64(len(r.data)-r.at):
+		r.wanted = r.at + int(count*size)
 		r.err = fmt.Errorf("the file is cut short: expected at least %d bytes but found %d, so %s is incomplete; resume or repeat its download",
-			uint64(r.at)+count*size, len(r.data), r.place)
+			r.wanted, len(r.data), r.place)
 	}
 	return r.err == nil
 }
@@ -182,6 +199,8 @@ func (r *reader) value() Value {
 	switch goType, known := goTypes[value.item]; {
 	case value.item == typeArray:
 		r.fail(fmt.Errorf("%s is an array of arrays, which no model needs and llama.cpp refuses too; convert the model again", r.place))
+	case count > maxItems:
+		r.fail(damaged("%s claims %d items", r.place, count))
 	case !known:
 		r.fail(damaged("%s has the unknown value type %d", r.place, value.item))
 	case value.item == typeString:

@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
+	"iter"
 	"math/bits"
 	"slices"
 	"strings"
@@ -22,6 +23,7 @@ const (
 	maxHeaderBytes = 16 << 20
 	maxEntryBytes  = 1 << 10
 	maxTensors     = 1 << 16
+	maxDimensions  = 16
 	maxBytes       = 1 << 46
 )
 
@@ -66,6 +68,18 @@ func Parse(data []byte) ([]Tensor, error) {
 	return tensors, nil
 }
 
+// HeaderSize returns how many bytes the header has, as far as the start of a file tells. For a damaged one it returns no
+// more than it was given, and leaves the error to [Parse].
+func HeaderSize(start []byte) int {
+	if len(start) < 8 {
+		return 8
+	}
+	if length := binary.LittleEndian.Uint64(start); length <= maxHeaderBytes {
+		return 8 + int(length)
+	}
+	return 0
+}
+
 func damaged(format string, args ...any) error {
 	return fmt.Errorf(format+"; the file is damaged, so download it again", args...)
 }
@@ -75,31 +89,20 @@ func parseHeader(header []byte) ([]Tensor, error) {
 	if !json.Valid(header) {
 		return nil, fmt.Errorf("the header of %d bytes is not JSON", len(header))
 	}
-	decoder := json.NewDecoder(bytes.NewReader(header))
-	if _, err := decoder.Token(); err != nil {
-		return nil, err
-	}
 	var tensors []Tensor
 	seen := map[string]bool{}
-	for decoder.More() {
-		token, err := decoder.Token()
-		if err != nil {
-			return nil, err
+	for key, entry := range members(header) {
+		var name string
+		if len(key) > maxEntryBytes || json.Unmarshal(key, &name) != nil || strings.ContainsFunc(name, unicode.IsControl) {
+			return nil, fmt.Errorf("a tensor is named %q", cmp.Or(name, string(key[:min(len(key), 80)])))
 		}
-		name, _ := token.(string) // An object's keys are strings.
 		switch {
-		case len(name) > maxEntryBytes || strings.ContainsFunc(name, unicode.IsControl):
-			return nil, fmt.Errorf("a tensor is named %.80q", name)
 		case seen[name]:
 			return nil, fmt.Errorf("tensor %s appears twice", name)
 		case len(tensors) == maxTensors:
 			return nil, fmt.Errorf("the header has more than %d tensors", maxTensors)
 		}
 		seen[name] = true
-		var entry json.RawMessage
-		if err := decoder.Decode(&entry); err != nil {
-			return nil, err
-		}
 		if name == "__metadata__" {
 			continue
 		}
@@ -110,6 +113,33 @@ func parseHeader(header []byte) ([]Tensor, error) {
 		tensors = append(tensors, tensor)
 	}
 	return tensors, nil
+}
+
+// members yields the text of each key and value of a valid JSON object. A json.Decoder would copy a long value thrice.
+func members(object []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, value []byte) bool) {
+		depth, start, colon, quoted := 0, 1, 0, false
+		for at := 1; at < len(object); at++ {
+			switch c := object[at]; {
+			case c == '"':
+				quoted = !quoted
+			case c == '\\':
+				at++
+			case quoted:
+			case depth == 0 && c == ':':
+				colon = at
+			case depth == 0 && (c == ',' || c == '}'):
+				if colon < start || !yield(bytes.TrimSpace(object[start:colon]), bytes.TrimSpace(object[colon+1:at])) {
+					return
+				}
+				start = at + 1
+			case c == '{' || c == '[':
+				depth++
+			case c == '}' || c == ']':
+				depth--
+			}
+		}
+	}
 }
 
 func parseEntry(name string, text []byte) (Tensor, error) {
@@ -126,6 +156,9 @@ func parseEntry(name string, text []byte) (Tensor, error) {
 	}
 	if len(entry.Offsets) != 2 || entry.Offsets[0] < 0 || entry.Offsets[1] < entry.Offsets[0] || entry.Offsets[1] > maxBytes {
 		return Tensor{}, fmt.Errorf("data_offsets %v are impossible", entry.Offsets)
+	}
+	if len(entry.Shape) > maxDimensions {
+		return Tensor{}, fmt.Errorf("it has %d dimensions", len(entry.Shape))
 	}
 	sizeInBits, ok := dtypeBits[entry.DType]
 	if !ok {
@@ -157,7 +190,7 @@ func ParseIndex(data []byte) (map[string]string, error) {
 	var index struct {
 		Files map[string]string `json:"weight_map"`
 	}
-	if err := json.Unmarshal(data, &index); err != nil {
+	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &index); err != nil {
 		return nil, damaged("%w", err)
 	}
 	if len(index.Files) == 0 {

@@ -2,7 +2,11 @@ package safetensors_test
 
 import (
 	"encoding/binary"
+	"encoding/json"
+	"fmt"
+	"path/filepath"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -51,6 +55,7 @@ func TestLyingHeadersAreRefused(t *testing.T) {
 		"[4] are impossible":              one("1", "4"),
 		"[-1 0] is impossible":            one("-1,0", "0,0"),
 		"4294967296] is impossible":       one("4294967296,4294967296", "0,0"),
+		"it has 17 dimensions":            one(strings.Repeat("1,", 16)+"1", "0,4"),
 		"its entry is":                    one(strings.Repeat("1,", 1000)+"1", "0,4"),
 	} {
 		if _, err := safetensors.Parse(data); err == nil || !strings.Contains(err.Error(), want) {
@@ -59,9 +64,45 @@ func TestLyingHeadersAreRefused(t *testing.T) {
 	}
 }
 
+func TestLongestHeadersAreRefusedInLittleMemory(t *testing.T) {
+	const long = 15 << 20
+	var many strings.Builder
+	for i := range 1 << 16 {
+		fmt.Fprintf(&many, `"%0140d":{"dtype":"U8","shape":[%s1],"data_offsets":[%d,%d]},`, i, strings.Repeat("1,", 15), i, i+1)
+	}
+	for want, header := range map[string]string{
+		"is named":     `{"` + strings.Repeat("a", long) + `":{}}`,
+		"its entry is": `{"t":[` + strings.Repeat("1,", long/2) + `1]}`,
+		"cut short":    `{"__metadata__":{"a":"` + strings.Repeat(`\"`, long/2) + `"},"t":{"dtype":"U8","shape":[],"data_offsets":[0,1]}}`,
+		"more than":    `{` + many.String() + `"t":{}}`,
+	} {
+		data := file(header, 0)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := safetensors.Parse(data)
+		runtime.ReadMemStats(&after)
+		if taken := after.TotalAlloc - before.TotalAlloc; err == nil || !strings.Contains(err.Error(), want) || taken > 100e6 {
+			t.Errorf("got %.200v after allocating %d bytes, want %q", err, taken, want)
+		}
+	}
+}
+
 // checkSafe fails unless data is refused, or holds every tensor that its header promises.
 func checkSafe(t *testing.T, data []byte) {
-	tensors, _ := safetensors.Parse(data)
+	tensors, err := safetensors.Parse(data)
+	if err == nil {
+		var entries map[string]json.RawMessage
+		err = json.Unmarshal(data[8:safetensors.HeaderSize(data)], &entries)
+		if delete(entries, "__metadata__"); err != nil || len(entries) != len(tensors) {
+			t.Errorf("found %d tensors, and encoding/json %d (%v)", len(tensors), len(entries), err)
+		}
+	}
+	files, _ := safetensors.ParseIndex(data)
+	for _, name := range files {
+		if !filepath.IsLocal(name) {
+			t.Errorf("an index leads to %q", name)
+		}
+	}
 	for _, tensor := range tensors {
 		if tensor.Offset <= 8 || tensor.Size < 0 || tensor.Offset+tensor.Size > int64(len(data)) {
 			t.Errorf("%+v is outside a file of %d bytes", tensor, len(data))
@@ -81,6 +122,7 @@ func TestEveryDamagedByteIsSafe(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add(file(valid, 16))
+	f.Add([]byte(`{"weight_map":{"t":"a/b.safetensors"}}`))
 	f.Fuzz(checkSafe)
 }
 

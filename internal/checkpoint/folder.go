@@ -16,11 +16,14 @@ import (
 type folder struct {
 	files fs.FS
 	disk  string // its path, if it is on disk
+	// regions hold the files, if they are in memory already, and place says where they came from.
+	regions map[string]*mapped.Region
+	place   string
 }
 
 func diskFolder(path string) folder { return folder{files: os.DirFS(path), disk: path} }
 
-func (f folder) path(name string) string { return filepath.Join(f.disk, name) }
+func (f folder) path(name string) string { return filepath.Join(f.disk, f.place, name) }
 
 // has follows symbolic links, so a link whose target is gone counts as missing.
 func (f folder) has(name string) bool {
@@ -45,16 +48,18 @@ func (f folder) requireAll(names []string) error {
 
 // load returns a file's bytes, which last until the checkpoint is closed.
 func (c *Checkpoint) load(dir folder, name string) (data []byte, err error) {
-	var region *mapped.Region
-	if dir.disk != "" {
-		region, err = mapped.File(dir.path(name))
-	} else {
-		region, err = copyOffHeap(dir.files, name)
+	region, held := dir.regions[name]
+	if !held {
+		if dir.disk != "" {
+			region, err = mapped.File(dir.path(name))
+		} else {
+			region, err = copyOffHeap(dir.files, name)
+		}
+		if err != nil {
+			return nil, err
+		}
+		c.memory = append(c.memory, region)
 	}
-	if err != nil {
-		return nil, err
-	}
-	c.memory = append(c.memory, region)
 	if err := recogniseFailedDownload(region.Data); err != nil {
 		return nil, fmt.Errorf("%s: %w", dir.path(name), err)
 	}

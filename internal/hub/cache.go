@@ -111,7 +111,7 @@ func unwritable(err error) error {
 func (c cache) find(quant string) (string, error) {
 	var first error
 	for _, commit := range c.commits() {
-		model, err := choose(c.files(commit), quant, func(index file) (string, error) { return c.snapshotPath(commit, index.path), nil })
+		model, err := choose(c.files(commit), quant, func(index file) ([]byte, error) { return os.ReadFile(c.snapshotPath(commit, index.path)) })
 		if err == nil {
 			return c.snapshotPath(commit, model.entry), nil
 		}

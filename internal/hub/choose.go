@@ -2,16 +2,16 @@ package hub
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"path"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lucid/lucid/internal/safetensors"
 )
 
 const (
@@ -26,8 +26,8 @@ type model struct {
 	entry string // the path to open, or "" for the folder
 }
 
-// choose picks a model from a repository's files. local returns the place on disk of a safetensors index.
-func choose(files []file, quant string, local func(index file) (string, error)) (model, error) {
+// choose picks a model from a repository's files. read returns the content of a safetensors index.
+func choose(files []file, quant string, read func(index file) ([]byte, error)) (model, error) {
 	byPath := map[string]file{}
 	for _, f := range files {
 		byPath[f.path] = f
@@ -37,7 +37,7 @@ func choose(files []file, quant string, local func(index file) (string, error)) 
 	quants := findQuants(files)
 	switch {
 	case quant == "" && (single || sharded):
-		return chooseSafetensors(byPath, local)
+		return chooseSafetensors(byPath, read)
 	case len(quants) > 0:
 		return chooseGGUF(quants, quant)
 	case single || sharded:
@@ -46,24 +46,30 @@ func choose(files []file, quant string, local func(index file) (string, error)) 
 	return model{}, errors.New("there is no GGUF file and no " + weightsName + ", which are the formats that lucid reads")
 }
 
-func chooseSafetensors(files map[string]file, local func(file) (string, error)) (model, error) {
+func chooseSafetensors(files map[string]file, read func(file) ([]byte, error)) (model, error) {
 	var chosen model
-	for _, name := range []string{"generation_config.json", "tokenizer_config.json", "chat_template.jinja"} {
+	for _, name := range []string{"generation_config.json", "tokenizer_config.json", "chat_template.jinja", "additional_chat_templates/tool_use.jinja"} {
 		if f, ok := files[name]; ok {
 			chosen.files = append(chosen.files, f)
 		}
 	}
 	weights := []string{weightsName}
 	if _, single := files[weightsName]; !single {
-		index, err := local(files[indexName])
+		data, err := read(files[indexName])
 		if err != nil {
 			return model{}, err
 		}
-		if weights, err = shards(index); err != nil {
-			return model{}, err
+		index, err := safetensors.ParseIndex(data)
+		if err != nil {
+			return model{}, fmt.Errorf("%s: %w", indexName, err)
 		}
+		weights = slices.Compact(slices.Sorted(maps.Values(index)))
 	}
-	for _, name := range append([]string{"config.json", "tokenizer.json"}, weights...) {
+	vocabulary := "tokenizer.json"
+	if _, ok := files[vocabulary]; !ok && files["tiktoken.model"].path != "" {
+		vocabulary = "tiktoken.model"
+	}
+	for _, name := range append([]string{"config.json", vocabulary}, weights...) {
 		f, ok := files[name]
 		if !ok {
 			return model{}, fmt.Errorf("%s is missing, and a safetensors model needs it", name)
@@ -71,24 +77,6 @@ func chooseSafetensors(files map[string]file, local func(file) (string, error)) 
 		chosen.files = append(chosen.files, f)
 	}
 	return chosen, nil
-}
-
-// shards returns the files that a safetensors index names.
-func shards(indexPath string) ([]string, error) {
-	data, err := os.ReadFile(indexPath)
-	if err != nil {
-		return nil, err
-	}
-	var index struct {
-		WeightMap map[string]string `json:"weight_map"`
-	}
-	if err := json.Unmarshal(data, &index); err != nil {
-		return nil, fmt.Errorf("%s: %w", indexName, err)
-	}
-	if len(index.WeightMap) == 0 {
-		return nil, errors.New(indexName + " names no tensors")
-	}
-	return slices.Compact(slices.Sorted(maps.Values(index.WeightMap))), nil
 }
 
 // A quantisation is one GGUF model of a repository: a file, or a split set.

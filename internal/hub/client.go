@@ -35,7 +35,7 @@ func newClient(endpoint, token string, notice func(string, ...any)) (*client, er
 		return nil, fmt.Errorf("HF_ENDPOINT is %q, which is not an http or https address", endpoint)
 	}
 	// HTTP/1 gives each download a connection of its own, where HTTP/2 would squeeze all into one.
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, Protocols: new(http.Protocols)}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, Protocols: new(http.Protocols), MaxIdleConnsPerHost: peekConnections}
 	transport.Protocols.SetHTTP1(true)
 	return &client{
 		endpoint: parsed, token: token, transport: transport, notice: notice,
@@ -70,15 +70,15 @@ type transientError struct {
 
 func (e transientError) Unwrap() error { return e.error }
 
-// get requests an address from an offset on, and returns a successful response. Errors from reading its body are
-// transient.
-func (c *client) get(ctx context.Context, address *url.URL, offset int64) (*http.Response, error) {
+// get requests an address, or unless it is empty a range of its bytes such as "5-", and returns a successful response.
+// Errors from reading its body are transient.
+func (c *client) get(ctx context.Context, address *url.URL, byteRange string) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	body := &watchedBody{ctx: ctx, cancel: cancel, stall: c.stall}
 	body.watchdog = time.AfterFunc(c.stall, func() { cancel(fmt.Errorf("the server was silent for %v", c.stall)) })
 	request := (&http.Request{Method: http.MethodGet, URL: address, Header: http.Header{"User-Agent": {"lucid"}}}).WithContext(ctx)
-	if offset > 0 {
-		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	if byteRange != "" {
+		request.Header.Set("Range", "bytes="+byteRange)
 	}
 	response, err := (&http.Client{Transport: c}).Do(request)
 	if err != nil {
@@ -112,6 +112,11 @@ func (c *client) refusal(response *http.Response) error {
 		return fmt.Errorf("%s: check the name; %s", answer, c.accessAdvice())
 	}
 	return errors.New(answer)
+}
+
+// noHash explains a file without a hash, which is how the hub lists a gated model for those who may not have it.
+func (c *client) noHash(f file) error {
+	return fmt.Errorf("the hub gives no hash for %s; %s", f.path, c.accessAdvice())
 }
 
 func (c *client) accessAdvice() string {

@@ -60,7 +60,7 @@ func (r *resolver) download(ctx context.Context, address *url.URL, f file, path 
 			return err
 		}
 		if !resumed {
-			return fmt.Errorf("it came with the hash %s where the hub lists %s, and was discarded: run again, and check any proxy or mirror", got, f.blob)
+			return wrongHash(got, f)
 		}
 		r.notice("what an earlier download left of %s was damaged; starting it again", f.path)
 	}
@@ -103,20 +103,19 @@ func (t *transfer) receive(ctx context.Context, c *client, address *url.URL) err
 	if t.done == t.size {
 		return nil
 	}
-	response, err := c.get(ctx, address, t.done)
+	rest := ""
+	if t.done > 0 {
+		rest = fmt.Sprintf("%d-", t.done)
+	}
+	response, err := c.get(ctx, address, rest)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode == http.StatusPartialContent {
-		if given := response.Header.Get("Content-Range"); !strings.HasPrefix(given, fmt.Sprintf("bytes %d-", t.done)) {
-			return fmt.Errorf("the server sent %q when asked for the bytes from %d: check any proxy or mirror", given, t.done)
-		}
-	} else {
-		// A proxy's page of excuses must not cost the bytes that have come so far.
-		if length := response.ContentLength; length >= 0 && length != t.size {
-			return fmt.Errorf("the server offers %d bytes where the hub lists %d: check any proxy or mirror", length, t.size)
-		}
+	if err := checkRange(response, t.file, t.done); err != nil {
+		return err
+	}
+	if response.StatusCode != http.StatusPartialContent {
 		if err := t.restart(); err != nil {
 			return err
 		}
@@ -143,4 +142,21 @@ func (t *transfer) receive(ctx context.Context, c *client, address *url.URL) err
 		}
 	}
 	return nil
+}
+
+// checkRange returns an error unless a response holds the file from the offset that was asked for, or all of it.
+func checkRange(response *http.Response, f file, offset int64) error {
+	if response.StatusCode == http.StatusPartialContent {
+		if given := response.Header.Get("Content-Range"); !strings.HasPrefix(given, fmt.Sprintf("bytes %d-", offset)) {
+			return fmt.Errorf("the server sent %q when asked for the bytes from %d: check any proxy or mirror", given, offset)
+		}
+	} else if length := response.ContentLength; length >= 0 && length != f.size {
+		// A proxy's page of excuses must not cost the bytes that have come so far.
+		return fmt.Errorf("the server offers %d bytes where the hub lists %d: check any proxy or mirror", length, f.size)
+	}
+	return nil
+}
+
+func wrongHash(got string, f file) error {
+	return fmt.Errorf("it came with the hash %s where the hub lists %s, and was discarded: run again, and check any proxy or mirror", got, f.blob)
 }

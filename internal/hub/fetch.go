@@ -19,8 +19,7 @@ func (r *resolver) fetch(ctx context.Context, commit string, files []file) error
 	listed := map[string]bool{}
 	for _, f := range files {
 		if !blobPattern.MatchString(f.blob) {
-			// The hub hides the hashes of a gated model from those who may not have it.
-			return fmt.Errorf("the hub gives no hash for %s; %s", f.path, r.client.accessAdvice())
+			return r.client.noHash(f)
 		}
 		if !r.cache.inSnapshot(commit, f) && !r.cache.hasBlob(f) && !listed[f.blob] {
 			missing, listed[f.blob] = append(missing, f), true
@@ -30,7 +29,7 @@ func (r *resolver) fetch(ctx context.Context, commit string, files []file) error
 		if err := r.makeRoom(missing); err != nil {
 			return err
 		}
-		if err := r.fetchBlobs(ctx, commit, missing); err != nil {
+		if err := forEach(ctx, missing, connections, func(ctx context.Context, f file) error { return r.fetchBlob(ctx, commit, f) }); err != nil {
 			return err
 		}
 	}
@@ -62,8 +61,8 @@ func (r *resolver) makeRoom(files []file) error {
 	return nil
 }
 
-// fetchBlobs downloads several files at a time, and stops at the first that fails.
-func (r *resolver) fetchBlobs(ctx context.Context, commit string, files []file) error {
+// forEach works on several files at a time, and stops at the first that fails.
+func forEach(ctx context.Context, files []file, atOnce int, work func(context.Context, file) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	queue := make(chan file, len(files))
@@ -72,13 +71,13 @@ func (r *resolver) fetchBlobs(ctx context.Context, commit string, files []file) 
 	}
 	close(queue)
 	var workers sync.WaitGroup
-	for range connections {
+	for range atOnce {
 		workers.Go(func() {
 			for f := range queue {
 				if ctx.Err() != nil {
 					return
 				}
-				if err := r.fetchBlob(ctx, commit, f); err != nil {
+				if err := work(ctx, f); err != nil {
 					cancel(fmt.Errorf("%s: %w", f.path, err))
 				}
 			}

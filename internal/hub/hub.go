@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"strings"
 	"sync"
@@ -65,7 +66,7 @@ func Resolve(ctx context.Context, name string, options Options) (string, error) 
 // patienceWithCache is how long the hub may take to list a model that the cache could supply.
 const patienceWithCache = 10 * time.Second
 
-// A resolver does the work of one call of Resolve.
+// A resolver does the work of one call of Resolve or Peek.
 type resolver struct {
 	options     Options
 	repo, quant string
@@ -92,22 +93,18 @@ func newResolver(name string, options Options) (*resolver, error) {
 
 func (r *resolver) resolve(ctx context.Context) (string, error) {
 	cached, cacheErr := r.cache.find(r.quant)
-	if r.options.Offline {
-		if cacheErr != nil {
-			return "", fmt.Errorf("offline, and %w; unset HF_HUB_OFFLINE to download it", cacheErr)
-		}
-		return cached, nil
-	}
-	commit, files, err := r.list(ctx, cacheErr == nil)
+	commit, files, err := r.listOrSettle(ctx, cacheErr)
 	if err != nil {
-		if cacheErr != nil || ctx.Err() != nil {
-			return "", err
-		}
-		r.notice("using the cached %s, which may be out of date: %v", r.repo, err)
+		return "", err
+	}
+	if commit == "" {
 		return cached, nil
 	}
-	model, err := choose(files, r.quant, func(index file) (string, error) {
-		return r.cache.snapshotPath(commit, index.path), r.fetch(ctx, commit, []file{index})
+	model, err := choose(files, r.quant, func(index file) ([]byte, error) {
+		if err := r.fetch(ctx, commit, []file{index}); err != nil {
+			return nil, err
+		}
+		return os.ReadFile(r.cache.snapshotPath(commit, index.path))
 	})
 	if err != nil {
 		return "", err
@@ -119,6 +116,22 @@ func (r *resolver) resolve(ctx context.Context) (string, error) {
 		return "", err
 	}
 	return r.cache.snapshotPath(commit, model.entry), r.cache.setMain(commit)
+}
+
+// listOrSettle lists the main branch, or returns no commit if the cached model must do. cacheErr says why there is none.
+func (r *resolver) listOrSettle(ctx context.Context, cacheErr error) (commit string, files []file, err error) {
+	if r.options.Offline {
+		if cacheErr != nil {
+			return "", nil, fmt.Errorf("offline, and %w; unset HF_HUB_OFFLINE to download it", cacheErr)
+		}
+		return "", nil, nil
+	}
+	commit, files, err = r.list(ctx, cacheErr == nil)
+	if err != nil && cacheErr == nil && ctx.Err() == nil {
+		r.notice("using the cached %s, which may be out of date: %v", r.repo, err)
+		return "", nil, nil
+	}
+	return commit, files, err
 }
 
 // list asks the hub for the main branch. With a copy in the cache it asks once, and briefly.

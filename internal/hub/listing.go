@@ -73,7 +73,7 @@ func safePath(path string) bool {
 // getJSON decodes one answer of the hub's API, and returns the address of its next page, if there is one.
 func (c *client) getJSON(ctx context.Context, address *url.URL, value any) (next *url.URL, err error) {
 	const largestAnswer = 64 << 20
-	response, err := c.get(ctx, address, 0)
+	response, err := c.get(ctx, address, "")
 	if err != nil {
 		return nil, err
 	}

@@ -103,6 +103,8 @@ DEVICE void attend(const Attention& args) {
   Sharer<SHARE, KEY, VALUE_AT, VALUE> me;
   const int lane = lane_id(), first_query = 16 * me.team;
   const bool idle = first_query >= item.tokens * item.heads, fp8 = ROW == LATENT_ROW && args.fp8;
+  const bool multiplies = me.AS_WARPGROUP || !idle;
+  float4* exchange = reinterpret_cast<float4*>(memory + 2 * TILE_BYTES);
   const uint32_t tiles = shared_address(memory);
   const int row_bytes = fp8 ? FP8_ROW_BYTES : 2 * ROW;
   const char* cache = args.cache + small_quotient(item.head * args.groups, args.heads) * row_bytes;
@@ -157,10 +159,11 @@ DEVICE void attend(const Attention& args) {
       __syncthreads();
       if (first_key + KEYS < item.end_key) fetch(tiles + TILE_BYTES - current, next_row);
       next_row = find_row(first_key + 2 * KEYS);
-      if (me.AS_WARPGROUP || !idle) {
-        float scores[16] = {};
-        me.score(scores, tiles + current);
-        me.pool(scores, reinterpret_cast<float4*>(memory + 2 * TILE_BYTES));
+      float scores[16] = {};
+      if (multiplies) me.score(scores, tiles + current), me.offer(scores, exchange);
+      __syncthreads();
+      if (multiplies) {
+        me.pool(scores, exchange);
 #pragma unroll
         for (int i = 0; i < 16; i++) scores[i] = first_key + 8 * (i / 4) + i % 2 < visible[i / 2 % 2] ? scores[i] * args.scale : -INFINITY;
         uint32_t weights[8];
@@ -177,7 +180,6 @@ DEVICE void attend(const Attention& args) {
     }
     if (!ORDERED) break;
   }
-  __syncthreads();  // No warp exits while others read the rows that it copied.
 }
 
 // In decode a block takes only 32 queries. It then ends sooner, and leaves registers for the kernels around it.

@@ -45,12 +45,15 @@ struct Sharer {
     }
   }
 
-  // Gives every member the sum of all members' scores, added in the same order.
-  DEVICE void pool(float (&scores)[16], float4* exchange) const {
-    float4* ours = exchange + team * SHARE * 128 + lane_id();
+  DEVICE void offer(const float (&scores)[16], float4* exchange) const {
+    float4* mine = exchange + (team * SHARE + member) * 128 + lane_id();
 #pragma unroll
-    for (int n = 0; n < 4; n++) ours[128 * member + 32 * n] = {scores[4 * n], scores[4 * n + 1], scores[4 * n + 2], scores[4 * n + 3]};
-    meet_at(1 + team, 32 * SHARE);
+    for (int n = 0; n < 4; n++) mine[32 * n] = {scores[4 * n], scores[4 * n + 1], scores[4 * n + 2], scores[4 * n + 3]};
+  }
+
+  // Gives every member the sum of the scores that all have offered, added in the same order.
+  DEVICE void pool(float (&scores)[16], const float4* exchange) const {
+    const float4* ours = exchange + team * SHARE * 128 + lane_id();
 #pragma unroll
     for (int n = 0; n < 4; n++) {
       float4 sum = ours[32 * n];

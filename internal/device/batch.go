@@ -13,9 +13,11 @@ type Batch struct {
 	Sequences []Sequence
 	// Outputs name the tokens whose logits are wanted, in ascending order. There may be none.
 	Outputs []Output
+	// States, unless empty, makes this a step of the draft stage, and names a state for each token: see [Recall].
+	States []int32
 }
 
-// Sampled stands in [Batch.Tokens] for the token chosen by the given output of the previously submitted step.
+// Sampled stands in [Batch.Tokens] for the token chosen by the given output of the latest step that had outputs.
 // It lets a step be queued before its predecessor has ended.
 func Sampled(output int) int32 { return ^int32(output) }
 
@@ -86,7 +88,7 @@ type Choice struct {
 }
 
 // Check reports why an executor with these limits, pages and vocabulary cannot run the batch. Back ends call it
-// first, since a kernel given a bad index would harm other sequences. sampled is the previous step's output count.
+// first, since a kernel given a bad index would harm other sequences. sampled is the latest count of outputs above 0.
 func (b *Batch) Check(limits Limits, pages, vocabulary, sampled int) error {
 	switch {
 	case len(b.Tokens) == 0:

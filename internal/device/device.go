@@ -45,11 +45,19 @@ type Options struct {
 	Deterministic bool
 	// FP8Cache stores attention's latents in 8 bits, in place of 16. A back end or a model that cannot is an error.
 	FP8Cache bool
+	// Offload, if set, keeps the routed experts in the host's memory. A back end that runs on the host ignores it.
+	Offload *Offload
 	// Group joins the ranks of a [Sum] or a [Gather]. All of them compile at the same time, and then run the same
 	// batches. Without one a rank runs alone: the others' parts count as zeros.
 	Group Group
 	// Progress, if set, is told how many of the weights' bytes have been placed.
 	Progress func(done, total int64)
+}
+
+// Offload has the processor compute the routed experts that a GPU has no room for.
+type Offload struct {
+	All     bool // leave none on the GPU
+	Threads int  // of all this process's ranks together; 0 is one for each core
 }
 
 // MaxInFlight is the number of steps that may be submitted and not yet waited for.
@@ -66,7 +74,7 @@ type Executor interface {
 	// Wait returns the choices of the oldest step not yet waited for, one for each of its outputs. They are valid
 	// until the next call of Submit or Wait.
 	Wait() ([]Choice, error)
-	// Trace runs one step with the kernels that Submit would use, and calls visit after each operation, by its
+	// Trace runs one step with the kernels that Submit would use, and calls visit after each operation of its stage, by its
 	// index in [Program.Ops]. No step may be in flight.
 	Trace(batch *Batch, visit func(op int, taps Taps) error) ([]Choice, error)
 	// Close waits for the steps in flight and releases the executor's memory.

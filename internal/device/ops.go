@@ -1,5 +1,7 @@
 package device
 
+import "fmt"
+
 // Embed sets Out to each token's row of Table. The table holds the tokens from First on, and any other gives zeros.
 type Embed struct {
 	Site
@@ -71,15 +73,18 @@ type LatentAttention struct {
 }
 
 // GroupedAttention is causal grouped-query attention. It caches each token's rotated key and its value. Rope acts
-// on the first values of each head, and query head h reads key head h / (Heads/KVHeads).
+// on the first values of each head, and query head h reads key head h / (Heads/KVHeads). Biases are added first, then
+// each head is normalised, then rotated.
 type GroupedAttention struct {
 	Site
-	Query               Buffer // Heads * Dim
-	Key, Value          Buffer // KVHeads * Dim
-	Rope                *Rope
-	Heads, KVHeads, Dim int
-	Scale               float32
-	Out                 Buffer // Heads * Dim
+	Query                         Buffer    // Heads * Dim
+	Key, Value                    Buffer    // KVHeads * Dim
+	QueryBias, KeyBias, ValueBias []float32 // as wide as their buffers; nil for none
+	QueryNorm, KeyNorm            *Norm     // Dim wide; nil for none
+	Rope                          *Rope
+	Heads, KVHeads, Dim           int
+	Scale                         float32
+	Out                           Buffer // Heads * Dim
 }
 
 // A GatedMLP computes Down * (silu(Gate * x) * (Up * x)). For routed experts each matrix is a stack.
@@ -119,6 +124,25 @@ type Route struct {
 	Used      int
 	Normalise bool
 	Scale     float32
+	// With Groups above 1, only the experts of the best GroupsKept of that many equal runs of experts can be chosen. A
+	// group scores the sum of its GroupBest (1 or 2) highest s + Bias, and ties go to the lower group.
+	Groups, GroupsKept, GroupBest int
+}
+
+// Grouped reports whether some groups of experts are excluded.
+func (r *Route) Grouped() bool { return r.Groups > 1 && r.GroupsKept != r.Groups }
+
+// CheckGroups reports why the groups make no sense.
+func (r *Route) CheckGroups() error {
+	if !r.Grouped() {
+		return nil
+	}
+	size := r.Router.Rows / r.Groups
+	if size*r.Groups != r.Router.Rows || r.GroupsKept > r.Groups || r.GroupsKept*size < r.Used || r.GroupBest < 1 || r.GroupBest > min(2, size) {
+		return fmt.Errorf("%d of %d experts cannot be chosen from %d of %d groups that are ranked by their best %d",
+			r.Used, r.Router.Rows, r.GroupsKept, r.Groups, r.GroupBest)
+	}
+	return nil
 }
 
 // Experts adds to Residual the weighted sum of the routed experts that the preceding [Route] chose, plus Shared if
@@ -144,7 +168,7 @@ type KeepOutputs struct {
 	In, Out Buffer
 }
 
-// Sample answers each of the batch's outputs from its row of Logits. It is a program's last operation, and comes
+// Sample answers each of the batch's outputs from its row of Logits. It is a stage's last operation, and comes
 // after [KeepOutputs]. A program without it returns no choices.
 type Sample struct {
 	Site

@@ -36,6 +36,10 @@ func PortsOf(op Op) Ports {
 		return Ports{In: list(op.In), Added: list(op.Residual)}
 	case *KeepOutputs:
 		return Ports{In: list(op.In), Out: list(op.Out)}
+	case *Remember:
+		return Ports{In: list(op.In)}
+	case *Recall:
+		return Ports{In: list(op.Embedding), Out: list(op.Out)}
 	case *Sample:
 		return Ports{In: list(op.Logits)}
 	}

@@ -1,12 +1,11 @@
 package device
 
-import (
-	"cmp"
-
-	"github.com/lucid/lucid/internal/quant"
-)
+import "cmp"
 
 // A Program is a model's forward pass: operations that run in order over numbered buffers.
+//
+// Any operations after the first [Sample] are the draft stage, which only a batch with States runs. It has the same
+// pages as the trunk, and reads no buffer that it has not written.
 type Program struct {
 	Ops []Op
 	// Widths holds the number of values in a row of each buffer.
@@ -29,6 +28,16 @@ func (p *Program) NewBuffer(width int) Buffer {
 // Add appends operations.
 func (p *Program) Add(ops ...Op) { p.Ops = append(p.Ops, ops...) }
 
+// Trunk returns the number of operations before the draft stage.
+func (p *Program) Trunk() int {
+	for i, op := range p.Ops {
+		if _, samples := op.(*Sample); samples {
+			return i + 1
+		}
+	}
+	return len(p.Ops)
+}
+
 // An Op is a pointer to one of the operations in this package.
 type Op interface {
 	// Where returns the operation's place in the model.
@@ -43,38 +52,6 @@ type Site struct {
 
 // Where implements [Op] for the operations that embed a Site.
 func (s Site) Where() Site { return s }
-
-// A Matrix is a stack of weight matrices, as stored: Stack times Rows rows of Cols values, each row whole blocks
-// of Type. Data is usually mapped from a file, is never written, and may have any alignment.
-type Matrix struct {
-	Name  string
-	Type  quant.Type
-	Cols  int // inputs
-	Rows  int // outputs
-	Stack int // experts or heads; 1 for a plain matrix
-	Data  []byte
-	// RowStep and StackStep are the bytes from one row to the next, and from one matrix to the next. Zero means that
-	// nothing lies between. A rank's cut of a tensor sets them, and its Data then spans bytes that are not its own.
-	RowStep, StackStep int
-}
-
-// RowBytes returns the size of one row.
-func (m *Matrix) RowBytes() int { return m.Type.RowBytes(m.Cols) }
-
-// Bytes returns the size of all rows.
-func (m *Matrix) Bytes() int { return m.Stack * m.Rows * m.RowBytes() }
-
-// Steps returns RowStep and StackStep, with the zeros worked out.
-func (m *Matrix) Steps() (row, stack int) {
-	row = cmp.Or(m.RowStep, m.RowBytes())
-	return row, cmp.Or(m.StackStep, m.Rows*row)
-}
-
-// Row returns one row of one matrix of the stack.
-func (m *Matrix) Row(index, row int) []byte {
-	rowStep, stackStep := m.Steps()
-	return m.Data[index*stackStep+row*rowStep:][:m.RowBytes()]
-}
 
 // A Norm scales a row: Weight * x / sqrt(mean(x²) + Epsilon). Operations that share a *Norm and whose input has
 // not changed between them may share the normalised row.
@@ -95,4 +72,9 @@ type Rope struct {
 	Frequencies []float64
 	// HalfSplit pairs value i with value i + len(Frequencies). Otherwise the pairs are 2i and 2i+1.
 	HalfSplit bool
+	// Magnitude multiplies the sines and cosines. Zero means 1.
+	Magnitude float64
 }
+
+// Gain returns Magnitude, with the zero worked out.
+func (r *Rope) Gain() float64 { return cmp.Or(r.Magnitude, 1) }

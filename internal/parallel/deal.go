@@ -58,18 +58,17 @@ func lcm(a, b int) int {
 
 // view returns part of a matrix, without copying. No span is empty, and cols lies on block edges.
 func view(m *device.Matrix, stack, rows, cols Span) *device.Matrix {
-	rowStep, stackStep := m.Steps()
-	part := &device.Matrix{Name: m.Name, Type: m.Type, Cols: cols.Len(), Rows: rows.Len(), Stack: stack.Len()}
-	if part.Rows > 1 && rowStep != part.RowBytes() {
-		part.RowStep = rowStep
+	return m.Cut(
+		device.Extent{Stack: stack.Start, Rows: rows.Start, Cols: cols.Start},
+		device.Extent{Stack: stack.Len(), Rows: rows.Len(), Cols: cols.Len()},
+	)
+}
+
+func cutBias(bias []float32, s Span) []float32 {
+	if bias == nil {
+		return nil
 	}
-	if _, packed := part.Steps(); part.Stack > 1 && stackStep != packed {
-		part.StackStep = stackStep
-	}
-	start := stack.Start*stackStep + rows.Start*rowStep + m.Type.RowBytes(cols.Start)
-	end := start + (part.Stack-1)*stackStep + (part.Rows-1)*rowStep + part.RowBytes()
-	part.Data = m.Data[start:end:end]
-	return part
+	return bias[s.Start:s.End]
 }
 
 func cutStack(m *device.Matrix, s Span) *device.Matrix {

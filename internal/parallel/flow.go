@@ -33,6 +33,10 @@ func ports(op device.Op) (reads, sets []*device.Buffer) {
 		return list(&op.In, &op.Residual), nil
 	case *device.KeepOutputs:
 		return list(&op.In), list(&op.Out)
+	case *device.Remember:
+		return list(&op.In), nil
+	case *device.Recall:
+		return list(&op.Embedding), list(&op.Out)
 	case *device.Sample:
 		return list(&op.Logits), nil
 	}

@@ -58,6 +58,7 @@ func NewShare(program *device.Program, rank, ranks int) (*Share, error) {
 	c := &cutter{
 		Share: &Share{Rank: rank, Program: &device.Program{Vocabulary: program.Vocabulary}, places: map[value]place{}},
 		whole: program, ranks: ranks, flow: newFlow(program), cuts: map[value]Span{}, buffers: map[bufferKey]device.Buffer{},
+		tables: map[*device.Matrix]*device.Matrix{},
 	}
 	if ranks > 1 {
 		c.dealHeads()
@@ -86,7 +87,9 @@ type cutter struct {
 	// cuts holds this rank's columns of the values that are cut by head.
 	cuts    map[value]Span
 	buffers map[bufferKey]device.Buffer
-	index   int // of the operation being cut
+	// tables holds this rank's tokens of the embedding and of the head, which a draft stage uses again.
+	tables map[*device.Matrix]*device.Matrix
+	index  int // of the operation being cut
 }
 
 // A bufferKey names a rank's buffer. Layers whose cuts differ need different widths for one of the whole program's.
@@ -145,6 +148,7 @@ func (c *cutter) cut(op device.Op) {
 			}
 			keys, _ := c.inputCut(op.Key)
 			op.Heads, op.KVHeads = out.Len()/op.Dim, keys.Len()/op.Dim
+			op.QueryBias, op.KeyBias, op.ValueBias = cutBias(op.QueryBias, out), cutBias(op.KeyBias, keys), cutBias(op.ValueBias, keys)
 		}
 		c.add(op)
 	case *device.ProjectAdd:
@@ -180,9 +184,16 @@ func (c *cutter) tokens(vocabulary, rank int) Span {
 	return deal(vocabulary, grain, rank, c.ranks)
 }
 
+func (c *cutter) table(whole *device.Matrix) *device.Matrix {
+	if c.tables[whole] == nil {
+		c.tables[whole] = cutRows(whole, c.tokens(whole.Rows, c.Rank))
+	}
+	return c.tables[whole]
+}
+
 func (c *cutter) embed(op *device.Embed) {
 	tokens, overwrite := c.tokens(op.Table.Rows, c.Rank), true
-	c.summed(op, &op.Out, &overwrite, tokens, func() { op.Table, op.First = cutRows(op.Table, tokens), op.First+tokens.Start })
+	c.summed(op, &op.Out, &overwrite, tokens, func() { op.Table, op.First = c.table(op.Table), op.First+tokens.Start })
 }
 
 func (c *cutter) project(op *device.Project) {
@@ -219,7 +230,7 @@ func (c *cutter) logits(op *device.Project) {
 		gather.Widths[rank] = c.tokens(head.Matrix.Rows, rank).Len()
 	}
 	gather.In = c.buffer(bufferKey{head.Out, gather.Widths[c.Rank], true})
-	head.Matrix = cutRows(head.Matrix, c.tokens(head.Matrix.Rows, c.Rank))
+	head.Matrix = c.table(head.Matrix)
 	gather.Out = c.bind(head.Out, Span{0, c.whole.Widths[head.Out]})
 	c.add(op)
 	head.Out = gather.In
@@ -342,6 +353,10 @@ func clone(op device.Op) device.Op {
 	case *device.Experts:
 		return copyOf(op)
 	case *device.KeepOutputs:
+		return copyOf(op)
+	case *device.Remember:
+		return copyOf(op)
+	case *device.Recall:
 		return copyOf(op)
 	case *device.Sample:
 		return copyOf(op)

@@ -92,15 +92,31 @@ func LatentAttention(op *device.LatentAttention, query, kv Rows, selection []Sel
 // and its row of the result is nil. Every row of key and value is needed.
 func GroupedAttention(op *device.GroupedAttention, query, key, value Rows) Rows {
 	keys, values := make([][][]float64, op.KVHeads), make([][][]float64, op.KVHeads)
+	heads := func(position int, row, bias []float32, norm *device.Norm, rotated bool) [][]float64 {
+		wide, turn := widen(row), turnAt(op.Rope, position)
+		for i := range min(len(wide), len(bias)) {
+			wide[i] += float64(bias[i])
+		}
+		all := slices.Collect(slices.Chunk(wide, op.Dim))
+		for _, head := range all {
+			if norm != nil {
+				rmsNorm(norm, head)
+			}
+			if rotated {
+				turn.rotate(head)
+			}
+		}
+		return all
+	}
 	for s := range key {
-		for head, k := range rotatedHeads(op.Rope, s, key[s], op.Dim, 0) {
-			keys[head] = append(keys[head], k)
-			values[head] = append(values[head], widen(value[s][head*op.Dim:][:op.Dim]))
+		v := heads(s, value[s], op.ValueBias, nil, false)
+		for head, k := range heads(s, key[s], op.KeyBias, op.KeyNorm, true) {
+			keys[head], values[head] = append(keys[head], k), append(values[head], v[head])
 		}
 	}
 	visible, out := causal(query), rowsLike(query, op.Heads*op.Dim)
 	spread(len(query), func(t int) {
-		for head, q := range rotatedHeads(op.Rope, t, query[t], op.Dim, 0) {
+		for head, q := range heads(t, query[t], op.QueryBias, op.QueryNorm, true) {
 			group := head / (op.Heads / op.KVHeads)
 			attend(out[t][head*op.Dim:][:op.Dim], q, keys[group], values[group], visible[t], op.Scale)
 		}
@@ -177,7 +193,8 @@ func turnAt(rope *device.Rope, position int) turn {
 	pairs := len(rope.Frequencies)
 	t := turn{make([]float64, pairs), make([]float64, pairs), rope.HalfSplit}
 	for i, frequency := range rope.Frequencies {
-		t.sines[i], t.cosines[i] = math.Sincos(float64(position) * frequency)
+		sin, cos := math.Sincos(float64(position) * frequency)
+		t.sines[i], t.cosines[i] = sin*rope.Gain(), cos*rope.Gain()
 	}
 	return t
 }

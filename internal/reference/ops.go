@@ -75,8 +75,58 @@ func Route(op *device.Route, in Rows) []Routing {
 		for e, bias := range op.Bias {
 			scores[e] += float64(bias)
 		}
-		experts := best(scores, op.Used)
+		experts := Contests(op, scores, 0)[0].Winners
 		out[t] = Routing{Experts: experts, Weights: Weigh(op, gates, experts), Scores: scores, Gates: gates}
+	}
+	return out
+}
+
+// A Contest is a choice of experts, given a choice of groups.
+type Contest struct {
+	Scores  []float64 // minus infinity outside the groups
+	Winners []int32
+}
+
+// Contests returns the contest that a row's scores lead to. It is followed by those in which a kept group gives way
+// to one that scores less by under slack.
+func Contests(op *device.Route, scores []float64, slack float64) []Contest {
+	if !op.Grouped() {
+		return []Contest{{scores, best(scores, op.Used)}}
+	}
+	size, totals := len(scores)/op.Groups, make([]float64, op.Groups)
+	for group := range totals {
+		for _, e := range best(scores[group*size:][:size], op.GroupBest) {
+			totals[group] += scores[group*size+int(e)]
+		}
+	}
+	among := func(groups []int32) Contest {
+		masked := slices.Repeat([]float64{math.Inf(-1)}, len(scores))
+		for _, group := range groups {
+			copy(masked[int(group)*size:], scores[int(group)*size:][:size])
+		}
+		return Contest{masked, best(masked, op.Used)}
+	}
+	order := best(totals, op.Groups)
+	kept := order[:op.GroupsKept]
+	contests := []Contest{among(kept)}
+	for i, group := range kept {
+		for _, rival := range order[op.GroupsKept:] {
+			if totals[group]-totals[rival] < slack {
+				contests = append(contests, among(slices.Replace(slices.Clone(kept), i, i+1, rival)))
+			}
+		}
+	}
+	return contests
+}
+
+// Remember returns the states that the operation stores.
+func Remember(op *device.Remember, in Rows) Rows { return narrow(normalised(op.Norm, in)) }
+
+// Recall returns the operation's output, given each token's own state.
+func Recall(op *device.Recall, embedding, states Rows) Rows {
+	out := narrow(normalised(op.EmbeddingNorm, embedding))
+	for t, state := range narrow(normalised(op.StateNorm, states)) {
+		out[t] = slices.Concat(out[t], state)
 	}
 	return out
 }

@@ -22,11 +22,21 @@ type compiler struct {
 	err      error // the first fault found
 }
 
-func compile(program *device.Program, options device.Options, k kernels, threads int, available int64) (*executor, error) {
+func compile(program *device.Program, options device.Options, k kernels, threads int, available int64) (_ *executor, err error) {
 	if err := checkOptions(&options); err != nil {
 		return nil, err
 	}
+	assembled := new(assembled)
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, assembled.release())
+		}
+	}()
+	if program, err = assembled.replaceSources(program, threads, available); err != nil {
+		return nil, err
+	}
 	e := &executor{kernels: k, group: options.Group, limits: options.Limits, vocabulary: program.Vocabulary, buffers: make([]buffer, len(program.Widths))}
+	e.trunk, e.assembled = program.Trunk(), assembled
 	for i, width := range program.Widths {
 		e.buffers[i].width = width
 	}
@@ -36,6 +46,9 @@ func compile(program *device.Program, options device.Options, k kernels, threads
 	c := &compiler{executor: e, arena: arena{index: map[any]int{}}, maxRows: options.Tokens, seen: map[*device.Matrix]bool{}}
 	c.prepare()
 	for i, op := range program.Ops {
+		if i == e.trunk {
+			c.kept, c.route, c.selects, c.maxRows = false, nil, false, options.Tokens
+		}
 		e.steps = append(e.steps, c.operation(op))
 		if c.err != nil {
 			return nil, fmt.Errorf("operation %d (%s, layer %d): %w", i, op.Where().Name, op.Where().Layer, c.err)
@@ -103,6 +116,10 @@ func (c *compiler) operation(op device.Op) func() {
 		return c.gather(op)
 	case *device.KeepOutputs:
 		return c.keepOutputs(op)
+	case *device.Remember:
+		return c.remember(op)
+	case *device.Recall:
+		return c.recall(op)
 	case *device.Sample:
 		return c.sample(op)
 	}

@@ -22,7 +22,10 @@ type executor struct {
 	batches    chan *device.Batch // to lead
 	results    chan error         // and back
 	steps      []func()           // one for each operation
-	memory     []byte             // scratch and the cache; nil once closed
+	trunk      int                // the steps before the draft stage
+	assembled  *assembled
+	states     states
+	memory     []byte // scratch and the cache; nil once closed
 	buffers    []buffer
 	cache      cache
 	counting   []int32 // 0, 1, 2 and so on: the tokens of a product that takes them all
@@ -99,6 +102,7 @@ func (e *executor) Submit(batch *device.Batch) error {
 // lead runs the submitted steps, as the pool's first worker. The caller's goroutine would serve badly if it is
 // locked to its thread: each time Go preempted it, that thread would go to sleep and might wake on a busy core.
 func (e *executor) lead() {
+	debug.SetPanicOnFault(true) // A model's file may be cut short under its mapping.
 	for batch := range e.batches {
 		// The workers may fill every core until the step ends, so those who wait for the last step's tokens go first.
 		runtime.Gosched()
@@ -143,12 +147,20 @@ func (e *executor) step(batch *device.Batch, visit func(op int, taps device.Taps
 	if err := batch.Check(e.limits, e.cache.pages, e.vocabulary, len(e.sampled)); err != nil {
 		return fmt.Errorf("cpu: %w", err)
 	}
+	if err := batch.CheckStates(e.states.held); err != nil {
+		return fmt.Errorf("cpu: %w", err)
+	}
+	first, end := 0, e.trunk
+	if batch.Drafts() {
+		first, end = e.trunk, len(e.steps)
+	}
+	e.states.held, e.states.wanted = 0, batch.States
 	slot := (e.oldest + e.inFlight) % device.MaxInFlight
 	e.begin(batch, e.answers[slot])
 	defer e.end(len(batch.Tokens))
-	for i, run := range e.steps {
+	for i := first; i < end; i++ {
 		if e.rows > 0 {
-			run()
+			e.steps[i]()
 		}
 		if e.broken != nil {
 			return fmt.Errorf("cpu: %w", e.broken)
@@ -160,7 +172,9 @@ func (e *executor) step(batch *device.Batch, visit func(op int, taps device.Taps
 		}
 	}
 	e.answers[slot] = e.choices
-	e.sampled = e.sampled[:len(e.choices)]
+	if len(e.choices) > 0 {
+		e.sampled = e.sampled[:len(e.choices)]
+	}
 	for i := range e.choices {
 		e.sampled[i] = e.choices[i].ID
 	}
@@ -187,7 +201,7 @@ func (e *executor) begin(batch *device.Batch, choices []device.Choice) {
 // end lets go of the batch.
 func (e *executor) end(tokens int) {
 	clear(e.tokens[:tokens])
-	e.outputs = nil
+	e.outputs, e.states.wanted = nil, nil
 }
 
 func (e *executor) Close() error {
@@ -198,7 +212,7 @@ func (e *executor) Close() error {
 	e.pool.close()
 	memory := e.memory
 	e.memory, e.inFlight = nil, 0
-	return release(memory)
+	return errors.Join(release(memory), e.assembled.release())
 }
 
 // rowsPerTask is how many rows of light work are worth handing to another thread.

@@ -8,6 +8,11 @@ func (c *compiler) groupedAttention(op *device.GroupedAttention) func() {
 	query, out := c.buffer(op.Query, op.Heads*op.Dim), c.buffer(op.Out, op.Heads*op.Dim)
 	key, value := c.buffer(op.Key, op.KVHeads*op.Dim), c.buffer(op.Value, op.KVHeads*op.Dim)
 	rope := c.rope(op.Rope, op.Dim)
+	c.norm(op.QueryNorm, op.Dim)
+	c.norm(op.KeyNorm, op.Dim)
+	c.bias(op.QueryBias, query.width)
+	c.bias(op.KeyBias, key.width)
+	c.bias(op.ValueBias, value.width)
 	if c.err != nil {
 		return nil
 	}
@@ -18,19 +23,29 @@ func (c *compiler) groupedAttention(op *device.GroupedAttention) func() {
 	c.needRow(op.Dim)
 	a := c.newAttention(keys, values, op.Heads, op.Dim, false)
 
+	// take sets dst to one head of a row.
+	take := func(dst, row, bias []float32, norm *device.Norm, head int) []float32 {
+		dst = dst[:op.Dim]
+		if copy(dst, row[head*op.Dim:]); bias != nil {
+			a.kernels.addScaled(dst, bias[head*op.Dim:][:op.Dim], 1)
+		}
+		if norm != nil {
+			a.normalise(dst, dst, norm.Weight, norm.Epsilon)
+		}
+		return dst
+	}
 	remember := a.overRows(func(w *worker, row int) {
 		for head := range op.KVHeads {
-			rotated := w.row[:op.Dim]
-			copy(rotated, key.row(row)[head*op.Dim:])
+			rotated := take(w.row, key.row(row), op.KeyBias, op.KeyNorm, head)
 			rope.rotate(rotated, row)
 			a.write(keys[head], &a.tokens[row], rotated)
-			a.write(values[head], &a.tokens[row], value.row(row)[head*op.Dim:][:op.Dim])
+			a.write(values[head], &a.tokens[row], take(w.row, value.row(row), op.ValueBias, nil, head))
 		}
 	})
-	ask := func(_ *worker, token int) {
+	ask := func(w *worker, token int) {
 		for head := range op.Heads {
 			q := a.query(token, head)[:keys[0].width]
-			a.kernels.scale(q, query.row(a.first + token)[head*op.Dim:][:op.Dim], op.Scale)
+			a.kernels.scale(q, take(w.row, query.row(a.first+token), op.QueryBias, op.QueryNorm, head), op.Scale)
 			rope.rotate(q, a.first+token)
 			clear(q[op.Dim:])
 		}
@@ -49,4 +64,8 @@ func (c *compiler) groupedAttention(op *device.GroupedAttention) func() {
 		remember()
 		a.chunks(chunk)
 	}
+}
+
+func (c *compiler) bias(bias []float32, width int) {
+	c.require(bias == nil || len(bias) == width, "a bias has %d values for %d", len(bias), width)
 }

@@ -29,7 +29,7 @@ func (c *compiler) rope(rope *device.Rope, width int) *ropeTable {
 	table.fill = e.overRows(func(_ *worker, row int) {
 		for i, frequency := range rope.Frequencies {
 			sin, cos := math.Sincos(float64(e.tokens[row].position) * frequency)
-			table.turns[row*pairs+i] = turn{float32(sin), float32(cos)}
+			table.turns[row*pairs+i] = turn{float32(sin * rope.Gain()), float32(cos * rope.Gain())}
 		}
 	})
 	e.ropes = append(e.ropes, table)

@@ -25,11 +25,13 @@ func (c *compiler) chooseExperts(op *device.Route) func() {
 	c.require(op.Used >= 1 && op.Used <= count, "it cannot use %d of %d experts", op.Used, count)
 	c.require(op.Bias == nil || len(op.Bias) == count, "it has %d biases for %d experts", len(op.Bias), count)
 	c.require(op.Gating == device.Softmax || op.Gating == device.Sigmoid, "gating function %d is unknown", op.Gating)
+	groupsErr := op.CheckGroups()
+	c.require(groupsErr == nil, "%v", groupsErr)
 	c.route = op
 	need(&c.arena, &r.scores, c.maxRows*count)
 	need(&c.arena, &r.experts, c.maxRows*op.Used)
 	need(&c.arena, &r.weights, c.maxRows*op.Used)
-	c.needRow(op.Used)
+	c.needRow(op.Used + max(op.Groups, 0))
 	scores := &buffer{width: count}
 	// Rounding the input would change choices. Routers are small, and nearly always F32.
 	multiply := c.product(c.buffer(op.In, anyWidth), op.Norm, &product{matrices: []*device.Matrix{op.Router}, outs: []*buffer{scores}, exact: true})
@@ -43,15 +45,24 @@ func (c *compiler) chooseExperts(op *device.Route) func() {
 	}
 }
 
-// route chooses one token's experts from its logits, which it overwrites. keys is scratch for each chosen expert.
+// route chooses one token's experts from its logits, which it overwrites. keys is scratch for each chosen expert
+// and each group.
 func route(op *device.Route, scores, keys []float32, experts []int32, weights []float32) {
 	applyGating(op.Gating, scores)
+	var groups []float32
+	if op.Grouped() {
+		groups = keys[op.Used:][:op.Groups]
+		scoreGroups(op, scores, groups)
+	}
 	broken, chosen := false, 0
 	for expert, key := range scores {
 		if op.Bias != nil {
 			key += op.Bias[expert]
 		}
 		broken = broken || math.IsNaN(float64(key))
+		if groups != nil && rankOf(groups, expert*op.Groups/len(scores)) >= op.GroupsKept {
+			continue
+		}
 		if chosen < op.Used {
 			chosen++
 		} else if !(key > keys[chosen-1]) {
@@ -78,6 +89,33 @@ func route(op *device.Route, scores, keys []float32, experts []int32, weights []
 	for i, expert := range experts {
 		weights[i] = scores[expert] / total * op.Scale
 	}
+}
+
+func scoreGroups(op *device.Route, scores, groups []float32) {
+	size := len(scores) / len(groups)
+	for group := range groups {
+		first, second := float32(math.Inf(-1)), float32(math.Inf(-1))
+		for expert := group * size; expert < (group+1)*size; expert++ {
+			key := scores[expert]
+			if op.Bias != nil {
+				key += op.Bias[expert]
+			}
+			first, second = max(first, key), max(second, min(first, key))
+		}
+		if groups[group] = first; op.GroupBest == 2 {
+			groups[group] += second
+		}
+	}
+}
+
+// rankOf returns the number of scores that beat the one at index. A NaN neither beats nor is beaten.
+func rankOf(scores []float32, index int) (rank int) {
+	for i, score := range scores {
+		if score > scores[index] || score == scores[index] && i < index {
+			rank++
+		}
+	}
+	return rank
 }
 
 func applyGating(gating device.Gating, scores []float32) {

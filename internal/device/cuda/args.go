@@ -34,6 +34,7 @@ type sink struct {
 type ropeArgs struct {
 	turns            address
 	pairs, halfSplit int32
+	gain             float32
 }
 
 type latentRowsArgs struct {
@@ -45,9 +46,9 @@ type latentRowsArgs struct {
 }
 
 type routerArgs struct {
-	logits, bias                                           address
-	stride, experts, used, first, held, softmax, normalise int32
-	scale                                                  float32
+	logits, bias, places                                               address
+	biasStride, stride, experts, used, first, held, softmax, normalise int32
+	scale                                                              float32
 }
 
 // product.cuh and pack.cu
@@ -112,10 +113,42 @@ type mergeArgs struct {
 	outStride, heads, valueSize, sharersLog2 int32
 }
 
+// cache.cu
+
+type headsArgs struct {
+	values, bias, norm address
+	stride             int32
+	epsilon            float32
+}
+
 type headRowsArgs struct {
-	tokens, query, key, value, rotated, cache                 address
-	rope                                                      ropeArgs
-	queryStride, kvStride, rotatedStride, heads, size, padded int32
+	tokens                             address
+	key, value, query                  headsArgs
+	rotated, cache                     address
+	rope                               ropeArgs
+	rotatedStride, heads, size, padded int32
+}
+
+// groups.cu
+
+type groupExclusionArgs struct {
+	router             routerArgs
+	biases             address
+	groups, kept, best int32
+}
+
+// draft.cu
+
+type normalisedPart struct {
+	values, weights, rows address
+	stride                int32
+	epsilon               float32
+}
+
+type normalisationArgs struct {
+	parts [2]normalisedPart
+	sink  sink
+	width int32
 }
 
 // select.cu

@@ -72,11 +72,20 @@ func (c *compiler) groupedAttention(op *device.GroupedAttention) {
 	if op.Dim > 64 {
 		attend, padded = &k.attendHeads128, 128
 	}
-	query, key := c.buffer(op.Query), c.buffer(op.Key)
+	heads := func(in device.Buffer, bias []float32, norm *device.Norm) headsArgs {
+		h := headsArgs{values: c.buffer(in).values, stride: int32(c.buffer(in).stride)}
+		if bias != nil {
+			h.bias = c.vector(bias)
+		}
+		if norm != nil {
+			h.norm, h.epsilon = c.vector(norm.Weight), norm.Epsilon
+		}
+		return h
+	}
 	rotated := c.write(c.scratchBuffer("rotated", op.Heads*padded, 1), forms{staged: true})
 	args := &headRowsArgs{
-		query: query.values, key: key.values, value: c.buffer(op.Value).values, rotated: rotated.sink.staged, rope: c.rope(op.Rope),
-		queryStride: int32(query.stride), kvStride: int32(key.stride), rotatedStride: rotated.sink.stride,
+		query: heads(op.Query, op.QueryBias, op.QueryNorm), key: heads(op.Key, op.KeyBias, op.KeyNorm), value: heads(op.Value, op.ValueBias, nil),
+		rotated: rotated.sink.staged, rotatedStride: rotated.sink.stride, rope: c.rope(op.Rope),
 		heads: int32(op.Heads), size: int32(op.Dim), padded: int32(padded),
 	}
 	c.add(func(s *stream, st *step) {

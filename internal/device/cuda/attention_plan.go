@@ -91,11 +91,11 @@ func (p *attentionPlan) maxSplits() int { return max(p.multiprocessors/p.headBlo
 func (p *attentionPlan) maxItems(tokens int) int { return (tokens + p.maxSplits()) * p.headBlocks() }
 
 // update plans a batch. With fixed set, the lists' lengths depend only on the number of tokens, as a graph needs.
-func (p *attentionPlan) update(batch *device.Batch, fixed bool) {
+func (p *attentionPlan) update(batch *device.Batch, fixed, sharesKeys bool) {
 	// Blocks of few queries read a token's keys once for each 32 heads, which pays only while the GPU has room.
 	const mostRereads = 8
 	tokens := len(batch.Tokens)
-	if p.blockQueries = manyQueries; p.allowsFew && tokens == len(batch.Sequences) && tokens*(ceilDiv(p.heads, fewQueries)-1) <= mostRereads {
+	if p.blockQueries = manyQueries; p.allowsFew && !sharesKeys && tokens*(ceilDiv(p.heads, fewQueries)-1) <= mostRereads {
 		p.blockQueries = fewQueries
 	}
 	p.findRuns(batch)

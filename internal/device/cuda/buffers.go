@@ -83,6 +83,10 @@ func accesses(op device.Op) []access {
 		return result(staged(op.In, op.Norm), op.Residual, op.Overwrite)
 	case *device.KeepOutputs:
 		return []access{values(op.In), written(op.Out)}
+	case *device.Remember:
+		return []access{values(op.In)}
+	case *device.Recall:
+		return []access{values(op.Embedding), written(op.Out)}
 	case *device.Sample:
 		return []access{values(op.Logits)}
 	}

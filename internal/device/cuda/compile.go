@@ -19,6 +19,7 @@ type compiledOp struct {
 	tasks []task
 	// onOutputs says that it runs on the step's outputs, and not on all its tokens.
 	onOutputs bool
+	remembers bool
 	// holds says in which forms it leaves each buffer, for taps.
 	holds []forms
 	// router and selector are the latest before or at this operation.
@@ -54,7 +55,7 @@ type cacheLayer struct {
 func newCompiler(b *Backend, s *stream, program *device.Program, options device.Options) *compiler {
 	e := &executor{
 		backend: b, stream: s, memory: &arena{stream: s}, limits: options.Limits, vocabulary: program.Vocabulary,
-		buffers: make([]*buffer, len(program.Widths)), graphs: map[shape]handle{},
+		buffers: make([]*buffer, len(program.Widths)), graphs: map[shape]handle{}, trunk: program.Trunk(),
 	}
 	return &compiler{
 		executor: e, program: program, options: options, placed: map[placement]packedMatrix{}, vectors: map[*float32]address{},
@@ -122,6 +123,7 @@ func (c *compiler) compile(need Memory) {
 
 func (c *compiler) compileOps() {
 	c.sampled = allocate[int32](c.memory, c.limits.Outputs)
+	c.sizeDraftBuffers()
 	for _, op := range c.program.Ops {
 		// NCCL needs every rank's part of a gather to have the same stride.
 		if gather, ok := op.(*device.Gather); ok {
@@ -130,7 +132,9 @@ func (c *compiler) compileOps() {
 		}
 	}
 	for c.index = 0; c.index < len(c.program.Ops) && c.stream.err == nil; c.index++ {
-		c.current.tasks = nil
+		if c.current.tasks, c.current.remembers = nil, false; c.index == c.trunk {
+			c.current = compiledOp{}
+		}
 		c.compileOp(c.program.Ops[c.index])
 		c.current.holds = make([]forms, len(c.buffers))
 		for i, b := range c.buffers {
@@ -171,6 +175,10 @@ func (c *compiler) compileOp(op device.Op) {
 		c.sum(op)
 	case *device.Gather:
 		c.gather(op)
+	case *device.Remember:
+		c.remember(op)
+	case *device.Recall:
+		c.recall(op)
 	case *device.Sample:
 		c.sample(op)
 	default:
@@ -194,6 +202,14 @@ func (c *compiler) maxRows() int {
 	return c.limits.Tokens
 }
 
+// scratchRows is maxRows for memory that later operations share. A draft stage starts again with all the tokens.
+func (c *compiler) scratchRows() int {
+	if c.index < c.trunk && c.trunk < len(c.program.Ops) {
+		return c.limits.Tokens
+	}
+	return c.maxRows()
+}
+
 func (c *compiler) buffer(b device.Buffer) *buffer {
 	if c.buffers[b] == nil {
 		c.buffers[b] = newBuffer(c.program.Widths[b], c.maxRows())
@@ -215,12 +231,19 @@ func (c *compiler) scratchBuffer(purpose string, width, slots int) *buffer {
 		purpose      string
 		width, slots int
 	}
-	return shared(c, key{purpose, width, slots}, func() *buffer { return newBuffer(width, slots*c.maxRows()) })
+	return shared(c, key{purpose, width, slots}, func() *buffer { return newBuffer(width, slots*c.scratchRows()) })
+}
+
+// An uploaded vector is a norm's weights or a bias, and its copy on the GPU.
+type uploaded struct {
+	values []float32
+	at     address
 }
 
 func (c *compiler) vector(values []float32) address {
 	if _, ok := c.vectors[&values[0]]; !ok {
 		c.vectors[&values[0]] = upload(c.memory, values)
+		c.uploads = append(c.uploads, uploaded{values, c.vectors[&values[0]]})
 	}
 	return c.vectors[&values[0]]
 }
@@ -231,7 +254,7 @@ func (c *compiler) rope(rope *device.Rope) ropeArgs {
 		for i, frequency := range rope.Frequencies {
 			turns[i] = frequency / (2 * math.Pi)
 		}
-		c.ropes[rope] = ropeArgs{upload(c.memory, turns), int32(len(turns)), flag(rope.HalfSplit)}
+		c.ropes[rope] = ropeArgs{upload(c.memory, turns), int32(len(turns)), flag(rope.HalfSplit), float32(rope.Gain())}
 	}
 	return c.ropes[rope]
 }

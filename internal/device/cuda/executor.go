@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -18,8 +19,10 @@ type executor struct {
 	team       team
 
 	ops          []compiledOp
+	trunk        int // the operations before the draft stage
 	buffers      []*buffer
 	placements   []placement
+	uploads      []uploaded
 	plans        []*attentionPlan
 	smallestTopK int  // of the indexers; 0 if there are none
 	samples      bool // the program ends with a Sample
@@ -32,6 +35,7 @@ type executor struct {
 	submitted, waited    int
 	// lastOutputs is the number of tokens in sampled.
 	lastOutputs int
+	lastStates  int
 }
 
 func (e *executor) Pages() int { return e.pages }
@@ -58,7 +62,7 @@ func (e *executor) Submit(batch *device.Batch) error {
 
 // submit describes the batch to the GPU, and has launch queue its kernels.
 func (e *executor) submit(batch *device.Batch, launch func() error) error {
-	if err := batch.Check(e.limits, e.pages, e.vocabulary, e.lastOutputs); err != nil {
+	if err := errors.Join(batch.Check(e.limits, e.pages, e.vocabulary, e.lastOutputs), batch.CheckStates(e.lastStates)); err != nil {
 		return err
 	}
 	e.stream.check(e.backend.enter())
@@ -72,22 +76,27 @@ func (e *executor) submit(batch *device.Batch, launch func() error) error {
 		return err
 	}
 	e.stream.check(e.backend.driver.recordEvent.call(f.ended, e.stream.handle))
-	e.submitted, e.lastOutputs = e.submitted+1, len(f.tops)
+	e.submitted, e.lastOutputs, e.lastStates = e.submitted+1, cmp.Or(len(f.tops), e.lastOutputs), e.statesLeft()
 	return e.failure()
 }
 
 func (e *executor) launchAll() {
-	for i := range e.ops {
+	for i, end := e.stage(); i < end; i++ {
 		e.launch(i)
 	}
+}
+
+func (e *executor) rowsOf(op int) int {
+	if e.ops[op].onOutputs {
+		return e.step.outputCount
+	}
+	return e.step.tokenCount
 }
 
 // launch queues an operation's kernels, unless it has no rows to work on.
 func (e *executor) launch(index int) {
 	op := &e.ops[index]
-	if e.step.rows = e.step.tokenCount; op.onOutputs {
-		e.step.rows = e.step.outputCount
-	}
+	e.step.rows = e.rowsOf(index)
 	for i := 0; i < len(op.tasks) && e.step.rows > 0; i++ {
 		op.tasks[i](e.stream, &e.step)
 	}

@@ -43,13 +43,31 @@ func (c *compiler) route(op *device.Route) {
 			softmax: flag(op.Gating == device.Softmax), normalise: flag(op.Normalise), scale: op.Scale,
 		},
 		shared(c, key{experts, op.Used}, func() *routingScratch {
-			slots := c.maxRows() * (op.Used + 1)
+			slots := c.scratchRows() * (op.Used + 1)
 			return &routingScratch{
 				experts: allocate[int32](c.memory, slots), weights: allocate[float32](c.memory, slots),
 				order: allocate[int32](c.memory, slots), groups: allocate[group](c.memory, maxGroups(slots, experts, thinRun)),
 			}
 		}),
 	}
+	if op.Grouped() {
+		c.excludeGroups(op, &c.current.router.args)
+	}
+}
+
+// excludeGroups has the router read a bias for each token, which rules out the experts of its worse groups.
+func (c *compiler) excludeGroups(op *device.Route, router *routerArgs) {
+	const mostGroups = 32
+	if err := op.CheckGroups(); err != nil {
+		c.refuse("%v", err)
+	} else if op.Groups > mostGroups {
+		c.refuse("it has %d groups of experts, and the most is %d", op.Groups, mostGroups)
+	}
+	type key struct{ biasedExperts int }
+	biases := *shared(c, key{op.Router.Rows}, func() *address { return new(allocate[float32](c.memory, c.scratchRows()*op.Router.Rows)) })
+	k, args := &c.backend.kernels, &groupExclusionArgs{*router, biases, int32(op.Groups), int32(op.GroupsKept), int32(op.GroupBest)}
+	router.bias, router.biasStride = biases, router.experts
+	c.add(func(s *stream, st *step) { k.excludeGroups.launch(s, grid{x: st.rows, threads: 32}, args) })
 }
 
 // maxGroups bounds the number of groups of at most run slots, however the slots choose among the routed experts and

@@ -47,6 +47,8 @@ type kernels struct {
 	combineExperts                                      kernel[combinationArgs]
 	route                                               kernel[routingArgs]
 	groupSlots                                          kernel[groupingArgs]
+	excludeGroups                                       kernel[groupExclusionArgs]
+	normaliseRows                                       kernel[normalisationArgs]
 	stamp                                               kernel[stampArgs]
 	packMatrix                                          kernel[packingArgs]
 }
@@ -87,6 +89,8 @@ func (k *kernels) byModule() map[string][]symbol {
 			k.cacheIndex.named("cache_index", 0), k.scorePositions.named("score_positions", 0),
 			k.shortlistPositions.named("shortlist_positions", 0), k.selectPositions.named("select_positions", 0),
 		},
+		"groups": {k.excludeGroups.named("exclude_groups", 0)},
+		"draft":  {k.normaliseRows.named("normalise_rows", 0)},
 		"sample": {k.sample.named("sample", 0)},
 		"rows": {
 			k.embed.named("embed", 0), k.copyRows.named("copy_rows", 0), k.combineExperts.named("combine_experts", 0),

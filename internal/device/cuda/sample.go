@@ -15,8 +15,9 @@ func (c *compiler) sample(op *device.Sample) {
 		c.refuse("the outputs were not kept before it")
 	}
 	k, logits := &c.backend.kernels, c.buffer(op.Logits)
+	adjusted := shared(c, "adjusted logits", func() *address { return new(c.memory.reserve(sizeOf[float32](c.maxRows() * logits.stride))) })
 	args := &samplingArgs{
-		logits: logits.values, adjusted: c.memory.reserve(sizeOf[float32](c.maxRows() * logits.stride)), sampled: c.sampled,
+		logits: logits.values, adjusted: *adjusted, sampled: c.sampled,
 		stride: int32(logits.stride), vocabulary: int32(logits.width),
 	}
 	c.samples = true

@@ -7,27 +7,33 @@ import (
 )
 
 // maxGraphTokens bounds the decode steps that are kept as graphs. A larger step outlasts its launches anyway.
-const maxGraphTokens = 128
+// Those that check drafts count as decode steps, up to maxGraphRun tokens for each sequence.
+const maxGraphTokens, maxGraphRun = 128, 9
+
+// sharedFrom is the context from which a token and its drafts gain by reading their keys together.
+const sharedFrom = 4096
 
 // A shape is all that the launches of a replayable step depend on.
 type shape struct {
-	tokenCount int
+	tokenCount, outputCount int
 	// selects says that some token sees more positions than an indexer keeps.
 	selects bool
+	drafts  bool
+	// sharesKeys says that attention is better cut as for a prompt.
+	sharesKeys bool
 }
 
 // A step is what tasks know of the batch that they launch.
 type step struct {
 	shape
-	// replayable says that the step is a plain decode step, whose launches may be kept as a graph.
-	replayable  bool
-	outputCount int
-	longest     int // positions in a sequence
+	// replayable says that the step is a decode step, whose launches may be kept as a graph.
+	replayable bool
+	longest    int // positions in a sequence
 	// rows is the number of tokens, or of outputs once those are kept.
 	rows int
 
 	// Where the batch's description is on the GPU. In a replayable step these too depend only on the shape.
-	tokens, outputRows, outputs, tables address
+	tokens, states, outputRows, outputs, tables address
 }
 
 // A flight holds the pinned memory of a step from when it is submitted until it is waited for.
@@ -45,7 +51,8 @@ type flight struct {
 
 func (c *compiler) allocateSteps() {
 	limits := c.limits
-	bytes := listBytes[tokenInfo](limits.Tokens) + listBytes[int32](limits.Outputs) + listBytes[outputInfo](limits.Outputs) +
+	bytes := listBytes[tokenInfo](limits.Tokens) + listBytes[int32](limits.Tokens) +
+		listBytes[int32](limits.Outputs) + listBytes[outputInfo](limits.Outputs) +
 		listBytes[int32](limits.Sequences*device.PagesFor(limits.Context))
 	for _, plan := range c.plans {
 		bytes += listBytes[attentionItem](cap(plan.items)) + listBytes[mergeItem](cap(plan.merges))
@@ -87,13 +94,15 @@ func addList[T any](d *describer, values []T) address {
 func (e *executor) describe(batch *device.Batch, f *flight) {
 	count, pages := len(batch.Tokens), 0
 	st := &e.step
-	*st = step{shape: shape{tokenCount: count}, outputCount: len(batch.Outputs)}
-	st.replayable = count == len(batch.Sequences) && count == len(batch.Outputs) && count <= maxGraphTokens
+	*st = step{shape: shape{tokenCount: count, outputCount: len(batch.Outputs), drafts: batch.Drafts()}}
+	st.replayable = count <= maxGraphRun*len(batch.Sequences) && count <= maxGraphTokens &&
+		(st.outputCount == count || st.drafts && st.outputCount == 0)
 	for _, sequence := range batch.Sequences {
 		st.longest = max(st.longest, sequence.Position+sequence.Count)
 		pages += device.PagesFor(sequence.Position + sequence.Count)
 	}
 	st.selects = e.smallestTopK > 0 && st.longest > e.smallestTopK
+	st.sharesKeys = count > len(batch.Sequences) && (!st.replayable || !st.selects && st.longest >= sharedFrom)
 
 	d := describer{memory: f.description, base: e.description}
 	var (
@@ -103,10 +112,11 @@ func (e *executor) describe(batch *device.Batch, f *flight) {
 		tables     []int32
 	)
 	tokens, st.tokens = nextList[tokenInfo](&d, count)
+	st.states = addList(&d, batch.States)
 	outputRows, st.outputRows = nextList[int32](&d, st.outputCount)
 	outputs, st.outputs = nextList[outputInfo](&d, st.outputCount)
 	for _, plan := range e.plans {
-		plan.update(batch, st.replayable)
+		plan.update(batch, st.replayable, st.sharesKeys)
 		plan.itemsAt, plan.mergesAt = addList(&d, plan.items), addList(&d, plan.merges)
 	}
 	tables, st.tables = nextList[int32](&d, pages) // last, as only its length varies within a shape

@@ -102,6 +102,11 @@ func groupedProgram() *device.Program {
 		}
 		p.Add(project, a, &device.ProjectAdd{In: a.Out, Matrix: matrix(heads*dim, hidden), Residual: h})
 	}
+	norm := &device.Norm{Weight: slices.Repeat([]float32{1}, hidden), Epsilon: 1e-5}
+	p.Add(
+		&device.Route{In: h, Norm: norm, Router: matrix(hidden, 8), Gating: device.Sigmoid, Used: 2, Scale: 1, Groups: 4, GroupsKept: 2, GroupBest: 2},
+		&device.Remember{In: h, Norm: norm},
+	)
 	head := device.Projection{Matrix: matrix(hidden, vocabulary), Out: logits}
 	p.Add(&device.KeepOutputs{In: h, Out: kept}, &device.Project{In: kept, Projections: []device.Projection{head}}, &device.Sample{Logits: logits})
 	return p

@@ -21,7 +21,7 @@ func (e *executor) runAlone(batch *device.Batch, launch func() error) ([]device.
 
 func (e *executor) Trace(batch *device.Batch, visit func(op int, taps device.Taps) error) ([]device.Choice, error) {
 	return e.runAlone(batch, func() error {
-		for i := range e.ops {
+		for i, end := e.stage(); i < end; i++ {
 			e.launch(i)
 			if e.team.sync(e.stream); e.stream.err != nil {
 				return e.failure()
@@ -97,7 +97,8 @@ func (e *executor) Profile(batch *device.Batch, record func(op int, kernel strin
 		s.check(scratch.stream.err)
 		graph := s.capture(func() {
 			stamp("")
-			for op = range e.ops {
+			first, end := e.stage()
+			for op = first; op < end; op++ {
 				e.launch(op)
 			}
 			s.afterLaunch = nil

@@ -187,6 +187,10 @@ func readMapped(to []byte, m *device.Matrix, offset int) (err error) {
 		}
 	}()
 	size := m.RowBytes()
+	if m.Source != nil {
+		m.ReadRows(to, offset/size)
+		return nil
+	}
 	rowStep, stackStep := m.Steps()
 	// Each turn copies rows of one matrix of the stack.
 	for row := offset / size; len(to) > 0; {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/reference"
 )
 
 // Coverage says how much of a run is compared with the reference. The zero value is all of it. Whatever it says,
@@ -31,13 +32,15 @@ type Checker struct {
 
 	cache   map[slot]*position // mirrors the executor's pages
 	steps   []*step
-	sampled []int32  // by the previous step
-	ledgers []ledger // one for each operation
+	sampled []int32        // by the previous step
+	states  reference.Rows // likewise
+	ledgers []ledger       // one for each operation
 }
 
 type slot struct {
-	page int32
-	row  int
+	page  int32
+	row   int
+	draft bool
 }
 
 // A position is one token of a sequence. Sequences that share a prefix share its positions.
@@ -72,7 +75,9 @@ func (c *Checker) Step(batch *device.Batch) ([]device.Choice, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%v: %w", info, err)
 	}
-	c.sampled = c.sampled[:0]
+	if len(choices) > 0 {
+		c.sampled = c.sampled[:0]
+	}
 	for _, choice := range choices {
 		c.sampled = append(c.sampled, choice.ID)
 	}
@@ -84,19 +89,25 @@ func (c *Checker) trace(batch *device.Batch, info *step) ([]device.Choice, error
 	if err := batch.Check(limits, c.executor.Pages(), c.program.Vocabulary, len(c.sampled)); err != nil {
 		return nil, err
 	}
+	if err := batch.CheckStates(len(c.states)); err != nil {
+		return nil, err
+	}
 	tokens := slices.Clone(batch.Tokens)
 	for i, id := range tokens {
 		if id < 0 {
 			tokens[i] = c.sampled[^id]
 		}
 	}
-	positions, err := c.place(batch.Sequences, tokens)
+	positions, err := c.place(batch, tokens)
 	if err != nil {
 		return nil, err
 	}
 	watch := &observer{
 		Checker: c, step: info, batch: batch, tokens: tokens, positions: positions,
-		buffers: make([][]float32, len(c.program.Widths)),
+		buffers: make([][]float32, len(c.program.Widths)), end: c.program.Trunk(),
+	}
+	if batch.Drafts() {
+		watch.next, watch.end = watch.end, len(c.program.Ops)
 	}
 	choices, err := c.executor.Trace(batch, watch.visit)
 	if err != nil {
@@ -107,11 +118,11 @@ func (c *Checker) trace(batch *device.Batch, info *step) ([]device.Choice, error
 }
 
 // place enters the batch's tokens in the mirror of the cache, and returns their positions.
-func (c *Checker) place(sequences []device.Sequence, tokens []int32) ([]*position, error) {
+func (c *Checker) place(batch *device.Batch, tokens []int32) ([]*position, error) {
 	sparse := slices.ContainsFunc(c.program.Ops, is[*device.Select])
 	var positions []*position
-	for i, sequence := range sequences {
-		at := func(p int) slot { return slot{sequence.Pages[p/device.PageSize], p % device.PageSize} }
+	for i, sequence := range batch.Sequences {
+		at := func(p int) slot { return slot{sequence.Pages[p/device.PageSize], p % device.PageSize, batch.Drafts()} }
 		var last *position
 		for p := range sequence.Position {
 			next := c.cache[at(p)]

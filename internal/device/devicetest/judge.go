@@ -64,6 +64,12 @@ func (l *ledger) judgeRows(op device.Op) {
 		outputs = append(outputs, reference.FeedForward(op, in))
 	case *device.Experts:
 		outputs = append(outputs, reference.Experts(op, in, routings))
+	case *device.Recall:
+		var embeddings, states reference.Rows
+		for _, one := range distinct {
+			embeddings, states = append(embeddings, one.in[0]), append(states, one.in[1])
+		}
+		outputs = append(outputs, reference.Recall(op, embeddings, states))
 	case *device.KeepOutputs:
 		outputs = append(outputs, in)
 	}
@@ -119,14 +125,19 @@ func (l *ledger) judgeRoute(op *device.Route) {
 	for i, one := range l.observations {
 		want, got := routings[indices[i]], one.routing
 		spread := max(usualSpread, deviation(want.Scores))
-		rank := ranking{scores: want.Scores, zerosTie: true, slack: func(expert int) float64 {
+		slack := func(expert int) float64 {
 			if op.Gating == device.Softmax { // whose error grows with the gate
 				return nearTie * max(spread, want.Gates[expert])
 			}
 			return nearTie * spread
-		}}
-		if problem := cmp.Or(rank.checkSet("expert", got.Experts, want.Experts), rank.checkOrder(got.Experts)); problem != "" {
-			l.fail(one, "%s; got %v, want %v", problem, got.Experts, want.Experts)
+		}
+		var problems []string
+		for _, contest := range reference.Contests(op, want.Scores, slack(int(want.Experts[len(want.Experts)-1]))) {
+			rank := ranking{scores: contest.Scores, zerosTie: true, slack: slack}
+			problems = append(problems, cmp.Or(rank.checkSet("expert", got.Experts, contest.Winners), rank.checkOrder(got.Experts)))
+		}
+		if !slices.Contains(problems, "") {
+			l.fail(one, "%s; got %v, want %v", problems[0], got.Experts, want.Experts)
 		}
 		pairs = append(pairs, pair{one, got.Weights, reference.Weigh(op, want.Gates, got.Experts)})
 	}
@@ -168,9 +179,13 @@ func (c *Checker) judgeLatentAttention(index int, op *device.LatentAttention) {
 }
 
 func someOfStack(m *device.Matrix, indices []int) *device.Matrix {
-	some := *m
-	some.Stack, some.Data = len(indices), someParts(m.Data, m.Stack, indices)
-	return &some
+	some := &device.Matrix{Name: m.Name, Type: m.Type, Cols: m.Cols, Rows: m.Rows, Stack: len(indices)}
+	size := m.Rows * m.RowBytes()
+	some.Data = make([]byte, len(indices)*size)
+	for i, index := range indices {
+		m.ReadRows(some.Data[i*size:][:size], index*m.Rows)
+	}
+	return some
 }
 
 // someParts cuts a slice into equal parts, and joins those with the given ascending indices.

@@ -31,9 +31,10 @@ type observer struct {
 	step  *step
 	batch *device.Batch
 
-	tokens    []int32     // of each row
-	positions []*position // of each row
-	next      int         // the operation to be visited
+	tokens    []int32        // of each row
+	positions []*position    // of each row
+	next, end int            // the operation to be visited, and the end of the stage
+	left      reference.Rows // the states for the next step
 
 	buffers    [][]float32
 	selections [][]int32           // nil for a malformed one
@@ -41,8 +42,8 @@ type observer struct {
 }
 
 func (o *observer) visit(index int, taps device.Taps) error {
-	if index != o.next || index >= len(o.program.Ops) {
-		return fmt.Errorf("operation %d was visited where %d of %d was due", index, o.next, len(o.program.Ops))
+	if index != o.next || index >= o.end {
+		return fmt.Errorf("operation %d was visited where %d of %d was due", index, o.next, o.end)
 	}
 	o.next++
 	op := o.program.Ops[index]
@@ -74,10 +75,17 @@ func (o *observer) keepOutputs() []int {
 func (o *observer) observe(index int, kept []int, taps device.Taps) error {
 	op := o.program.Ops[index]
 	ports := device.PortsOf(op)
+	if add, ok := op.(*device.ProjectAdd); ok && add.Overwrite {
+		ports.Out, ports.Added = ports.Added, nil
+	}
 	for _, buffer := range slices.Concat(ports.In, ports.Cached, ports.Added) {
 		if o.buffers[buffer] == nil {
 			return fmt.Errorf("it reads buffer %d, which the step has not written", buffer)
 		}
+	}
+	if op, remembers := op.(*device.Remember); remembers { // It is judged through the Recall that follows.
+		o.left = reference.Remember(op, slices.Collect(slices.Chunk(o.buffers[op.In], o.program.Widths[op.In])))
+		return nil
 	}
 	if len(ports.Cached) > 0 {
 		for row, position := range o.positions {
@@ -114,10 +122,12 @@ func (o *observer) observe(index int, kept []int, taps device.Taps) error {
 	return nil
 }
 
-// attachChoices adds the selection or routing that the operation made or used, and reports whether it is well formed.
+// attachChoices adds the state, selection or routing that the operation made or used, and reports whether it is well formed.
 func (o *observer) attachChoices(op device.Op, one *observation) bool {
 	attention, _ := op.(*device.LatentAttention)
 	switch {
+	case is[*device.Recall](op):
+		one.in = append(one.in, o.states[o.batch.States[one.row]])
 	case is[*device.Select](op), attention != nil && attention.Sparse:
 		one.selection = o.selections[one.row]
 		return one.selection != nil
@@ -212,7 +222,8 @@ func (o *observer) tapRouting(index int, op *device.Route, taps device.Taps) err
 
 // finish checks that the step was whole, and observes its choices.
 func (o *observer) finish(choices []device.Choice) error {
-	last := len(o.program.Ops) - 1
+	last := o.end - 1
+	o.states = o.left
 	if o.next <= last && len(o.positions) > 0 {
 		return fmt.Errorf("only %d of %d operations were visited", o.next, last+1)
 	}

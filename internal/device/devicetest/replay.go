@@ -89,7 +89,7 @@ func (r *replay) batch(step int) *device.Batch {
 }
 
 func cloneBatch(b *device.Batch) *device.Batch {
-	b = &device.Batch{Tokens: slices.Clone(b.Tokens), Sequences: slices.Clone(b.Sequences), Outputs: slices.Clone(b.Outputs)}
+	b = &device.Batch{Tokens: slices.Clone(b.Tokens), Sequences: slices.Clone(b.Sequences), Outputs: slices.Clone(b.Outputs), States: slices.Clone(b.States)}
 	for i := range b.Sequences {
 		b.Sequences[i].Pages = slices.Clone(b.Sequences[i].Pages)
 	}
@@ -110,6 +110,7 @@ func erase(batch *device.Batch) {
 		clear(output.Allowed)
 	}
 	clear(batch.Tokens)
+	clear(batch.States)
 	clear(batch.Sequences)
 	clear(batch.Outputs)
 }

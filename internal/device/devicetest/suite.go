@@ -41,7 +41,7 @@ func RunSmall(t *testing.T, backend device.Backend) {
 
 func allCases() []testCase {
 	return slices.Concat(matrixCases(), expertCases(), attentionCases(), selectCases(), sampleCases(), maskCases(), stepCases(),
-		realSizeCases(), unalignedCases())
+		variantCases(), realSizeCases(), unalignedCases())
 }
 
 func runCases(t *testing.T, backend device.Backend, small bool) {

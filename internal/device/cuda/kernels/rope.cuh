@@ -14,6 +14,7 @@ struct Rotation {
 struct Rope {
   const double* turns;  // for each position, by pair
   int pairs, half_split;
+  float gain;
 
   DEVICE int first(int pair) const { return half_split ? pair : 2 * pair; }
   DEVICE int second(int pair) const { return half_split ? pair + pairs : 2 * pair + 1; }
@@ -23,7 +24,7 @@ struct Rope {
     const double total = turns[pair] * position;
     float2 a;
     sincospif(2 * static_cast<float>(total - rint(total)), &a.y, &a.x);
-    return a;
+    return {a.x * gain, a.y * gain};
   }
 
   DEVICE Rotation rotation(int column, int position) const {

@@ -8,6 +8,8 @@ constexpr int MAX_EXPERTS = 512;
 struct Router {
   const float* logits;
   const float* bias;  // zeros if the model has none
+  const int* places;  // if set, each expert's place in the order that `first` and `held` count in
+  int bias_stride;    // 0, unless exclude_groups has made a row for each token
   int stride, experts, used;
   int first, held;  // the experts that this rank holds
   int softmax, normalise;
@@ -21,15 +23,15 @@ struct Routed {
   float weight;
 };
 
+// Run by a warp. Entry i of a lane is for expert 32 * i + lane.
 template <int PER_LANE>
-DEVICE Routed choose_among(const Router& router, int token, int wanted) {
+DEVICE void score_experts(const Router& router, int token, float (&scores)[PER_LANE], float (&bias)[PER_LANE]) {
   const float* logits = router.logits + static_cast<size_t>(token) * router.stride;
   const int lane = lane_id();
-  float bias[PER_LANE], scores[PER_LANE];
 #pragma unroll
   for (int i = 0; i < PER_LANE; i++) {
     const bool there = 32 * i + lane < router.experts;
-    bias[i] = there ? router.bias[32 * i + lane] : 0, scores[i] = there ? logits[32 * i + lane] : -INFINITY;
+    bias[i] = there ? router.bias[token * router.bias_stride + 32 * i + lane] : 0, scores[i] = there ? logits[32 * i + lane] : -INFINITY;
   }
   if (router.softmax) {
     float largest = -INFINITY, total = 0;
@@ -45,7 +47,13 @@ DEVICE Routed choose_among(const Router& router, int token, int wanted) {
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) scores[i] = __fdividef(1, 1 + __expf(-scores[i]));
   }
+}
 
+template <int PER_LANE>
+DEVICE Routed choose_among(const Router& router, int token, int wanted) {
+  const int lane = lane_id();
+  float scores[PER_LANE], bias[PER_LANE];
+  score_experts(router, token, scores, bias);
   uint32_t keys[PER_LANE];  // 0 marks an expert that is taken or does not exist.
 #pragma unroll
   for (int i = 0; i < PER_LANE; i++) keys[i] = 32 * i + lane < router.experts ? max(sort_key(scores[i] + bias[i]), 1u) : 0;
@@ -65,7 +73,8 @@ DEVICE Routed choose_among(const Router& router, int token, int wanted) {
       if (32 * i + lane == winner) keys[i] = 0;
     if (lane == slot) mine = winner;
   }
-  const int index = mine - router.first, expert = mine == router.experts ? mine : index >= 0 && index < router.held ? index : ELSEWHERE;
+  const int index = (router.places && mine < router.experts ? router.places[mine] : mine) - router.first;
+  const int expert = mine == router.experts ? mine : index >= 0 && index < router.held ? index : ELSEWHERE;
   if (wanted < router.used) return {expert, 0};
   float weight = 0;
 #pragma unroll

@@ -116,7 +116,7 @@ func inspect(source *checkpoint.Checkpoint, m *model.Model) *inspection {
 	}
 	for _, t := range source.Tensors() {
 		report.Tensors = append(report.Tensors, inspectedTensor{
-			Name: t.Name, Type: t.Type.String(), Shape: t.Shape, Bytes: int64(len(t.Data)), File: t.File, Used: t.Used, Reason: t.Reason,
+			Name: t.Name, Type: t.Type.String(), Shape: t.Shape, Bytes: int64(t.Bytes()), File: t.File, Used: t.Used, Reason: t.Reason,
 		})
 	}
 	return report

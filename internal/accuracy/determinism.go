@@ -30,7 +30,11 @@ func (c changed) Compile(program *device.Program, options device.Options) (devic
 func Deterministic(t *testing.T, backend device.Backend) {
 	backend = With(backend, func(o *device.Options) { o.Deterministic, o.Tokens, o.Outputs = true, 1024, 1024 })
 	_, long := picoTrials(t)
-	for _, trial := range slices.Concat(tinyTrials(t), long[:1]) {
+	trials := slices.Concat(tinyTrials(t), long[:1])
+	for _, fixture := range Fixtures(t, "qwen3moe", "glm4moe", "deepseek-v3.2") {
+		trials = append(trials, fixture.trial())
+	}
+	for _, trial := range trials {
 		t.Run(trial.name, func(t *testing.T) {
 			ids := trial.texts[0].IDs
 			trial.check(t, [][]float64{sameBits(t, backend, load(t, open(t, trial.path)).Program, ids)}, trial.backendLimit)

@@ -8,12 +8,13 @@ import (
 	"github.com/lucid/lucid/internal/pico"
 )
 
-// Tiny checks log-probabilities against transformers on small random models: deepseek2, and llama from GGUF and from
-// safetensors. It is quick even on portable code.
+// Tiny checks log-probabilities against transformers on small random models: a few with quantised weights in each way
+// of running, and every architecture in every form briefly. It is quick even on portable code.
 func Tiny(t *testing.T, backend device.Backend) {
 	for _, trial := range tinyTrials(t) {
 		t.Run(trial.name, func(t *testing.T) { trial.run(t, backend) })
 	}
+	architectures(t, backend)
 }
 
 // SmolLM2 checks log-probabilities against transformers on a published llama model. It needs LUCID_TEST_DOWNLOADS=1.

@@ -17,8 +17,8 @@ import (
 	"github.com/lucid/lucid/internal/pico"
 )
 
-// testdata is embedded because the suites run from other packages' folders. tools/goldens/tiny_models.py and
-// tools/goldens/smollm2.py write it.
+// testdata is embedded because the suites run from other packages' folders. architectures.py, tiny_models.py and
+// smollm2.py in tools/goldens write it.
 //
 //go:embed testdata
 var testdata embed.FS

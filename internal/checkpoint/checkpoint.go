@@ -23,9 +23,6 @@ type Checkpoint struct {
 	Parts []Part
 	// Files is the folder of a safetensors model, with tokenizer.json and the like. It is nil for GGUF.
 	Files fs.FS
-	// HalfSplitRope says that the rows of each head of attn_q and attn_k are in Hugging Face's order, in which RoPE
-	// pairs value i with value i + dim/2. A llama model in GGUF has them permuted so that the pairs are adjacent.
-	HalfSplitRope bool
 
 	settingsFile string // the file to blame for a bad or missing setting
 	tensors      []*entry

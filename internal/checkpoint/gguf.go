@@ -104,16 +104,22 @@ func followToPart(path string) string {
 		if _, _, _, isPart := gguf.ParsePartName(filepath.Base(at)); isPart {
 			return at
 		}
-		target, err := os.Readlink(at)
-		if err != nil {
+		var err error
+		if at, err = readLink(at); err != nil {
 			break
 		}
-		if !filepath.IsAbs(target) {
-			target = filepath.Join(filepath.Dir(at), target)
-		}
-		at = target
 	}
 	return path
+}
+
+// readLink follows one symbolic link. A relative target starts from where the link really is.
+func readLink(path string) (string, error) {
+	target, err := os.Readlink(path)
+	if err != nil || filepath.IsAbs(target) {
+		return target, err
+	}
+	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+	return filepath.Join(dir, target), err
 }
 
 // addParts takes the settings of the first part and the tensors of all.
@@ -141,5 +147,5 @@ func (c *Checkpoint) addParts(parts ...*ggufPart) error {
 		return fmt.Errorf("%s: the set should have %d tensors, but its %d parts hold %d; download all parts from one revision of the model",
 			first.path, first.total, len(parts), len(c.tensors))
 	}
-	return nil
+	return c.joinGGUFScales()
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lucid/lucid/internal/quant"
 	"github.com/lucid/lucid/internal/safetensors"
 )
 
@@ -23,12 +22,13 @@ const (
 
 // loadHuggingFace opens a folder as transformers saves it. chosen is the file that the user named, if any.
 func (c *Checkpoint) loadHuggingFace(dir folder, chosen string) error {
-	c.Name, c.Format, c.Files, c.HalfSplitRope = folderName(dir), "safetensors", dir.files, true
+	dir, chosen = followToConfig(dir, chosen)
+	c.Name, c.Format, c.Files = folderName(dir), "safetensors", dir.files
 	c.settingsFile = dir.path(configName)
 	if !dir.has(configName) {
 		return fmt.Errorf("%s is missing, and safetensors alone do not describe a model; download it beside the weights", c.settingsFile)
 	}
-	tied, err := c.loadConfigs(dir)
+	settings, err := c.loadConfigs(dir)
 	if err != nil {
 		return err
 	}
@@ -39,18 +39,43 @@ func (c *Checkpoint) loadHuggingFace(dir folder, chosen string) error {
 	if err := dir.requireAll(shards); err != nil {
 		return err
 	}
-	for _, shard := range shards {
-		if err := c.loadShard(dir, shard); err != nil {
-			return err
+	set, err := c.loadShards(dir, shards)
+	if err != nil {
+		return err
+	}
+	lacking := ""
+	for name := range index {
+		if _, ok := set.byName[name]; !ok && (lacking == "" || name < lacking) {
+			lacking = name
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(index)) {
-		if !c.HasTensor(ggufName(name)) {
-			return fmt.Errorf("%s: it lacks tensor %q, which %s puts there; download all files from one revision of the model",
-				dir.path(index[name]), name, indexName)
+	if lacking != "" {
+		return fmt.Errorf("%s: it lacks tensor %q, which %s puts there; download all files from one revision of the model",
+			dir.path(index[lacking]), lacking, indexName)
+	}
+	if err := c.addTensors(set, settings.architecture); err != nil {
+		return err
+	}
+	if err := c.settleHead(settings.field("tie_word_embeddings") == true); err != nil {
+		return err
+	}
+	return settings.finish()
+}
+
+// followToConfig resolves a link that leads from elsewhere into a model's folder. The links in Hugging Face's cache
+// stay as they are, since config.json lies beside them and not beside their targets.
+func followToConfig(dir folder, chosen string) (folder, string) {
+	const mostLinks = 8
+	for at, links := dir.path(chosen), 0; dir.disk != "" && chosen != "" && links < mostLinks; links++ {
+		if here := diskFolder(filepath.Dir(at)); here.has(configName) {
+			return here, filepath.Base(at)
+		}
+		var err error
+		if at, err = readLink(at); err != nil {
+			break
 		}
 	}
-	return c.settleHead(tied)
+	return dir, chosen
 }
 
 // folderName sees through Hugging Face's cache, where a model's folder is models--OWNER--NAME/snapshots/COMMIT.
@@ -77,11 +102,15 @@ func (c *Checkpoint) findShards(dir folder, chosen string) (shards []string, ind
 		if err != nil {
 			return nil, nil, err
 		}
-		if index, err = safetensors.ParseIndex(data); err != nil {
+		if index, err = safetensors.ParseIndex(withoutBOM(data)); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", dir.path(indexName), err)
 		}
-		if shards = slices.Compact(slices.Sorted(maps.Values(index))); !namedWeights || slices.Contains(shards, chosen) {
-			return shards, index, nil
+		listed := map[string]bool{}
+		for _, shard := range index {
+			listed[shard] = true
+		}
+		if !namedWeights || listed[chosen] {
+			return slices.Sorted(maps.Keys(listed)), index, nil
 		}
 	}
 	if shards = []string{chosen}; !namedWeights {
@@ -94,38 +123,6 @@ func (c *Checkpoint) findShards(dir folder, chosen string) (shards []string, ind
 	}
 	return shards, nil, nil
 }
-
-func (c *Checkpoint) loadShard(dir folder, name string) error {
-	path := dir.path(name)
-	data, err := c.load(dir, name)
-	if err != nil {
-		return err
-	}
-	tensors, err := safetensors.Parse(data)
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	c.Parts = append(c.Parts, Part{Path: path, Size: int64(len(data)), Tensors: len(tensors)})
-	for _, tensor := range tensors {
-		kind, ok := dtypes[tensor.DType]
-		if !ok {
-			return fmt.Errorf("%s: tensor %s has dtype %s, which is not supported; use the model in BF16, F16 or F32, or a GGUF of it",
-				path, tensor.Name, tensor.DType)
-		}
-		slices.Reverse(tensor.Shape)
-		end := tensor.Offset + tensor.Size
-		added := &Tensor{Name: ggufName(tensor.Name), Type: kind, Shape: tensor.Shape, Data: data[tensor.Offset:end:end], File: path}
-		if err := c.add(added, tensor.Name); err != nil {
-			return err
-		}
-		if strings.HasSuffix(tensor.Name, "rotary_emb.inv_freq") {
-			c.byName[added.Name].Reason = "RoPE's frequencies are computed from rope_theta, as transformers does"
-		}
-	}
-	return nil
-}
-
-var dtypes = map[string]quant.Type{"F32": quant.F32, "F16": quant.F16, "BF16": quant.BF16}
 
 // settleHead follows GGUF, where a model without output.weight multiplies by its embedding table instead.
 func (c *Checkpoint) settleHead(tied bool) error {
@@ -140,36 +137,4 @@ func (c *Checkpoint) settleHead(tied bool) error {
 		delete(c.byName, head)
 	}
 	return nil
-}
-
-// ggufName translates a tensor's name. One that GGUF has no name for stays as it is, and so is never taken.
-func ggufName(name string) string {
-	dot := strings.LastIndex(name, ".")
-	if dot < 0 {
-		return name
-	}
-	module, suffix := name[:dot], name[dot:]
-	if renamed, ok := outerModules[module]; ok {
-		return renamed + suffix
-	}
-	rest, inLayer := strings.CutPrefix(module, "model.layers.")
-	layer, module, _ := strings.Cut(rest, ".")
-	if renamed, ok := layerModules[module]; ok && inLayer {
-		return "blk." + layer + "." + renamed + suffix
-	}
-	return name
-}
-
-var outerModules = map[string]string{"model.embed_tokens": "token_embd", "model.norm": "output_norm", "lm_head": "output"}
-
-var layerModules = map[string]string{
-	"input_layernorm":          "attn_norm",
-	"self_attn.q_proj":         "attn_q",
-	"self_attn.k_proj":         "attn_k",
-	"self_attn.v_proj":         "attn_v",
-	"self_attn.o_proj":         "attn_output",
-	"post_attention_layernorm": "ffn_norm",
-	"mlp.gate_proj":            "ffn_gate",
-	"mlp.up_proj":              "ffn_up",
-	"mlp.down_proj":            "ffn_down",
 }

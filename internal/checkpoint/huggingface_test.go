@@ -2,7 +2,6 @@ package checkpoint_test
 
 import (
 	"crypto/sha256"
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"io/fs"
@@ -31,7 +30,7 @@ func TestTensorsHaveGGUFNamesAndOrder(t *testing.T) {
 	check(json.Unmarshal(must(os.ReadFile(llama+".json")), &want))
 	for _, name := range []string{"", secondShard, index, "config.json"} {
 		c := open(t, filepath.Join(llama, name))
-		equal(t, []any{c.Name, c.Format, c.HalfSplitRope, len(c.Parts)}, []any{"llama", "safetensors", true, 2})
+		equal(t, []any{c.Name, c.Format, must(c.Bool("llama.rope.half_split")), len(c.Parts)}, []any{"llama", "safetensors", true, 2})
 		must(fs.Stat(c.Files, "config.json"))
 		for name, entry := range want {
 			tensor := must(c.Take(name, entry.Shape...))
@@ -110,12 +109,12 @@ func TestAnOlderConfigGetsTransformersDefaults(t *testing.T) {
 
 func TestOtherMathsIsRefusedByName(t *testing.T) {
 	for fields, want := range map[string]string{
-		`"model_type":"qwen3"`:                               `model_type is "qwen3"`,
+		`"model_type":"mamba"`:                               `model_type is "mamba"`,
 		`"architectures":["LlamaForSequenceClassification"]`: "LlamaForSequenceClassification",
 		`"auto_map":{"AutoModelForCausalLM":"own.Model"}`:    "own.Model",
-		`"rope_scaling":{"rope_type":"llama3","factor":8}`:   `rope_scaling.rope_type is "llama3"`,
-		`"rope_scaling":{"type":"linear","factor":2}`:        `rope_scaling.type is "linear"`,
-		`"rope_parameters":{"rope_type":"yarn"}`:             `rope_parameters.rope_type is "yarn"`,
+		`"rope_scaling":{"rope_type":"llama3","factor":8}`:   "must be Llama 3's scaling",
+		`"rope_scaling":{"type":"dynamic","factor":2}`:       `rope_scaling.type is "dynamic"`,
+		`"rope_parameters":{"rope_type":"longrope"}`:         `rope_parameters.rope_type is "longrope"`,
 		`"partial_rotary_factor":0.5`:                        "partial_rotary_factor is 0.5",
 		`"rope_interleaved":true`:                            "rope_interleaved is true",
 		`"attention_bias":true`:                              "attention_bias is true",
@@ -130,6 +129,70 @@ func TestOtherMathsIsRefusedByName(t *testing.T) {
 	} {
 		refused(t, editedLlama(t, fields), "config.json", want)
 	}
+	for fields, want := range map[string]string{
+		`"scoring_func":"softmax"`:             `scoring_func is "softmax"`,
+		`"moe_layer_freq":2`:                   "moe_layer_freq is 2",
+		`"mlp_layer_types":["sparse","dense"]`: "dense layers come first",
+		`"indexer_types":["full"]`:             "for each of the 2 layers",
+		`"index_topk_pattern":"FX"`:            `"F" or "S"`,
+		`"index_topk_freq":"4"`:                "must be a number",
+		`"indexer_rope_interleave":false`:      "indexer_rope_interleave is false",
+		`"rope_scaling":{"factor":2}`:          "rope_scaling.factor is 2",
+		`"kv_lora_rank":null`:                  "kv_lora_rank is missing",
+		`"quantization_config":{"quant_method":"fp8","weight_block_size":[1,32]}`:               "weight_block_size is [1,32]",
+		`"quantization_config":{"quant_method":"compressed-tensors","format":"pack-quantized"}`: "pack-quantized",
+	} {
+		refused(t, editedLlama(t, glm5Fields+fields), "config.json", want)
+	}
+}
+
+// glm5Fields turn the llama's config.json into GLM-5's.
+const glm5Fields = `"model_type":"glm_moe_dsa", "architectures":["GlmMoeDsaForCausalLM"], "kv_lora_rank":512, "v_head_dim":256,
+	"qk_nope_head_dim":192, "qk_rope_head_dim":64, "head_dim":192, "index_n_heads":32, "index_head_dim":128, "n_routed_experts":256,
+	"moe_intermediate_size":2048, `
+
+func TestIndexShareIsReadInTransformersOrder(t *testing.T) {
+	const rule, pattern = `"index_topk_freq":4, "index_skip_topk_offset":3`, `"index_topk_pattern":"FSFSFSF",`
+	for fields, want := range map[string][]bool{
+		`"index_topk_pattern":null`: {true, true, true, true, true, true, true},
+		rule:                        {true, true, true, false, false, false, true},
+		pattern + rule:              {true, false, true, false, true, false, true},
+		`"indexer_types":["full","shared","shared","shared","full","full","full"],` + pattern + rule: {true, false, false, false, true, true, true},
+	} {
+		c := open(t, editedLlama(t, glm5Fields+`"num_hidden_layers":7,`+fields))
+		equal(t, must(c.Bools("glm-dsa.attention.indexer.types")), want)
+	}
+}
+
+func TestAnAbsentFieldHasItsDefaultAndANullHasNone(t *testing.T) {
+	const v3 = glm5Fields + `"model_type":"deepseek_v3", "architectures":null, "num_nextn_predict_layers":1, `
+	want := map[string]string{
+		"deepseek2.attention.q_lora_rank":    "1536, default, config.json has no q_lora_rank, and this is transformers' default",
+		"deepseek2.expert_group_count":       "8, default, config.json has no n_group, and this is transformers' default",
+		"deepseek2.attention.key_length_mla": "256, derived, config.json: qk_nope_head_dim + qk_rope_head_dim",
+		"deepseek2.block_count":              "2, config, config.json: num_hidden_layers", // The weights have no MTP block.
+	}
+	equal(t, origins(open(t, editedLlama(t, v3+`"unknown":1`)), want), want)
+	equal(t, open(t, editedLlama(t, v3+`"q_lora_rank":null`)).Has("deepseek2.attention.q_lora_rank"), false)
+}
+
+func TestFilesSavedOnWindowsOpen(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "My Models", "tiny llama")
+	check(os.CopyFS(dir, os.DirFS(llama)))
+	for _, name := range []string{"config.json", "generation_config.json", index} {
+		write(filepath.Join(dir, name), "\ufeff"+strings.ReplaceAll(string(must(os.ReadFile(filepath.Join(llama, name)))), "\n", "\r\n"))
+	}
+	link := filepath.Join(t.TempDir(), "a link")
+	symlink(t, dir, link)
+	for _, path := range []string{dir, link, filepath.Join(link, "config.json")} {
+		equal(t, open(t, path).Fingerprint(), open(t, llama).Fingerprint())
+	}
+}
+
+func TestALinkToAShardOpensItsFolder(t *testing.T) {
+	link := filepath.Join(t.TempDir(), "current.safetensors")
+	symlink(t, must(filepath.Abs(filepath.Join(llama, secondShard))), link)
+	equal(t, open(t, link).Fingerprint(), open(t, llama).Fingerprint())
 }
 
 func TestABadFolderIsNamedWithItsCure(t *testing.T) {
@@ -156,14 +219,11 @@ func TestABadFolderIsNamedWithItsCure(t *testing.T) {
 
 // withTensors gives the model one file of weights, with one number under each name.
 func withTensors(dir string, names ...string) string {
-	header := map[string]any{}
+	tensors := make([]stored, len(names))
 	for i, name := range names {
-		header[name] = map[string]any{"dtype": "F32", "shape": []int{1}, "data_offsets": []int{4 * i, 4*i + 4}}
+		tensors[i] = stored{name, "F32", []int{1}, make([]byte, 4)}
 	}
-	text := must(json.Marshal(header))
-	write(filepath.Join(dir, "model.safetensors"), string(binary.LittleEndian.AppendUint64(nil, uint64(len(text))))+string(text)+
-		string(make([]byte, 4*len(names))))
-	return dir
+	return withWeights(dir, tensors...)
 }
 
 func TestTiedEmbeddingsLeaveNoHead(t *testing.T) {
@@ -176,9 +236,9 @@ func TestTiedEmbeddingsLeaveNoHead(t *testing.T) {
 
 func TestForeignTensorsStayUnaccounted(t *testing.T) {
 	c := open(t, withTensors(editedLlama(t, ""), "lm_head.weight", "model.layers.0.self_attn.rotary_emb.inv_freq",
-		"model.layers.0.self_attn.q_proj.bias", "model.layers.0.self_attn.q_norm.weight"))
+		"model.layers.0.self_attn.q_proj.bias", "model.layers.0.self_attn.sinks"))
 	must(c.Take("output.weight", 1))
-	wantError(t, c.CheckTensors(), "tensor blk.0.attn_q.bias (model.layers.0.self_attn.q_proj.bias), model.layers.0.self_attn.q_norm.weight, and")
+	wantError(t, c.CheckTensors(), "tensor blk.0.attn_q.bias (model.layers.0.self_attn.q_proj.bias), model.layers.0.self_attn.sinks, and")
 }
 
 func TestHuggingFaceCacheOpensThroughItsLinks(t *testing.T) {

@@ -27,7 +27,10 @@ func (c *Checkpoint) Fingerprint() string {
 	}
 	for _, e := range c.tensors {
 		fmt.Fprintln(hash, e.Name, e.Type, e.Shape)
-		hash.Write(e.Data[:min(sampled, len(e.Data))])
+		_, block := e.Type.Block()
+		first := make([]byte, min(e.Bytes(), (sampled+block-1)/max(block, 1)*block))
+		e.ReadAt(first, 0)
+		hash.Write(first[:min(sampled, len(first))])
 	}
 	return fmt.Sprintf("%.6x", hash.Sum(nil))
 }
@@ -42,11 +45,12 @@ func (c *Checkpoint) With(assignments ...string) (*Checkpoint, error) {
 	}
 	other := newCheckpoint()
 	other.Name, other.Format, other.Parts, other.Files = c.Name, c.Format, c.Parts, c.Files
-	other.HalfSplitRope, other.settingsFile, other.stored = c.HalfSplitRope, c.settingsFile, c.stored
+	other.settingsFile, other.stored = c.settingsFile, c.stored
 	for _, e := range c.tensors {
 		if err := other.add(e.Tensor, e.storedName); err != nil {
 			return nil, err
 		}
+		other.byName[e.Name].spare = e.spare
 	}
 	for key, given := range c.overrides {
 		other.overrides[key] = &override{text: given.text}

@@ -74,7 +74,7 @@ func writeSet(dir, shape string) []string {
 func TestPicoOpensFromAnyPartItsFolderOrAFileSystem(t *testing.T) {
 	want := open(t, pico.Dir())
 	if want.Name != "pico-glm5" || want.Format != "GGUF v3" || len(want.Parts) != 4 || want.Parts[0].Tensors != 0 ||
-		want.Files != nil || want.HalfSplitRope {
+		want.Files != nil {
 		t.Fatalf("got %s in %s with parts %+v", want.Name, want.Format, want.Parts)
 	}
 	types := map[quant.Type]bool{}

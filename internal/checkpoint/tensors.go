@@ -1,9 +1,11 @@
 package checkpoint
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/lucid/lucid/internal/quant"
 )
@@ -12,9 +14,14 @@ import (
 type Tensor struct {
 	Name  string // as in GGUF, such as "blk.0.attn_q.weight"
 	Type  quant.Type
-	Shape []int  // in ggml's order: the contiguous row first
-	Data  []byte // mapped, and valid until the checkpoint is closed
-	File  string // the path of the part that holds it
+	Shape []int // in ggml's order: the contiguous row first
+	// Data is mapped, and valid until the checkpoint is closed. It is nil if the tensor is put together from several
+	// stored ones: see [Tensor.ReadAt] and [Tensor.Source].
+	Data []byte
+	File string // the path of the part that holds it, or its first expert
+
+	assembly *assembly
+	strips   sync.Pool // of its transposes
 }
 
 // Elements returns the number of values.
@@ -28,8 +35,9 @@ func (t *Tensor) Elements() int {
 
 // Floats decodes the whole tensor onto the heap. It is for norms and biases that [Checkpoint.Take] returned.
 func (t *Tensor) Floats() []float32 {
-	values := make([]float32, t.Elements())
-	quant.Decode(t.Type, values, t.Data)
+	values, data := make([]float32, t.Elements()), make([]byte, t.Bytes())
+	t.ReadAt(data, 0)
+	quant.Decode(t.Type, values, data)
 	return values
 }
 
@@ -43,6 +51,7 @@ type Use struct {
 type entry struct {
 	Use
 	storedName string // the name in the file, where that is not GGUF's
+	spare      string // why no model takes it, if the format alone says so
 }
 
 // label names the tensor in a message, so that it can be found in its file.
@@ -58,7 +67,7 @@ func (c *Checkpoint) add(tensor *Tensor, storedName string) error {
 		return fmt.Errorf("%s: tensor %s is also in %s; the files do not belong together, so download them again",
 			tensor.File, other.label(), other.File)
 	}
-	e := &entry{Use{Tensor: tensor}, storedName}
+	e := &entry{Use: Use{Tensor: tensor}, storedName: storedName}
 	c.tensors, c.byName[tensor.Name] = append(c.tensors, e), e
 	return nil
 }
@@ -131,7 +140,9 @@ func (c *Checkpoint) Tensors() []Use {
 	defer c.mutex.Unlock()
 	uses := make([]Use, len(c.tensors))
 	for i, e := range c.tensors {
-		uses[i] = e.Use
+		if uses[i] = e.Use; !e.Used {
+			uses[i].Reason = cmp.Or(e.Reason, e.spare)
+		}
 	}
 	return uses
 }
@@ -143,7 +154,7 @@ func (c *Checkpoint) CheckTensors() error {
 	var labels []string
 	file := ""
 	for _, e := range c.tensors {
-		if !e.Used && e.Reason == "" {
+		if !e.Used && e.Reason == "" && e.spare == "" {
 			if labels == nil {
 				file = e.File
 			}

@@ -3,6 +3,7 @@ package model
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/device"
@@ -16,13 +17,14 @@ type builder struct {
 	err        error
 
 	epsilon     float32
+	mlpNorm     string // the name of the norm before a layer's second half
 	residual    device.Buffer
 	unreadBytes int64 // of the weights, by a step that decodes one token
 }
 
 // newBuilder reads the settings that all architectures have.
 func newBuilder(c *checkpoint.Checkpoint, architecture string) *builder {
-	b := &builder{Model: &Model{Config: Config{Architecture: architecture}}, checkpoint: c}
+	b := &builder{Model: &Model{Config: Config{Architecture: architecture}}, checkpoint: c, mlpNorm: "ffn_norm.weight"}
 	b.refuseUnimplementedSettings()
 	b.Config.Layers = b.trunkLayers()
 	b.Config.Hidden = b.size("embedding_length")
@@ -88,7 +90,7 @@ func (b *builder) transformer(attention, mlp func(layer int)) {
 	head := table
 	if b.hasTensor(outside, "output.weight") {
 		head = b.matrix(outside, "output.weight", hidden, vocabulary)
-		b.unreadBytes += int64(len(table.Data))
+		b.unreadBytes += int64(table.Bytes())
 	} else {
 		b.checkpoint.Derive(b.key("tied_embeddings"), true, "there is no output.weight, so "+embeddingName+" is the head")
 	}
@@ -111,8 +113,11 @@ func (b *builder) addAttentionOutput(layer int, heads device.Buffer) {
 // caches counts values that each position leaves in the cache.
 func (b *builder) caches(values int) { b.Footprint.CacheBytesPerToken += 2 * int64(values) }
 
+// note adds a line for the user, once.
 func (b *builder) note(format string, args ...any) {
-	b.Notes = append(b.Notes, fmt.Sprintf(format, args...))
+	if line := fmt.Sprintf(format, args...); !slices.Contains(b.Notes, line) {
+		b.Notes = append(b.Notes, line)
+	}
 }
 
 // fail keeps err if it is the first, and reports whether there has been any.

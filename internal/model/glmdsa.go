@@ -4,6 +4,7 @@ package model
 func glmDSA(b *builder) {
 	attention := newLatentAttention(b)
 	attention.indexer = newIndexer(b, attention)
-	mlp := newMixture(b, true)
+	attention.indexer.share()
+	mlp := newMixture(b, routers{biased: true})
 	b.transformer(attention.add, mlp.add)
 }

@@ -20,6 +20,7 @@ type indexer struct {
 	queries, keys, weights device.Buffer
 }
 
+// newIndexer returns an indexer that runs in every layer, and rotates as attention does.
 func newIndexer(b *builder, attention *latentAttention) *indexer {
 	x := &indexer{
 		builder:    b,
@@ -27,13 +28,21 @@ func newIndexer(b *builder, attention *latentAttention) *indexer {
 		dim:        b.size("attention.indexer.key_length"),
 		topK:       b.within("attention.indexer.top_k", 1, math.MaxInt32),
 		keyEpsilon: float32(b.positiveOr("attention.layer_norm_epsilon", 1e-6, "the indexer's key norm has this in transformers")),
-		rotation:   attention.rotation, // GLM pairs adjacent values here too, unlike DeepSeek-V3.2
+		rotation:   attention.rotation,
+		full:       slices.Repeat([]bool{true}, b.Config.Layers),
 	}
 	if x.dim < attention.rotated {
 		b.reject("attention.indexer.key_length", x.dim, fmt.Sprintf("must hold the %d of rope.dimension_count", attention.rotated))
 	}
+	if !attention.compressed {
+		b.refuse("an indexer without query compression (attn_q_a.weight)", useAnother)
+	}
 	x.queries, x.keys, x.weights = b.Program.NewBuffer(x.heads*x.dim), b.Program.NewBuffer(x.dim), b.Program.NewBuffer(x.heads)
+	return x
+}
 
+// share applies IndexShare, under which only some layers select, and tells the user which.
+func (x *indexer) share() {
 	var source string
 	x.full, source = x.fullLayers()
 	pattern, count := make([]byte, len(x.full)), 0
@@ -43,11 +52,10 @@ func newIndexer(b *builder, attention *latentAttention) *indexer {
 			count++
 		}
 	}
-	b.note("%d of %d layers run an indexer: %s (F full, S shared), %s", count, len(x.full), pattern, source)
-	if !b.has(indexerTypes) {
-		b.checkpoint.Derive(b.key(indexerTypes), x.full, source)
+	x.note("%d of %d layers run an indexer: %s (F full, S shared), %s", count, len(x.full), pattern, source)
+	if !x.has(indexerTypes) {
+		x.checkpoint.Derive(x.key(indexerTypes), x.full, source)
 	}
-	return x
 }
 
 const indexerTypes = "attention.indexer.types"

@@ -53,6 +53,16 @@ func Load(c *checkpoint.Checkpoint) (*Model, error) {
 		build = glmDSA
 	case "deepseek2":
 		build = deepSeek2
+	case "deepseek32":
+		build = deepSeek32
+	case "glm4moe":
+		build = glm4MoE
+	case "qwen2":
+		build = qwen2
+	case "qwen3":
+		build = qwen3
+	case "qwen3moe":
+		build = qwen3MoE
 	case "llama":
 		build = llama
 	default:
@@ -71,7 +81,7 @@ func Load(c *checkpoint.Checkpoint) (*Model, error) {
 	for _, tensor := range c.Tensors() {
 		if tensor.Used {
 			b.Footprint.Parameters += int64(tensor.Elements())
-			b.Footprint.WeightBytes += int64(len(tensor.Data))
+			b.Footprint.WeightBytes += int64(tensor.Bytes())
 		}
 	}
 	b.Footprint.ReadBytesPerToken = b.Footprint.WeightBytes - b.unreadBytes

@@ -40,6 +40,11 @@ func header(t *testing.T, shapeText string, edits ...edit) *checkpoint.Checkpoin
 	t.Helper()
 	shape, err := synth.Parse(shapeText)
 	must(t, err)
+	return headerOf(t, shape, edits...)
+}
+
+func headerOf(t *testing.T, shape synth.Shape, edits ...edit) *checkpoint.Checkpoint {
+	t.Helper()
 	recipe, err := shape.Model()
 	must(t, err)
 	for _, edit := range edits {

@@ -9,13 +9,11 @@ const useAnother = "use a model that does without it, such as GLM-5 or GLM-4.7-F
 
 func unknownArchitecture(name string) error {
 	known := map[string]string{
-		"glm5next":   " (GLM-5.3-Flash, whose attention is linear and unlike GLM-5's)",
-		"glm4moe":    " (GLM-4.5, 4.6 and 4.7)",
-		"deepseek32": " (DeepSeek-V3.2)",
-		"deepseek4":  " (DeepSeek-V4)",
+		"glm5next":  " (GLM-5.3-Flash, whose attention is linear and unlike GLM-5's)",
+		"deepseek4": " (DeepSeek-V4)",
 	}
-	return fmt.Errorf("architecture %q%s is not supported; use a glm-dsa (GLM-5), deepseek2 (GLM-4.7-Flash) or llama model",
-		name, known[name])
+	return fmt.Errorf("architecture %q%s is not supported; use a glm-dsa (GLM-5), glm4moe, deepseek2, deepseek32, "+
+		"qwen2, qwen3, qwen3moe or llama model", name, known[name])
 }
 
 // refuse fails on something that a sound file may ask for, but that is not implemented.
@@ -41,6 +39,7 @@ func (b *builder) refuseUnimplementedSettings() {
 		{"logit_scale", "scaling of logits", 1},
 		{"rope.scale_linear", "linear RoPE scaling", 1},
 		{"rope.scaling.attn_factor", "scaling of RoPE's sines and cosines", 1},
+		{"rope.scaling.yarn_ext_factor", "YaRN with an extrapolation factor", 1},
 	} {
 		if !b.has(setting.name) {
 			continue
@@ -52,7 +51,6 @@ func (b *builder) refuseUnimplementedSettings() {
 	if b.has("attention.causal") && !b.boolOr("attention.causal", true, "") {
 		b.refuse("attention that is not causal ("+b.key("attention.causal")+" is false)", useAnother)
 	}
-	b.refuseRopeScaling()
 }
 
 // noteUnknownSettings tells of the architecture's settings that nothing has read. They are not refused, because
@@ -66,7 +64,8 @@ func (b *builder) noteUnknownSettings() {
 	for name := range strings.FieldsSeq(`attention.head_count_kv attention.key_length attention.value_length
 		feed_forward_length expert_feed_forward_length expert_count expert_used_count expert_shared_count
 		expert_group_count expert_group_used_count expert_gating_func expert_weights_norm expert_weights_scale
-		rope.scaling.factor rope.scaling.original_context_length rope.scaling.finetuned`) {
+		rope.scaling.factor rope.scaling.original_context_length rope.scaling.finetuned
+		expert_shared_feed_forward_length attention.q_lora_rank`) {
 		known[b.key(name)] = true
 	}
 	for _, key := range b.checkpoint.Keys() {

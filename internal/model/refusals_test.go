@@ -30,25 +30,21 @@ func TestRefusals(t *testing.T) {
 		edits []edit
 		cause string
 	}{
-		"GLM-5.3-Flash":        {[]edit{architecture("glm5next")}, `"glm5next" (GLM-5.3-Flash`},
-		"unknown architecture": {[]edit{architecture("mamba")}, `"mamba"`},
-		"YaRN":                 {[]edit{set("rope.scaling.type", "yarn"), set("rope.scaling.factor", float32(40))}, "YaRN"},
-		"LongRoPE":             {[]edit{set("rope.scaling.type", "longrope")}, "longrope"},
-		"a bare factor":        {[]edit{set("rope.scaling.factor", float32(2))}, "rope.scaling.factor is 2"},
-		"a sliding window":     {[]edit{set("attention.sliding_window", 128)}, "sliding_window is 128"},
-		"not causal":           {[]edit{set("attention.causal", false)}, "attention.causal"},
-		"expert groups":        {[]edit{set("expert_group_count", 2)}, "1 of 2 expert groups"},
-		"DeepSeek-V3's groups": {
-			[]edit{set("embedding_length", 7168), set("expert_count", 256), set("expert_group_count", nil), set("expert_group_used_count", nil)},
-			"4 of 8 expert groups",
-		},
-		"legacy kv_b":          {[]edit{drop("attn_k_b"), drop("attn_v_b"), extra("blk.0.attn_kv_b.weight")}, "attn_kv_b"},
-		"ik_llama.cpp's kv_b":  {[]edit{set("attention.key_length_mla", nil), extra("blk.0.attn_kv_b.weight")}, "attn_kv_b"},
-		"fused experts":        {[]edit{drop("gate_exps"), drop("up_exps"), extra("blk.1.ffn_gate_up_exps.weight")}, "ffn_gate_up_exps"},
-		"uncompressed queries": {[]edit{set("attention.q_lora_rank", nil), extra("blk.0.attn_q.weight")}, "attn_q.weight"},
-		"a tensor of no use":   {[]edit{extra("blk.1.attn_output.bias")}, "blk.1.attn_output.bias"},
-		"layers that differ":   {[]edit{set("attention.head_count", []int32{4, 4, 8})}, "head_count differing"},
-		"a third gating":       {[]edit{set("expert_gating_func", 3)}, "expert_gating_func is 3"},
+		"GLM-5.3-Flash":           {[]edit{architecture("glm5next")}, `"glm5next" (GLM-5.3-Flash`},
+		"unknown architecture":    {[]edit{architecture("mamba")}, `"mamba"`},
+		"YaRN without a factor":   {[]edit{set("rope.scaling.type", "yarn")}, "rope.scaling.factor"},
+		"LongRoPE":                {[]edit{set("rope.scaling.type", "longrope")}, "longrope"},
+		"a sliding window":        {[]edit{set("attention.sliding_window", 128)}, "sliding_window is 128"},
+		"not causal":              {[]edit{set("attention.causal", false)}, "attention.causal"},
+		"uneven groups":           {[]edit{set("expert_group_count", 3)}, "expert_group_count is 3"},
+		"too many groups":         {[]edit{set("expert_group_count", 2), set("expert_group_used_count", 3)}, "expert_group_used_count is 3"},
+		"groups, none kept":       {[]edit{set("expert_group_count", 2), set("expert_group_used_count", nil)}, "expert_group_used_count"},
+		"a misshapen kv_b":        {[]edit{drop("attn_k_b"), drop("attn_v_b"), extra("blk.0.attn_kv_b.weight")}, "attn_kv_b"},
+		"misshapen fused experts": {[]edit{drop("gate_exps"), drop("up_exps"), extra("blk.1.ffn_gate_up_exps.weight")}, "ffn_gate_up_exps"},
+		"an indexer without q_a":  {[]edit{set("attention.q_lora_rank", nil), extra("blk.0.attn_q.weight")}, "attn_q_a.weight"},
+		"a tensor of no use":      {[]edit{extra("blk.1.attn_output.bias")}, "blk.1.attn_output.bias"},
+		"layers that differ":      {[]edit{set("attention.head_count", []int32{4, 4, 8})}, "head_count differing"},
+		"a third gating":          {[]edit{set("expert_gating_func", 3)}, "expert_gating_func is 3"},
 
 		"no heads":           {[]edit{set("attention.head_count", 0)}, "head_count is 0"},
 		"no layers":          {[]edit{set("block_count", 0)}, "block_count is 0"},
@@ -83,11 +79,11 @@ func TestRefusals(t *testing.T) {
 
 func TestLlamaRefusals(t *testing.T) {
 	for override, cause := range map[string]string{
-		"expert_count=8":            "Mixtral",
-		"attention.head_count_kv=3": "head_count_kv is 3",
-		"attention.value_length=32": "value_length",
-		"rope.dimension_count=128":  "dimension_count is 128",
-		"rope.scaling.type=linear":  "linear",
+		"expert_count=8":             "Mixtral",
+		"attention.head_count_kv=3":  "head_count_kv is 3",
+		"attention.value_length=32":  "value_length",
+		"rope.dimension_count=128":   "dimension_count is 128",
+		"rope.scaling.type=longrope": "longrope",
 	} {
 		t.Run(override, func(t *testing.T) {
 			c := open(t, tinyLlama)

@@ -7,8 +7,11 @@ import (
 	"github.com/lucid/lucid/internal/device"
 )
 
-// rope returns the rotation of the given number of values, paired as the file's format has them unless a key says.
-func (b *builder) rope(dims int, base float64) *device.Rope {
+// The ways in which RoPE pairs values, as [device.Rope.HalfSplit] has them.
+const adjacentPairs, halfSplitPairs = false, true
+
+// rope returns the rotation of the given number of values, paired as the architecture has them unless a key says.
+func (b *builder) rope(dims int, base float64, halfSplit bool) *device.Rope {
 	if dims%2 != 0 {
 		b.reject("rope.dimension_count", dims, "must be even")
 	}
@@ -19,11 +22,40 @@ func (b *builder) rope(dims int, base float64) *device.Rope {
 	for i := range frequencies {
 		frequencies[i] = math.Pow(base, -2*float64(i)/float64(dims))
 	}
-	rope := &device.Rope{Frequencies: frequencies, HalfSplit: b.checkpoint.HalfSplitRope}
+	rope := &device.Rope{Frequencies: frequencies, HalfSplit: halfSplit}
 	if b.has("rope.half_split") {
 		rope.HalfSplit = b.boolOr("rope.half_split", false, "")
 	}
+	switch kind := b.ropeScaling(); kind {
+	case "none":
+	case "linear":
+		factor := b.positive(scalingFactor)
+		for i := range frequencies {
+			frequencies[i] /= factor
+		}
+	case "yarn":
+		b.yarn(rope, base)
+	default:
+		b.refuse(fmt.Sprintf("RoPE scaling (%s is %q)", b.key("rope.scaling.type"), kind), useAnother)
+	}
 	return rope
+}
+
+const scalingFactor = "rope.scaling.factor"
+
+// ropeScaling returns the kind of scaling. As in llama.cpp, a factor without a kind is linear, and one of 0 is not set.
+func (b *builder) ropeScaling() string {
+	const name = "rope.scaling.type"
+	kind := "linear"
+	if b.has(name) {
+		var err error
+		kind, err = b.checkpoint.String(b.key(name))
+		b.fail(err)
+	}
+	if kind == "linear" && (!b.has(scalingFactor) || b.floatOr(scalingFactor, 0, "") == 0) {
+		return "none"
+	}
+	return kind
 }
 
 // stretch divides each frequency by its factor in rope_freqs.weight, where Llama 3.1 and later keep their scaling.
@@ -37,26 +69,5 @@ func (b *builder) stretch(rope *device.Rope) {
 			b.fail(inFile(b.checkpoint, fmt.Errorf("tensor %s holds %g, but its factors must be positive; download the model again", name, factor)))
 		}
 		rope.Frequencies[i] /= float64(factor)
-	}
-}
-
-func (b *builder) refuseRopeScaling() {
-	const name = "rope.scaling.type"
-	if !b.has(name) {
-		// llama.cpp takes a factor without a type as linear.
-		if factor := "rope.scaling.factor"; b.has(factor) {
-			if value := b.floatOr(factor, 1, ""); value != 0 && value != 1 {
-				b.refuse(fmt.Sprintf("linear RoPE scaling (%s is %g)", b.key(factor), value), useAnother)
-			}
-		}
-		return
-	}
-	kind, err := b.checkpoint.String(b.key(name))
-	switch {
-	case b.fail(err), kind == "none":
-	case kind == "yarn":
-		b.refuse(fmt.Sprintf("YaRN (%s is %q), which DeepSeek's and Kimi's models need,", b.key(name), kind), useAnother)
-	default:
-		b.refuse(fmt.Sprintf("RoPE scaling (%s is %q)", b.key(name), kind), useAnother)
 	}
 }

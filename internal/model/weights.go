@@ -3,6 +3,7 @@ package model
 import (
 	"fmt"
 
+	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/device"
 )
 
@@ -41,11 +42,41 @@ func (b *builder) stack(layer int, name string, cols, rows, count int) *device.M
 	if count > 1 {
 		shape = append(shape, count)
 	}
+	return stackOf(b.take(layer, name, shape...), cols, rows, count)
+}
+
+// take returns nil after an error.
+func (b *builder) take(layer int, name string, shape ...int) *checkpoint.Tensor {
 	tensor, err := b.checkpoint.Take(tensorName(layer, name), shape...)
 	if b.fail(err) {
+		return nil
+	}
+	if tensor.Widened() {
+		b.note("the rows of %s are not whole blocks of 128, so its values are held as F32", name)
+	}
+	return tensor
+}
+
+// stackOf divides a tensor's rows among count matrices.
+func stackOf(tensor *checkpoint.Tensor, cols, rows, count int) *device.Matrix {
+	if tensor == nil {
 		return &device.Matrix{}
 	}
-	return &device.Matrix{Name: tensor.Name, Type: tensor.Type, Cols: cols, Rows: rows, Stack: count, Data: tensor.Data}
+	return &device.Matrix{
+		Name: tensor.Name, Type: tensor.Type, Cols: cols, Rows: rows, Stack: count, Data: tensor.Data, Source: tensor.Source(rows),
+	}
+}
+
+// split cuts each matrix of a stack into runs of the given numbers of rows.
+func (b *builder) split(whole *device.Matrix, rows ...int) []*device.Matrix {
+	parts, first := make([]*device.Matrix, len(rows)), 0
+	for i, count := range rows {
+		if parts[i] = whole; b.err == nil {
+			parts[i] = whole.Cut(device.Extent{Rows: first}, device.Extent{Stack: whole.Stack, Rows: count, Cols: whole.Cols})
+		}
+		first += count
+	}
+	return parts
 }
 
 // projection takes the matrix that leads from one buffer to another.
@@ -54,11 +85,10 @@ func (b *builder) projection(layer int, name string, in, out device.Buffer) devi
 }
 
 func (b *builder) vector(layer int, name string, length int) []float32 {
-	tensor, err := b.checkpoint.Take(tensorName(layer, name), length)
-	if b.fail(err) {
-		return nil
+	if tensor := b.take(layer, name, length); tensor != nil {
+		return tensor.Floats()
 	}
-	return tensor.Floats()
+	return nil
 }
 
 // norm takes an RMS norm. All have the file's epsilon: transformers alone gives the two inside latent attention

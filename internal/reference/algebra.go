@@ -4,10 +4,10 @@ import (
 	"math"
 	"runtime"
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/mapped"
 	"github.com/lucid/lucid/internal/quant"
 )
 
@@ -162,7 +162,7 @@ func narrow(rows [][]float64) Rows {
 // spread calls job for 0 to n-1 on all cores. Jobs write to separate places, so no result depends on their order.
 func spread(n int, job func(i int)) {
 	var next atomic.Int64
-	var workers sync.WaitGroup
+	var workers mapped.Readers
 	for range min(n, runtime.GOMAXPROCS(0)) {
 		workers.Go(func() {
 			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {

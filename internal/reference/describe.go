@@ -2,7 +2,6 @@ package reference
 
 import (
 	"fmt"
-	"math"
 
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/device"
@@ -51,19 +50,14 @@ type describer struct {
 
 func (d *describer) site(name string) device.Site { return device.Site{Layer: d.layer, Name: name} }
 
-// halfSplit says whether RoPE pairs each value with the one half a rotation on, and not with its neighbour.
-func (p *pass) halfSplit() bool {
-	if p.checkpoint.Has(p.key("rope.half_split")) {
-		return p.flag("rope.half_split")
-	}
-	return p.checkpoint.HalfSplitRope
+// addProject returns the buffer of each matrix's product.
+func (d *describer) addProject(name string, in device.Buffer, norm string, stems ...string) []device.Buffer {
+	return d.addProducts(name, in, norm, d.matrices(stems...))
 }
 
-// addProject returns the buffer of each matrix's product.
-func (d *describer) addProject(name string, in device.Buffer, norm string, matrices ...string) []device.Buffer {
+func (d *describer) addProducts(name string, in device.Buffer, norm string, matrices []*device.Matrix) []device.Buffer {
 	op := &device.Project{Site: d.site(name), In: in, Norm: d.norm(norm)}
-	for _, stem := range matrices {
-		matrix := d.matrix(stem)
+	for _, matrix := range matrices {
 		op.Projections = append(op.Projections, device.Projection{Matrix: matrix, Out: d.program.NewBuffer(matrix.Rows)})
 	}
 	d.program.Add(op)
@@ -71,61 +65,39 @@ func (d *describer) addProject(name string, in device.Buffer, norm string, matri
 }
 
 func (d *describer) addLatentAttention() device.Buffer {
-	op := &device.LatentAttention{
-		Site: d.site("attention"), LatentNorm: d.norm("attn_kv_a_norm"), KeyUp: d.matrix("attn_k_b"), ValueUp: d.matrix("attn_v_b"),
-		Sparse: d.architecture == "glm-dsa",
+	op := d.latentOp()
+	if d.hasTensor("attn_q.weight") {
+		in := d.addProject("attn_input", d.residual, "attn_norm", "attn_q", "attn_kv_a_mqa")
+		op.Query, op.KV = in[0], in[1]
+	} else {
+		inputs, queries := []string{"attn_q_a", "attn_kv_a_mqa"}, []string{"attn_q_b"}
+		selects := op.Sparse && d.runsIndexer()
+		if selects {
+			inputs, queries = append(inputs, "indexer.attn_k", "indexer.proj"), append(queries, "indexer.attn_q_b")
+		}
+		down := d.addProject("attn_input", d.residual, "attn_norm", inputs...)
+		up := d.addProject("attn_query", down[0], "attn_q_a_norm", queries...)
+		if op.Query, op.KV = up[0], down[1]; selects {
+			indexer := d.selectOp(op.Rope)
+			indexer.Site, indexer.Query, indexer.Key, indexer.Weights = d.site("indexer"), up[1], down[2], down[3]
+			d.program.Add(indexer)
+		}
 	}
-	rotated := d.matrix("attn_kv_a_mqa").Rows - op.KeyUp.Rows
-	op.Rope, op.Scale = rope(rotated, d.number("rope.freq_base")), float32(math.Pow(float64(op.KeyUp.Cols+rotated), -0.5))
-	op.Rope.HalfSplit = d.halfSplit()
-
-	inputs, queries := []string{"attn_q_a", "attn_kv_a_mqa"}, []string{"attn_q_b"}
-	selects := op.Sparse && d.runsIndexer()
-	if selects {
-		inputs, queries = append(inputs, "indexer.attn_k", "indexer.proj"), append(queries, "indexer.attn_q_b")
-	}
-	down := d.addProject("attn_input", d.residual, "attn_norm", inputs...)
-	up := d.addProject("attn_query", down[0], "attn_q_a_norm", queries...)
-	if selects {
-		d.program.Add(&device.Select{
-			Site: d.site("indexer"), Query: up[1], Key: down[2], Weights: down[3],
-			KeyNorm: &device.LayerNorm{
-				Weight: d.vector("indexer.k_norm.weight"), Bias: d.vector("indexer.k_norm.bias"),
-				Epsilon: float32(d.numberOr("attention.layer_norm_epsilon", 1e-6)),
-			},
-			Rope: op.Rope, Heads: d.matrix("indexer.proj").Rows, Dim: d.matrix("indexer.attn_k").Rows,
-			TopK: d.integer("attention.indexer.top_k"),
-		})
-	}
-	op.Query, op.KV, op.Out = up[0], down[1], d.program.NewBuffer(op.ValueUp.Stack*op.ValueUp.Rows)
+	op.Site, op.Out = d.site("attention"), d.program.NewBuffer(op.ValueUp.Stack*op.ValueUp.Rows)
 	d.program.Add(op)
 	return op.Out
 }
 
 func (d *describer) addGroupedAttention() device.Buffer {
-	in := d.addProject("attn_input", d.residual, "attn_norm", "attn_q", "attn_k", "attn_v")
-	heads := d.integer("attention.head_count")
-	if d.err != nil {
-		return 0
-	}
-	dim := d.matrix("attn_q").Rows / heads
-	op := &device.GroupedAttention{
-		Site: d.site("attention"), Query: in[0], Key: in[1], Value: in[2], Out: d.program.NewBuffer(heads * dim),
-		Rope:  rope(d.integerOr("rope.dimension_count", dim), d.numberOr("rope.freq_base", 10000)),
-		Heads: heads, KVHeads: d.matrix("attn_k").Rows / dim, Dim: dim, Scale: float32(math.Pow(float64(dim), -0.5)),
-	}
-	op.Rope.HalfSplit = d.halfSplit()
-	if factors := d.checkpoint.Lookup("rope_freqs.weight"); factors != nil {
-		for i, factor := range factors.Floats() {
-			op.Rope.Frequencies[i] /= float64(factor)
-		}
-	}
+	op, inputs := d.groupedOp()
+	in := d.addProducts("attn_input", d.residual, "attn_norm", inputs)
+	op.Site, op.Query, op.Key, op.Value, op.Out = d.site("attention"), in[0], in[1], in[2], d.program.NewBuffer(op.Heads*op.Dim)
 	d.program.Add(op)
 	return op.Out
 }
 
 func (d *describer) addFeedForward() {
-	norm := d.norm("ffn_norm")
+	norm := d.norm(d.feedForwardNorm())
 	if !d.hasTensor("ffn_gate_inp.weight") {
 		d.program.Add(&device.FeedForward{Site: d.site("ffn"), In: d.residual, Norm: norm, MLP: d.mlp(""), Residual: d.residual})
 		return
@@ -140,7 +112,7 @@ func (d *describer) addFeedForward() {
 func (p *pass) mixture() (*device.Route, *device.Experts) {
 	route := &device.Route{
 		Router: p.matrix("ffn_gate_inp"), Gating: device.Softmax, Used: p.integer("expert_used_count"),
-		Normalise: p.flag("expert_weights_norm"), Scale: float32(p.numberOr("expert_weights_scale", 1)),
+		Normalise: p.flagOr("expert_weights_norm", p.architecture == "qwen3moe"), Scale: float32(p.numberOr("expert_weights_scale", 1)),
 	}
 	if route.Scale == 0 {
 		route.Scale = 1
@@ -149,10 +121,27 @@ func (p *pass) mixture() (*device.Route, *device.Experts) {
 		route.Bias, route.Gating = p.vector("exp_probs_b.bias"), device.Sigmoid
 	}
 	route.Gating = device.Gating(p.integerOr("expert_gating_func", int(route.Gating)))
+	p.group(route)
 	experts := &device.Experts{Routed: p.mlp("_exps")}
 	if p.hasTensor("ffn_up_shexp.weight") {
 		shared := p.mlp("_shexp")
 		experts.Shared = &shared
 	}
 	return route, experts
+}
+
+// group sets the router's groups, if some are left out. Old files of DeepSeek-V3 and of V2 do not say that they are.
+func (p *pass) group(route *device.Route) {
+	groups, kept, best := 1, 1, 1
+	if route.Bias != nil {
+		best = 2
+	}
+	if router := route.Router; router.Cols == 7168 && router.Rows == 256 {
+		groups, kept = 8, 4
+	} else if router.Cols == 5120 && router.Rows == 160 && route.Bias == nil {
+		groups, kept = 8, 3
+	}
+	if groups, kept = p.integerOr("expert_group_count", groups), p.integerOr("expert_group_used_count", kept); groups > 1 && kept < groups {
+		route.Groups, route.GroupsKept, route.GroupBest = groups, kept, best
+	}
 }

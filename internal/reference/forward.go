@@ -3,6 +3,7 @@ package reference
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/device"
@@ -32,7 +33,7 @@ func Forward(c *checkpoint.Checkpoint, tokens []int32) (Rows, error) {
 	for p.layer = 0; p.layer < p.layers && p.err == nil; p.layer++ {
 		p.prefix = fmt.Sprintf("blk.%d.", p.layer)
 		add(hidden, p.project(attention(p.normalise(hidden, "attn_norm")), "attn_output"))
-		add(hidden, p.feedForward(p.normalise(hidden, "ffn_norm")))
+		add(hidden, p.feedForward(p.normalise(hidden, p.feedForwardNorm())))
 	}
 	p.prefix = ""
 	return p.project(p.normalise(hidden, "output_norm"), p.head()), p.err
@@ -41,7 +42,7 @@ func Forward(c *checkpoint.Checkpoint, tokens []int32) (Rows, error) {
 func newPass(c *checkpoint.Checkpoint) *pass {
 	p := &pass{source: source{checkpoint: c}}
 	p.architecture, p.err = c.String("general.architecture")
-	if p.architecture != "glm-dsa" && p.architecture != "deepseek2" && !p.grouped() {
+	if !slices.Contains([]string{"glm-dsa", "deepseek2", "deepseek32"}, p.architecture) && !p.grouped() {
 		p.fail(fmt.Errorf("the reference has no architecture %q", p.architecture))
 	}
 	p.layers = p.integer("block_count") - p.integerOr("nextn_predict_layers", 0)
@@ -49,7 +50,16 @@ func newPass(c *checkpoint.Checkpoint) *pass {
 }
 
 // grouped says that attention is grouped-query, and not latent.
-func (p *pass) grouped() bool { return p.architecture == "llama" }
+func (p *pass) grouped() bool {
+	return slices.Contains([]string{"llama", "qwen2", "qwen3", "qwen3moe", "glm4moe"}, p.architecture)
+}
+
+func (p *pass) feedForwardNorm() string {
+	if p.architecture == "glm4moe" {
+		return "post_attention_norm"
+	}
+	return "ffn_norm"
+}
 
 // head names the matrix that gives the logits. The prefix must be empty.
 func (p *pass) head() string {
@@ -81,8 +91,9 @@ func (p *pass) normalise(in Rows, name string) Rows {
 	return narrow(normalised(norm, in))
 }
 
-func (p *pass) project(in Rows, name string) Rows {
-	matrix := p.matrix(name)
+func (p *pass) project(in Rows, name string) Rows { return p.multiply(in, p.matrix(name)) }
+
+func (p *pass) multiply(in Rows, matrix *device.Matrix) Rows {
 	if p.err != nil {
 		return nil
 	}
@@ -90,19 +101,17 @@ func (p *pass) project(in Rows, name string) Rows {
 }
 
 func (p *pass) latentAttention(x Rows) Rows {
-	compressed := p.normalise(p.project(x, "attn_q_a"), "attn_q_a_norm")
-	query, kv := p.project(compressed, "attn_q_b"), p.project(x, "attn_kv_a_mqa")
-	op := &device.LatentAttention{
-		LatentNorm: p.norm("attn_kv_a_norm"), KeyUp: p.matrix("attn_k_b"), ValueUp: p.matrix("attn_v_b"),
-		Sparse: p.architecture == "glm-dsa",
+	op := p.latentOp()
+	var query Rows
+	if p.hasTensor("attn_q.weight") {
+		query = p.project(x, "attn_q")
+	} else {
+		compressed := p.normalise(p.project(x, "attn_q_a"), "attn_q_a_norm")
+		if query = p.project(compressed, "attn_q_b"); op.Sparse && p.runsIndexer() {
+			p.index(x, compressed, op.Rope)
+		}
 	}
-	rotated := p.matrix("attn_kv_a_mqa").Rows - op.KeyUp.Rows
-	op.Rope = rope(rotated, p.number("rope.freq_base"))
-	op.Rope.HalfSplit = p.halfSplit()
-	op.Scale = float32(math.Pow(float64(op.KeyUp.Cols+rotated), -0.5))
-	if op.Sparse && p.runsIndexer() {
-		p.index(x, compressed, op.Rope)
-	}
+	kv := p.project(x, "attn_kv_a_mqa")
 	if p.err != nil {
 		return nil
 	}
@@ -110,14 +119,7 @@ func (p *pass) latentAttention(x Rows) Rows {
 }
 
 func (p *pass) index(x, compressedQuery Rows, rope *device.Rope) {
-	op := &device.Select{
-		KeyNorm: &device.LayerNorm{
-			Weight: p.vector("indexer.k_norm.weight"), Bias: p.vector("indexer.k_norm.bias"),
-			Epsilon: float32(p.numberOr("attention.layer_norm_epsilon", 1e-6)),
-		},
-		Rope: rope, Heads: p.matrix("indexer.proj").Rows, Dim: p.matrix("indexer.attn_k").Rows,
-		TopK: p.integer("attention.indexer.top_k"),
-	}
+	op := p.selectOp(rope)
 	query := p.project(compressedQuery, "indexer.attn_q_b")
 	key, weights := p.project(x, "indexer.attn_k"), p.project(x, "indexer.proj")
 	if p.err == nil {
@@ -128,6 +130,9 @@ func (p *pass) index(x, compressedQuery Rows, rope *device.Rope) {
 // runsIndexer says whether the layer selects for itself: by the file's list, else by its tensors if some layer has
 // none, else by transformers' rule with the frequency and offset of the GLM that has this context length.
 func (p *pass) runsIndexer() bool {
+	if p.architecture == "deepseek32" {
+		return true
+	}
 	if p.layer == 0 {
 		return true
 	}
@@ -149,23 +154,11 @@ func (p *pass) runsIndexer() bool {
 }
 
 func (p *pass) groupedAttention(x Rows) Rows {
-	query, key, value := p.project(x, "attn_q"), p.project(x, "attn_k"), p.project(x, "attn_v")
-	heads := p.integer("attention.head_count")
+	op, inputs := p.groupedOp()
 	if p.err != nil {
 		return nil
 	}
-	dim := p.matrix("attn_q").Rows / heads
-	op := &device.GroupedAttention{
-		Rope:  rope(p.integerOr("rope.dimension_count", dim), p.numberOr("rope.freq_base", 10000)),
-		Heads: heads, KVHeads: p.matrix("attn_k").Rows / dim, Dim: dim, Scale: float32(math.Pow(float64(dim), -0.5)),
-	}
-	op.Rope.HalfSplit = p.halfSplit()
-	if factors := p.checkpoint.Lookup("rope_freqs.weight"); factors != nil {
-		for i, factor := range factors.Floats() {
-			op.Rope.Frequencies[i] /= float64(factor)
-		}
-	}
-	return GroupedAttention(op, query, key, value)
+	return GroupedAttention(op, p.multiply(x, inputs[0]), p.multiply(x, inputs[1]), p.multiply(x, inputs[2]))
 }
 
 func (p *pass) feedForward(x Rows) Rows {
@@ -181,14 +174,6 @@ func (p *pass) feedForward(x Rows) Rows {
 		return nil
 	}
 	return Experts(experts, x, Route(route, x))
-}
-
-func rope(dims int, base float64) *device.Rope {
-	r := &device.Rope{}
-	for i := 0; i < dims; i += 2 {
-		r.Frequencies = append(r.Frequencies, 1/math.Pow(base, float64(i)/float64(dims)))
-	}
-	return r
 }
 
 func add(hidden, branch Rows) {

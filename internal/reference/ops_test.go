@@ -97,14 +97,14 @@ func TestSkippingQueriesChangesNoOtherRow(t *testing.T) {
 		return matrixOf(cols, rows, 2, randomRows(random, 1, 2*cols*rows)[0]...)
 	}
 	latent := device.LatentAttention{
-		LatentNorm: &device.Norm{Weight: rows(5)[0]}, Rope: rope(4, 100), KeyUp: stack(3, 5), ValueUp: stack(5, 6), Scale: 0.3,
+		LatentNorm: &device.Norm{Weight: rows(5)[0]}, Rope: plainRope(4, 100), KeyUp: stack(3, 5), ValueUp: stack(5, 6), Scale: 0.3,
 	}
 	sparse, selection := latent, make([]Selection, length)
 	sparse.Sparse = true
 	for token := range selection {
 		selection[token].Positions = slices.Compact([]int32{int32(token / 2), int32(token)})
 	}
-	grouped := &device.GroupedAttention{Rope: rope(4, 100), Heads: 2, KVHeads: 1, Dim: 7, Scale: 0.3}
+	grouped := &device.GroupedAttention{Rope: plainRope(4, 100), Heads: 2, KVHeads: 1, Dim: 7, Scale: 0.3}
 	query, kv, key, value := rows(2*7), rows(5+4), rows(7), rows(7)
 
 	for name, attention := range map[string]func(Rows) Rows{

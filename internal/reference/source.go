@@ -1,6 +1,7 @@
 package reference
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -57,10 +58,9 @@ func (s *source) numberOr(name string, fallback float64) float64 {
 	return s.number(name)
 }
 
-// flag reads a setting that is false when absent.
-func (s *source) flag(name string) bool {
+func (s *source) flagOr(name string, fallback bool) bool {
 	if !s.checkpoint.Has(s.key(name)) {
-		return false
+		return fallback
 	}
 	value, err := s.checkpoint.Bool(s.key(name))
 	s.fail(err)
@@ -82,13 +82,34 @@ func (s *source) tensor(name string) *checkpoint.Tensor {
 	return tensor
 }
 
-func (s *source) matrix(stem string) *device.Matrix {
+func (s *source) matrix(stem string) *device.Matrix { return s.stack(stem, 0) }
+
+func (s *source) matrices(stems ...string) (all []*device.Matrix) {
+	for _, stem := range stems {
+		all = append(all, s.matrix(stem))
+	}
+	return all
+}
+
+// stack takes a tensor's rows as count matrices, or as its shape has them if count is 0.
+func (s *source) stack(stem string, count int) *device.Matrix {
 	tensor := s.tensor(stem + ".weight")
 	if tensor == nil {
 		return &device.Matrix{}
 	}
 	shape := slices.Concat(tensor.Shape, []int{1, 1})
-	return &device.Matrix{Name: tensor.Name, Type: tensor.Type, Cols: shape[0], Rows: shape[1], Stack: shape[2], Data: tensor.Data}
+	m := &device.Matrix{Name: tensor.Name, Type: tensor.Type, Cols: shape[0], Stack: cmp.Or(count, shape[2]), Data: tensor.Data}
+	m.Rows = shape[1] * shape[2] / m.Stack
+	m.Source = tensor.Source(m.Rows)
+	return m
+}
+
+// rowsOf returns some rows of each matrix of a stack.
+func (s *source) rowsOf(m *device.Matrix, first, count int) *device.Matrix {
+	if s.err != nil {
+		return m
+	}
+	return m.Cut(device.Extent{Rows: first}, device.Extent{Stack: m.Stack, Rows: count, Cols: m.Cols})
 }
 
 func (s *source) vector(name string) []float32 {
@@ -103,5 +124,10 @@ func (s *source) norm(stem string) *device.Norm {
 }
 
 func (s *source) mlp(suffix string) device.GatedMLP {
+	if s.hasTensor("ffn_gate_up" + suffix + ".weight") {
+		both := s.matrix("ffn_gate_up" + suffix)
+		half := both.Rows / 2
+		return device.GatedMLP{Gate: s.rowsOf(both, 0, half), Up: s.rowsOf(both, half, half), Down: s.matrix("ffn_down" + suffix)}
+	}
 	return device.GatedMLP{Gate: s.matrix("ffn_gate" + suffix), Up: s.matrix("ffn_up" + suffix), Down: s.matrix("ffn_down" + suffix)}
 }

@@ -27,8 +27,6 @@ const (
 	exitPatience = 8 * time.Second
 	// followerLinger keeps a follower alive while process 0 answers its clients, since the launcher ends the job at the first failure.
 	followerLinger = 2 * time.Second
-	// followerPatience is how long a follower that has had a signal waits for process 0 to end the job.
-	followerPatience = 2 * shutdownGrace
 	// healthPatience is how long /health waits for the other processes to answer.
 	healthPatience = 2 * time.Second
 )
@@ -81,7 +79,7 @@ func commonFacts(command *cobra.Command) []mpi.Fact {
 		{Name: "their build of lucid", Value: exactBuild(), Cure: "give every host the same binary"},
 		{Name: "their command", Value: command.Name(), Cure: cure},
 	}
-	for _, name := range []string{"tp", "ctx", "max-num-seqs", "kv-cache-dtype", "deterministic", "override-kv", "synthetic"} {
+	for _, name := range []string{"tp", "ctx", "max-num-seqs", "kv-cache-dtype", "deterministic", "speculate", "cpu-moe", "override-kv", "synthetic"} {
 		if flag := command.Flags().Lookup(name); flag != nil {
 			facts = append(facts, mpi.Fact{Name: "--" + name, Value: flag.Value.String(), Cure: cure})
 		}
@@ -116,8 +114,12 @@ func (a *app) endWhenBroken(stop context.CancelFunc) {
 
 func (a *app) follow(ctx context.Context, command *cobra.Command, f *modelFlags) error {
 	// A launcher signals all processes, and process 0 needs this one until its last requests have ended.
+	draining := shutdownGrace
+	if given, err := command.Flags().GetDuration("shutdown-timeout"); err == nil {
+		draining = given
+	}
 	atSignal(func(got os.Signal) {
-		time.Sleep(followerPatience)
+		time.Sleep(draining + shutdownGrace)
 		_ = a.cluster.Break(fmt.Errorf("it was told to stop (%v), and MPI rank 0 has not ended the job", got))
 	})
 	// Process 0 tells the news for all, but a warning may concern this host alone.

@@ -21,6 +21,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/parallel/mpi/mpitest"
 	"github.com/lucid/lucid/internal/pico"
 )
@@ -203,6 +204,58 @@ func alteredCopy(t *testing.T, path, folder string, alter func([]byte) []byte) s
 		t.Fatal(err)
 	}
 	return copied
+}
+
+func TestClusterIsExaminedRankByRank(t *testing.T) {
+	const tensor = "blk.1.attn_q_b.weight"
+	mpitest.OpenMPI(t)
+	c, err := checkpoint.Open(pico.Dir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	data, damaged := c.Lookup(tensor).Data, t.TempDir()
+	parts, _ := filepath.Glob(filepath.Join(pico.Dir(), "*.gguf"))
+	for _, part := range parts {
+		alteredCopy(t, part, damaged, func(file []byte) []byte {
+			if start := bytes.Index(file, data); start >= 0 {
+				file[start+len(data)*3/4]++ // in rank 1's heads, and in no byte that the ranks compare when they meet
+			}
+			return file
+		})
+	}
+	examine := func(folder string) []string {
+		return mpitest.Self(t, 1, "doctor", folder, "--device", "cpu", "--ctx", "256", "--json")
+	}
+	for name, run := range map[string]struct {
+		second string
+		want   []string
+	}{
+		"sound":   {pico.Dir(), []string{`"verdict":"healthy"`, "the other processes' files have the same bytes"}},
+		"damaged": {damaged, []string{"the fault is in the file: layer 1, operation attn_query, rank 1, tensor " + tensor}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			job := startJob(t, slices.Concat(examine(pico.Dir()), []string{":"}, examine(run.second))...)
+			job.Wait()
+			wantAll(t, job.Stdout(), run.want...)
+		})
+	}
+	t.Run("trace", func(t *testing.T) {
+		var files [2][]byte
+		for i := range files {
+			path := filepath.Join(t.TempDir(), "trace")
+			args := []string{"trace", pico.Dir(), "--device", "cpu", "--tp", "4", "-t", "1", "-p", "1 2 3", "-o", path}
+			if i == 0 {
+				succeed(t, args...)
+			} else {
+				startJob(t, mpitest.Self(t, 2, args...)...).Wait()
+			}
+			files[i], _ = os.ReadFile(path)
+		}
+		if !bytes.Equal(files[0], files[1]) || !bytes.Contains(files[1], []byte(" Q8_0 ")) {
+			t.Error("two processes do not give the values, ranks and kernels that one gives")
+		}
+	})
 }
 
 func TestClusterRefusesToStart(t *testing.T) {

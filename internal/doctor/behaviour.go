@@ -80,6 +80,18 @@ func (e *exam) scoreObvious(s scorer) ([]float64, error) {
 	return all, nil
 }
 
+// scoreRepeats returns the log-probabilities of the later rounds of a few tokens that go round and round, which any
+// trained model predicts, whatever its tokenizer is.
+func (e *exam) scoreRepeats() ([]float64, error) {
+	const round, rounds = 5, 8
+	s, text := e.scorer(), slices.Repeat(e.inVocabulary([]int32{301, 517, 422, 650, 389}), rounds)
+	if len(text) > s.room() {
+		return nil, nil
+	}
+	choices, err := s.score(text, way{from: round * rounds / 2})
+	return scoresOf(choices), err
+}
+
 // isNoise says whether log-probabilities are hardly better than those of drawing tokens blindly.
 func (e *exam) isNoise(logprobs []float64) bool {
 	return !(mean(logprobs) > -0.75*math.Log(float64(e.Model.Config.Vocabulary)))

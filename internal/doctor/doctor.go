@@ -6,11 +6,10 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"math"
 	"strings"
-	"time"
 
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/device"
@@ -31,6 +30,8 @@ type Options struct {
 	// Progress, if set, is told how many items of a task are done.
 	Progress func(task string, done, total int64)
 
+	// held stands in for [heldBytes] in tests.
+	held int
 	// compile stands in for [load.Compile] in tests.
 	compile func(*model.Model, load.Options) (*load.Compiled, error)
 }
@@ -45,11 +46,13 @@ type exam struct {
 	full       bool
 	checked    func(Check)
 	progress   func(task string, done, total int64)
+	held       int
 
 	meant   *device.Program // the reference's reading of the checkpoint
 	opening []int32
 	report  Report
 	broken  error // why the executor can run no more
+	untidy  error // of cleaning up
 	// textErr is why the tokenizer or the template cannot be read. Parts then has only the model, which runs on bare ids.
 	textErr error
 	// noise and doubtful say that the model predicts nothing, or predicts badly.
@@ -58,7 +61,7 @@ type exam struct {
 
 func newExam(ctx context.Context, c *checkpoint.Checkpoint, options Options) *exam {
 	e := &exam{ctx: ctx, checkpoint: c, options: options.Load, full: options.Full, checked: options.Checked, progress: options.Progress}
-	if e.progress == nil {
+	if e.held = cmp.Or(options.held, heldBytes); e.progress == nil {
 		e.progress = func(string, int64, int64) {}
 	}
 	e.report.Model = c.Name
@@ -88,11 +91,11 @@ func Examine(ctx context.Context, c *checkpoint.Checkpoint, options Options) (re
 		}
 	}
 	if e.textErr != nil {
-		e.add(unreadableText(c, e.textErr))
+		e.add(e.unreadableText())
 	}
 	e.report.conclude(e.noise)
 	if err = ctx.Err(); e.Compiled != nil {
-		err = errors.Join(err, e.Close())
+		err = errors.Join(err, e.untidy, e.Close())
 	}
 	return &e.report, err
 }
@@ -109,13 +112,19 @@ func (e *exam) examineFiles() {
 	}
 	e.report.Fingerprint = e.checkpoint.Fingerprint()
 	e.add(checkAccount(e.checkpoint))
-	budget, progress := max(leastSample, e.Model.Footprint.ReadBytesPerToken/8), func(int64, int64) {}
-	if e.full {
-		if budget = math.MaxInt64; e.options.Progress != nil {
-			progress = func(done, total int64) { e.options.Progress("reading weights", done, total) }
-		}
+	progress := func(int64, int64) {}
+	if e.full && e.options.Progress != nil {
+		progress = func(done, total int64) { e.options.Progress("reading weights", done, total) }
 	}
-	e.add(checkWeights(e.ctx, e.checkpoint, budget, progress)...)
+	e.add(checkWeights(e.ctx, e.checkpoint, e.stride(), progress)...)
+}
+
+// stride returns how many bytes of the weights there are for each one that is read.
+func (e *exam) stride() int {
+	if e.full {
+		return 1
+	}
+	return max(1, int(e.Model.Footprint.WeightBytes/max(leastSample, e.Model.Footprint.ReadBytesPerToken/8)))
 }
 
 // unreadable blames the stage of reading that fails. The loader's own error names the place and the cure.
@@ -135,7 +144,11 @@ func uncompiled(err error) Check {
 }
 
 func (e *exam) examineRunning() {
-	if e.examineProgram(); e.failed() {
+	audit := parallel.Audit{Full: e.full, Stride: e.stride()}
+	if e.full {
+		audit.Progress = e.options.Progress
+	}
+	if e.examineProgram(audit); e.failed() {
 		return
 	}
 	// Hardware that cannot repeat itself fails the reference too, so it takes the blame first. It is tried second, since
@@ -165,16 +178,21 @@ func (e *exam) examineRunning() {
 }
 
 // examineProgram makes the checks that run nothing.
-func (e *exam) examineProgram() {
+func (e *exam) examineProgram(audit parallel.Audit) {
 	e.report.Device, e.opening = e.Backend.Name(), opening(e.Parts)
 	var err error
-	if e.meant, err = reference.Describe(e.checkpoint); err != nil {
+	if e.meant, err = e.describe(); err != nil {
 		e.add(failure("engine.program", Engine, Place{}, cureEngine, "the reference cannot read the model: %v", err))
 		return
 	}
 	if e.add(checkWiring(e.Model.Program, e.meant)); !e.failed() {
-		e.add(e.checkPlacement(e.full))
+		e.add(e.checkPlacement(audit))
 	}
+}
+
+// describe returns the reference's twin of the model's program.
+func (e *exam) describe() (*device.Program, error) {
+	return reference.Describe(e.checkpoint)
 }
 
 func (e *exam) add(checks ...Check) {
@@ -192,7 +210,7 @@ func (e *exam) failed() bool {
 
 // shares returns each rank's program, or nil for a single device.
 func (e *exam) shares() []*parallel.Share {
-	if ranks, ok := e.Executor.(interface{ Shares() []*parallel.Share }); ok {
+	if ranks, ok := e.Executor.(parallel.Ranks); ok {
 		return ranks.Shares()
 	}
 	return nil
@@ -212,11 +230,4 @@ func (e *exam) exact() bool {
 func (e *exam) affords(tokens int) bool {
 	const cpuBytes = 1e12 // of weights that a processor multiplies by in that time
 	return e.onGPU() || float64(tokens)*float64(e.Model.Footprint.ReadBytesPerToken) < cpuBytes
-}
-
-// timeToken returns how long one token takes.
-func (e *exam) timeToken() (time.Duration, error) {
-	began := time.Now()
-	_, err := e.scorer().score(e.proseOf(2), way{})
-	return time.Since(began), err
 }

@@ -39,6 +39,12 @@ func (o oracle) values(op device.Op, r *record) []result {
 		return whole(reference.Embed(op, tokens))
 	case *device.KeepOutputs:
 		return whole(firstInputs(r.rows))
+	case *device.Recall:
+		states := make(reference.Rows, len(r.rows))
+		for i, one := range r.rows {
+			states[i] = one.in[1]
+		}
+		return whole(reference.Recall(op, firstInputs(r.rows), states))
 	case *device.Project:
 		var results []result
 		in := o.input(op.Norm, firstInputs(r.rows))
@@ -134,17 +140,18 @@ func (o oracle) experts(op *device.Experts, rows []*observation) reference.Rows 
 	return sums
 }
 
-// someOfStack returns the matrices at the given indices, which it copies if there are several.
+// someOfStack returns the matrices at the given indices, which it copies if they are not consecutive.
 func someOfStack(m *device.Matrix, indices ...int) *device.Matrix {
-	some := *m
-	_, step := m.Steps()
-	if some.Stack, some.Data = len(indices), m.Data[indices[0]*step:]; len(indices) > 1 {
-		some.Data = nil
-		for _, index := range indices {
-			some.Data = append(some.Data, m.Data[index*step:][:step]...)
-		}
+	size := device.Extent{Stack: len(indices), Rows: m.Rows, Cols: m.Cols}
+	if indices[len(indices)-1]-indices[0] < len(indices) {
+		return m.Cut(device.Extent{Stack: indices[0]}, size)
 	}
-	return &some
+	bytes := m.Rows * m.RowBytes()
+	some := &device.Matrix{Name: m.Name, Type: m.Type, Cols: m.Cols, Rows: m.Rows, Stack: len(indices), Data: make([]byte, len(indices)*bytes)}
+	for i, index := range indices {
+		m.ReadRows(some.Data[i*bytes:][:bytes], index*m.Rows)
+	}
+	return some
 }
 
 // latentAttention follows the back end's own selection.

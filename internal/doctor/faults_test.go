@@ -112,7 +112,7 @@ func engineFaults() []fault {
 		{name: "q_a and kv_a exchanged by the loader", built: at(1, "attn_input", exchangeHalves),
 			want: []string{program, "layer 1, operation attn_input, tensor blk.1.attn_q_a.weight"}},
 		{name: "q_a and kv_a exchanged by the back end", ranks: hidden(at(1, "attn_input", exchangeHalves)),
-			want: []string{operations, "layer 1, operation attn_input, tensor blk.1.attn_q_a.weight, kernel cpu"}},
+			want: []string{operations, "layer 1, operation attn_input, tensor blk.1.attn_q_a.weight, kernel ", " Q8_0 "}},
 		{name: "attn_k_b transposed", ranks: hidden(at(0, "attention", transposeKeys)),
 			want: []string{operations, "layer 0, operation attention", "attn_k_b"}},
 		{name: "softmax scale 576^-0.5 in the model", built: at(0, "attention", scaleBy576),
@@ -171,7 +171,7 @@ func engineFaults() []fault {
 			if s := &b.Sequences[0]; len(b.Tokens) == 1 && s.Position > 0 {
 				s.Position--
 			}
-		}}}, want: []string{"pairs.decode"}},
+		}}}, want: []string{"pairs.decode", "in the engine: layer 0", "tokens, positions or pages"}},
 		{name: "a graph that ignores the temperature", subtle: true, ranks: []saboteur{{submit: func(b *device.Batch) {
 			for i := range b.Outputs {
 				b.Outputs[i].Sampling = device.Sampling{}
@@ -179,17 +179,17 @@ func engineFaults() []fault {
 		}}}, want: []string{"pairs.graph", "operation sample"}},
 		{name: "a long step loses its last tile", subtle: true, ranks: []saboteur{{submit: func(b *device.Batch) {
 			clear(b.Tokens[min(128, len(b.Tokens)):])
-		}}}, want: []string{"pairs.long_step"}},
+		}}}, want: []string{"pairs.long_step", "in the engine: layer 0"}},
 		{name: "batched sequences share a page", subtle: true, ranks: []saboteur{{submit: func(b *device.Batch) {
 			if last := len(b.Sequences) - 1; last > 0 {
 				b.Sequences[last].Pages[0] = b.Sequences[0].Pages[0]
 			}
-		}}}, want: []string{"pairs.batch"}},
+		}}}, want: []string{"pairs.batch", "in the engine: layer 0"}},
 		{name: "a stale page in the prefix cache", subtle: true, ranks: []saboteur{{submit: func(b *device.Batch) {
 			if s := &b.Sequences[0]; s.Position == device.PageSize && len(b.Outputs) == 1 && s.Count > 1 {
-				s.Pages[0] = 9
+				s.Pages[0] = 50
 			}
-		}}}, want: []string{"pairs.prefix_cache"}},
+		}}}, want: []string{"pairs.prefix_cache", "in the engine: layer 0"}},
 		{name: "memory that flips bits", subtle: true, ranks: []saboteur{{choices: func(choices []device.Choice) {
 			if steps++; len(choices) > 0 {
 				choices[0].Score += float32(steps) * 1e-5
@@ -243,13 +243,13 @@ func wantFault(t *testing.T, report *Report, want ...string) {
 
 func TestFaultsInTheEngineAreNamed(t *testing.T) {
 	c := random(t, small)
-	for _, f := range engineFaults() {
+	for _, f := range slices.Concat(engineFaults(), unlistedFaults()) {
 		if f.ranks == nil {
 			f.ranks = []saboteur{{}}
 		}
 		t.Run(f.name, func(t *testing.T) {
 			compile := compileWith(f.built, f.ranks...)
-			report, err := Examine(t.Context(), c, Options{compile: compile})
+			report, err := Examine(t.Context(), c, Options{compile: compile, held: 100_000})
 			must(t, err)
 			wantFault(t, report, f.want...)
 			if f.subtle {

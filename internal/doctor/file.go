@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -14,6 +13,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/mapped"
 	"github.com/lucid/lucid/internal/quant"
 )
 
@@ -24,6 +24,8 @@ const (
 	leastSample = 256 << 20
 	// zeroedBytes is the shortest run of zeros that no trained matrix has.
 	zeroedBytes = 64 << 10
+	// absurd is more than any weight of a trained matrix. MXFP4's scale has no infinity, and its NaN is read as 2^127.
+	absurd = 1e9
 	// A matrix whose values are this many times larger or smaller than those of its kind is odd, or is damaged.
 	oddRatio, damagedRatio = 30, 1000
 )
@@ -34,6 +36,7 @@ type survey struct {
 	read, values int
 	squares      float64
 	damage       string
+	offset       int // of the damage
 }
 
 func (s *survey) rms() float64 { return math.Sqrt(s.squares / float64(max(s.values, 1))) }
@@ -62,8 +65,8 @@ func checkAccount(c *checkpoint.Checkpoint) Check {
 	return check
 }
 
-// checkWeights looks for damage in about budget bytes, spread evenly over the tensors in use.
-func checkWeights(ctx context.Context, c *checkpoint.Checkpoint, budget int64, progress func(done, total int64)) []Check {
+// checkWeights looks for damage in one of every stride bytes, spread evenly over the tensors in use.
+func checkWeights(ctx context.Context, c *checkpoint.Checkpoint, stride int, progress func(done, total int64)) []Check {
 	var surveys []*survey
 	var total int64
 	for _, tensor := range c.Tensors() {
@@ -71,9 +74,8 @@ func checkWeights(ctx context.Context, c *checkpoint.Checkpoint, budget int64, p
 			surveys, total = append(surveys, &survey{Tensor: tensor.Tensor}), total+int64(len(tensor.Data))
 		}
 	}
-	stride := max(1, int(total/budget))
 	var next atomic.Int64
-	var workers sync.WaitGroup
+	var workers mapped.Readers
 	var mutex sync.Mutex
 	var done, read int64
 	for range runtime.GOMAXPROCS(0) {
@@ -104,51 +106,118 @@ func checkWeights(ctx context.Context, c *checkpoint.Checkpoint, budget int64, p
 	return []Check{outcome("file.weights", Pass, "%s was read, with no NaN, infinity or zeroed stretch", extent), checkStatistics(surveys)}
 }
 
-// scan reads one window in every stride, and at least a few of a small tensor.
+// A reader decodes a tensor a window at a time.
+type reader struct {
+	*checkpoint.Tensor
+	size, window            int // in bytes
+	blockValues, blockBytes int
+	values                  []float32
+}
+
+func newReader(t *checkpoint.Tensor) *reader {
+	r := &reader{Tensor: t, size: len(t.Data)}
+	r.blockValues, r.blockBytes = t.Type.Block()
+	r.window = max(1, windowBytes/r.blockBytes) * r.blockBytes
+	r.values = make([]float32, r.window/r.blockBytes*r.blockValues)
+	return r
+}
+
+// at returns the window that starts at an offset. Both results are valid until the next call.
+func (r *reader) at(offset int) (data []byte, values []float32) {
+	data = r.Data[offset:min(offset+r.window, r.size)]
+	values = r.values[:len(data)/r.blockBytes*r.blockValues]
+	quant.Decode(r.Type, values, data)
+	return data, values
+}
+
+func notZero(x float32) bool { return x != 0 }
+
+// scan reads one window in every stride, and at least a few of a small tensor. It goes by the decoded values, which in
+// every type are zero where the bytes are, and not finite where a scale is not.
 func (s *survey) scan(stride int) {
 	const fewestWindows = 8
-	blockValues, blockBytes := s.Type.Block()
-	window := max(1, windowBytes/blockBytes) * blockBytes
-	step := window * max(1, min(stride, len(s.Data)/window/fewestWindows))
-	decoded, zeros := make([]float32, window/blockBytes*blockValues), make([]byte, window)
+	r := newReader(s.Tensor)
+	step := r.window * max(1, min(stride, r.size/r.window/fewestWindows))
 	excused := 0 // zeros before this offset have been measured
-	for start := 0; start < len(s.Data) && s.damage == ""; start += step {
-		data := s.Data[start:min(start+window, len(s.Data))]
+	for start := 0; start < r.size && s.damage == ""; start += step {
+		data, values := r.at(start)
 		s.read += len(data)
-		if bytes.Equal(data, zeros[:len(data)]) {
-			if start >= excused {
-				excused = s.measureZeros(start)
-			}
-			continue
-		}
-		values := decoded[:len(data)/blockBytes*blockValues]
-		quant.Decode(s.Type, values, data)
 		squares := 0.0
 		for _, x := range values {
 			squares += float64(x) * float64(x)
 		}
-		if math.IsNaN(squares) || math.IsInf(squares, 0) {
-			i := slices.IndexFunc(values, nonFinite)
-			s.damage = fmt.Sprintf("has the value %v in its %v block at byte %d", values[i], s.Type, start+i/blockValues*blockBytes)
+		limit := float32(math.MaxFloat32)
+		if len(s.Shape) > 1 {
+			limit = absurd
 		}
-		s.squares, s.values = s.squares+squares, s.values+len(values)
+		bad, value := hiddenNaN(s.Type, data), math.NaN()
+		if !(squares <= float64(limit)*float64(limit)) {
+			if i := slices.IndexFunc(values, func(x float32) bool { return !(max(x, -x) <= limit) }); i >= 0 {
+				bad, value = i/r.blockValues, float64(values[i])
+			}
+		}
+		switch {
+		case bad >= 0:
+			s.offset = start + bad*r.blockBytes
+			s.damage = fmt.Sprintf("has the value %.3g in its %v block at byte %d", value, s.Type, s.offset)
+		case squares > 0:
+			s.squares, s.values = s.squares+squares, s.values+len(values)
+		case start >= excused:
+			excused = s.measureZeros(r, start)
+		}
 	}
 }
 
-// measureZeros decides whether the run of zeros around an offset is damage, and returns its end.
-func (s *survey) measureZeros(offset int) int {
-	start, end := len(bytes.TrimRight(s.Data[:offset], "\x00")), len(s.Data)-len(bytes.TrimLeft(s.Data[offset:], "\x00"))
-	whole, row := end-start == len(s.Data), s.Type.RowBytes(s.Shape[0])
+// hiddenNaN returns the first block of NVFP4 with a scale that is NaN, which ggml reads as a number, or -1.
+func hiddenNaN(kind quant.Type, data []byte) int {
+	const scales, nan = 4, 0x7f
+	if kind != quant.NVFP4 && kind != quant.ScaledNVFP4 {
+		return -1
+	}
+	_, size := kind.Block()
+	_, inner := quant.NVFP4.Block()
+	for block := 0; block*size < len(data); block++ {
+		for part := range slices.Chunk(data[block*size:][size%inner:size], inner) {
+			if slices.ContainsFunc(part[:scales], func(scale byte) bool { return scale&nan == nan }) {
+				return block
+			}
+		}
+	}
+	return -1
+}
+
+// measureZeros decides whether the run of zeros around a window is damage, and returns its end. It does not follow a
+// run far, since most of an unfinished download may be one.
+func (s *survey) measureZeros(r *reader, offset int) int {
+	reach, vocabulary := 2<<20, s.Name == "token_embd.weight" || s.Name == "output.weight"
+	if vocabulary {
+		reach = 256 << 20
+	}
+	start, end := offset, offset
+	for ; start > 0 && offset-start < reach; start -= r.window {
+		_, values := r.at(start - r.window)
+		if slices.Reverse(values); slices.ContainsFunc(values, notZero) {
+			start -= slices.IndexFunc(values, notZero) / r.blockValues * r.blockBytes
+			break
+		}
+	}
+	for ; end < r.size && end-offset < reach; end = min(end+r.window, r.size) {
+		if _, values := r.at(end); slices.ContainsFunc(values, notZero) {
+			end += slices.IndexFunc(values, notZero) / r.blockValues * r.blockBytes
+			break
+		}
+	}
 	// A run may take in a few zeros of its neighbours by chance.
 	const chance = 8
-	wholeRows := (start+chance)%row <= chance && end%row <= chance
-	switch {
+	row := s.Type.RowBytes(s.Shape[0])
+	wholeRows := (start+chance)%row <= chance && end%row <= chance && end-offset < reach
+	switch s.offset = start; {
 	case strings.HasSuffix(s.Name, ".bias"):
-	case whole:
+	case end-start == r.size:
 		s.damage = "is all zeros, as an unfinished download leaves it"
-	case wholeRows && (s.Name == "token_embd.weight" || s.Name == "output.weight"): // tokens that pad the vocabulary
+	case wholeRows && vocabulary: // tokens that pad it
 	case end-start >= zeroedBytes:
-		s.damage = fmt.Sprintf("has %d zero bytes in a row from its byte %d, as a broken download leaves", end-start, start)
+		s.damage = fmt.Sprintf("has at least %d zero bytes in a row from its byte %d, as a broken download leaves", end-start, start)
 	}
 	return end
 }

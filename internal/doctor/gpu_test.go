@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -27,15 +28,20 @@ type onFakeGPU struct {
 	program *device.Program
 }
 
-func (e onFakeGPU) ReadBack(full bool) (*device.Matrix, error) {
+func (e onFakeGPU) ReadBack(full bool, goOn func(done, total int64) bool) (*device.Matrix, []float32, error) {
+	goOn(1, 2)
 	for _, op := range e.program.Ops {
 		for _, m := range device.Matrices(op) {
 			if m.Name == e.altered && (full || !e.unsampled) {
-				return m, nil
+				return m, nil, nil
 			}
 		}
+		if project, ok := op.(*device.Project); ok && e.altered == fmt.Sprintf("blk.%d.attn_q_a_norm.weight", project.Layer) && project.Name == "attn_query" {
+			return nil, project.Norm.Weight, nil
+		}
 	}
-	return nil, e.err
+	goOn(2, 2)
+	return nil, nil, e.err
 }
 
 // Profile runs the step, so it hangs in the first sum unless every rank is in it.
@@ -76,6 +82,19 @@ func TestAlteredWeightsOnADeviceAreNamed(t *testing.T) {
 		if must(t, err); !strings.Contains(listing(report), "warn | engine.placement") {
 			t.Errorf("there is no warning:\n%s", listing(report))
 		}
+	}
+}
+
+func TestAnAlteredNormIsNamedAndReadingBackShowsProgress(t *testing.T) {
+	const tensor = "blk.1.attn_q_a_norm.weight"
+	told := map[string]int64{}
+	options := Options{Full: true, compile: compileWith(nil, saboteur{gpu: &fakeGPU{}}, saboteur{gpu: &fakeGPU{altered: tensor}})}
+	options.Load.Progress = func(task string, _, total int64) { told[task] = total }
+	report, err := Examine(t.Context(), random(t, small), options)
+	must(t, err)
+	wantFault(t, report, "in the hardware: layer 1, operation attn_query, rank 1, tensor "+tensor)
+	if told["reading weights"] == 0 || told["reading weights back"] != 4 {
+		t.Errorf("the totals of the progress bars are %v", told)
 	}
 }
 

@@ -74,10 +74,42 @@ type saboteur struct {
 	submit, trace func(*device.Batch)
 	// decode, if set, is a fault that only steps of one token have.
 	decode func(*device.Program)
+	// fickle, if set, damages a norm during some steps, in the back end's own program.
+	fickle *fickleNorm
+	// after is called after each operation of a trace.
+	after func(op int)
 	// choices changes what any step returns.
 	choices func([]device.Choice)
 	// gpu, if set, makes the executor read its weights back and name its kernels.
 	gpu *fakeGPU
+}
+
+// A fickleNorm is the norm of one operation, whose first weights are negated during the steps that when picks.
+type fickleNorm struct {
+	layer   int
+	name    string
+	when    func(batch *device.Batch, traced bool) bool
+	weights []float32
+}
+
+func (f *fickleNorm) plant(p *device.Program) {
+	i := indexOf(p, f.layer, f.name)
+	own := reflect.New(reflect.TypeOf(p.Ops[i]).Elem())
+	own.Elem().Set(reflect.ValueOf(p.Ops[i]).Elem())
+	field := own.Elem().FieldByName("Norm")
+	norm := *field.Interface().(*device.Norm)
+	f.weights = slices.Clone(norm.Weight)
+	field.Set(reflect.ValueOf(&device.Norm{Weight: f.weights, Epsilon: norm.Epsilon}))
+	p.Ops[i] = own.Interface().(device.Op)
+}
+
+// toggle starts the fault, or ends it.
+func (f *fickleNorm) toggle(batch *device.Batch, traced bool) {
+	if f != nil && f.when(batch, traced) {
+		for i := range len(f.weights) / 2 {
+			f.weights[i] = -f.weights[i]
+		}
+	}
 }
 
 func (s saboteur) Compile(program *device.Program, options device.Options) (device.Executor, error) {
@@ -91,6 +123,9 @@ func (s saboteur) Compile(program *device.Program, options device.Options) (devi
 			change(&own)
 		}
 		return s.Backend.Compile(&own, options)
+	}
+	if s.fickle != nil {
+		s.build = s.fickle.plant
 	}
 	executor, err := compile(s.build)
 	if err != nil {
@@ -114,6 +149,7 @@ type sabotaged struct {
 
 func altered(batch *device.Batch, change func(*device.Batch)) *device.Batch {
 	own := device.Batch{Tokens: slices.Clone(batch.Tokens), Sequences: slices.Clone(batch.Sequences), Outputs: slices.Clone(batch.Outputs)}
+	own.States = slices.Clone(batch.States)
 	for i := range own.Sequences {
 		own.Sequences[i].Pages = slices.Clone(own.Sequences[i].Pages)
 	}
@@ -131,12 +167,16 @@ func (e *sabotaged) answer(choices []device.Choice, err error) ([]device.Choice,
 }
 
 func (e *sabotaged) Submit(batch *device.Batch) error {
+	e.saboteur.fickle.toggle(batch, false)
+	defer e.saboteur.fickle.toggle(batch, false)
 	return e.Executor.Submit(altered(batch, e.saboteur.submit))
 }
 
 func (e *sabotaged) Wait() ([]device.Choice, error) { return e.answer(e.Executor.Wait()) }
 
 func (e *sabotaged) Trace(batch *device.Batch, visit func(int, device.Taps) error) ([]device.Choice, error) {
+	e.saboteur.fickle.toggle(batch, true)
+	defer e.saboteur.fickle.toggle(batch, true)
 	batch = altered(batch, e.saboteur.trace)
 	seen, unseen := e.Executor, e.decoder
 	if unseen != nil {
@@ -147,7 +187,20 @@ func (e *sabotaged) Trace(batch *device.Batch, visit func(int, device.Taps) erro
 			return nil, err
 		}
 	}
-	return e.answer(seen.Trace(batch, visit))
+	return e.answer(seen.Trace(batch, func(op int, taps device.Taps) error {
+		if e.saboteur.after != nil {
+			defer e.saboteur.after(op)
+		}
+		return visit(op, taps)
+	}))
+}
+
+func (e *sabotaged) NameKernels(batch *device.Batch, record func(op int, kernel string)) error {
+	launches, err := parallel.LaunchesOf(e.Executor, batch)
+	for _, launch := range launches {
+		record(launch.Op, launch.Kernel)
+	}
+	return err
 }
 
 func (e *sabotaged) Close() error {
@@ -175,7 +228,7 @@ func compileWith(built func(*device.Program), ranks ...saboteur) func(*model.Mod
 		if len(backends) > 1 {
 			backend = parallel.NewBackend(backends...)
 		}
-		limits := device.Limits{Tokens: 256, Sequences: 4, Outputs: 32, Context: min(m.Config.ContextLength, 1024)}
+		limits := device.Limits{Tokens: 256, Sequences: 8, Outputs: 32, Context: min(m.Config.ContextLength, 1024)}
 		executor, err := backend.Compile(m.Program, device.Options{Limits: limits})
 		if err != nil {
 			return nil, err

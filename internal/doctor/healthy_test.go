@@ -1,13 +1,16 @@
 package doctor
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/lucid/lucid/internal/checkpoint"
@@ -16,6 +19,7 @@ import (
 	"github.com/lucid/lucid/internal/hub"
 	"github.com/lucid/lucid/internal/load"
 	"github.com/lucid/lucid/internal/pico"
+	"github.com/lucid/lucid/internal/synth"
 )
 
 // wantSound runs the self-test and the whole examination, and wants no failure of either.
@@ -69,7 +73,15 @@ func noFalseAlarms(t *testing.T, options load.Options) {
 		}
 		path, err := hub.Resolve(t.Context(), name, hub.Options{})
 		must(t, err)
-		wantSound(t, open(t, path), options, Healthy)
+		c := open(t, path)
+		wantSound(t, c, options, Healthy)
+		if options.Device == load.CPU { // A model that can predict needs its tokenizer.
+			c = open(t, path)
+			c.Files = fstest.MapFS{}
+			report, err := Examine(t.Context(), c, Options{Load: options})
+			must(t, err)
+			wantFault(t, report, "text.tokenizer")
+		}
 	})
 }
 
@@ -121,19 +133,39 @@ func TestNoFalseAlarmWithLittleRoom(t *testing.T) {
 	}
 }
 
-func TestEngineIsCheckedWithoutATokenizer(t *testing.T) {
-	const fixtures = "../accuracy/testdata/"
-	for _, name := range []string{"deepseek2.gguf", "llama.gguf", "llama"} {
-		report, err := Examine(t.Context(), open(t, fixtures+name), Options{Load: load.Options{Device: load.CPU, Threads: 1}})
+// withoutTokenizer opens a copy of a folder's GGUF files, in which the tokenizer's keys have other names.
+func withoutTokenizer(t *testing.T, folder string) *checkpoint.Checkpoint {
+	t.Helper()
+	copied := t.TempDir()
+	paths, err := filepath.Glob(filepath.Join(folder, "*.gguf"))
+	must(t, err)
+	for _, path := range paths {
+		data, err := os.ReadFile(path)
 		must(t, err)
-		wantFault(t, report, "text.tokenizer")
-		if text := listing(report); !strings.Contains(text, "pass | engine.operations") || !strings.Contains(text, "pass | pairs.generation") {
-			t.Errorf("%s did not pass the engine's checks:\n%s", name, text)
-		}
+		must(t, os.WriteFile(filepath.Join(copied, filepath.Base(path)), bytes.ReplaceAll(data, []byte("tokenizer."), []byte("forgotten.")), 0o600))
 	}
-	report, err := Examine(t.Context(), open(t, fixtures+"deepseek2.gguf"), Options{compile: compileWith(nil, hidden(at(1, "attention", scaleBy576))...)})
+	return open(t, copied)
+}
+
+func TestEngineIsCheckedWithoutATokenizer(t *testing.T) {
+	shape, err := synth.Parse(small)
+	must(t, err)
+	folder := t.TempDir()
+	must(t, shape.Write(filepath.Join(folder, "random.gguf")))
+	untrained := withoutTokenizer(t, folder)
+	cpu := Options{Load: load.Options{Device: load.CPU, Threads: 1}}
+	report, err := Examine(t.Context(), untrained, cpu)
+	must(t, err)
+	if text := listing(report); report.Verdict != Noise || !strings.Contains(text, "pass | pairs.generation") || !strings.Contains(text, "warn | text.tokenizer") {
+		t.Errorf("random weights need no tokenizer:\n%s", text)
+	}
+	report, err = Examine(t.Context(), untrained, Options{compile: compileWith(nil, hidden(at(1, "attention", scaleBy576))...)})
 	must(t, err)
 	wantFault(t, report, "in the engine: layer 1, operation attention")
+	cpu.Load.Overrides = []string{"tokenizer.ggml.model=unheard-of"}
+	report, err = Examine(t.Context(), random(t, small), cpu)
+	must(t, err)
+	wantFault(t, report, "text.tokenizer")
 }
 
 func TestSelfTestServesDamagedWeightsWithAWarning(t *testing.T) {

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -27,8 +26,6 @@ const (
 	columnLimit = 0.1
 	// slopeLimit is for an error in proportion to the result, which rounding never makes.
 	slopeLimit = 0.015
-	// nearTie is the share of the scores' standard deviation within which candidates may change places.
-	nearTie = 0.05
 )
 
 // A finding is the judgement of one operation.
@@ -101,54 +98,6 @@ func (o oracle) limitOf(op device.Op) float64 {
 		return attentionLimit
 	}
 	return productLimit
-}
-
-func (o oracle) judgeRoute(f *finding, op *device.Route, rows []*observation) {
-	bare, coarse := *op, oracle{coarse: true}
-	bare.Norm = nil
-	wanted, rough := reference.Route(op, firstInputs(rows)), reference.Route(&bare, coarse.input(op.Norm, firstInputs(rows)))
-	// A few experts may all score alike by chance, which makes rounding no smaller.
-	usual := 0.0
-	for _, want := range wanted {
-		usual += deviation(want.Scores) / float64(len(wanted))
-	}
-	var got, want, roughWeights reference.Rows
-	for i, one := range rows {
-		chosen := one.routing.Experts
-		o.judgeChoice(f, one, "expert", chosen, wanted[i].Scores, max(usual, deviation(wanted[i].Scores)), func() []float64 { return rough[i].Scores })
-		got, want = append(got, one.routing.Weights), append(want, reference.Weigh(op, wanted[i].Gates, chosen))
-		roughWeights = append(roughWeights, reference.Weigh(op, rough[i].Gates, chosen))
-	}
-	if f.tensor = op.Router.Name; f.fault == "" {
-		o.compare(f, rows, got, result{rows: want}, productLimit, func() reference.Rows { return roughWeights })
-		f.column = -1
-	}
-}
-
-// judgeChoice accepts any set in which no candidate left out clearly beats one taken.
-func (o oracle) judgeChoice(f *finding, one *observation, noun string, chosen []int32, scores []float64, spread float64, rough func() []float64) {
-	if slices.ContainsFunc(scores, math.IsNaN) {
-		f.inFile = true
-		f.fail(one, "the reference's scores are NaN")
-		return
-	}
-	worst := slices.MinFunc(chosen, func(a, b int32) int { return cmp.Compare(scores[a], scores[b]) })
-	others := slices.Clone(scores)
-	for _, i := range chosen {
-		others[i] = math.Inf(-1)
-	}
-	best := slices.Index(others, slices.Max(others))
-	excess := others[best] - scores[worst] - nearTie*o.slack*spread
-	if excess <= 0 {
-		return
-	}
-	moved := 0.0
-	for i, score := range rough() {
-		moved = max(moved, math.Abs(score-scores[i]))
-	}
-	if excess > 4*moved {
-		f.fail(one, "it chose %s %d, which scores %.4g, over %d, which scores %.4g", noun, worst, scores[worst], best, scores[best])
-	}
 }
 
 // A gap measures rows against the reference's.

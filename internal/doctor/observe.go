@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/parallel"
 	"github.com/lucid/lucid/internal/reference"
 )
 
@@ -22,7 +23,21 @@ type observation struct {
 	got    [][]float32 // for each result; of a residual, what was added to it
 	grain  []float32   // the residual afterwards, whose rounding is part of got
 	choice device.Choice
-	parts  map[int][]float32 // by rank, where the result is a sum
+	parts  [][]float32 // by rank, where the result is a sum; nil for a rank that has none
+}
+
+// floats returns the observation's rows, for the shelf.
+func (o *observation) floats() []*[]float32 {
+	return append(pointersTo(o.in, o.got, o.parts), &o.grain)
+}
+
+func pointersTo(lists ...[][]float32) (rows []*[]float32) {
+	for _, list := range lists {
+		for i := range list {
+			rows = append(rows, &list[i])
+		}
+	}
+	return rows
 }
 
 // A record is all that was seen of one operation.
@@ -44,86 +59,141 @@ type peak struct {
 // An observer traces steps, and keeps a few rows of each operation.
 type observer struct {
 	program *device.Program
+	meant   *device.Program // the reference's twin of it
 	watched func(op int) bool
 	records []record
+	shelf   *shelf
 	// sound is the number of leading operations whose inputs were always finite and well formed.
 	sound     int
 	nonFinite bool // which the last of them put an end to
 	peaks     map[int]peak
 
 	step       *step
+	running    int   // the operation that is visited next
 	rows       []int // in the buffers, of the tokens that are judged
 	height     int   // of the buffers
 	buffers    map[device.Buffer][]float32
 	selections [][]int32
 	routings   []reference.Routing
+	// states is what the latest Remember should have stored, and recalled what it was when this step began.
+	states, recalled func(index int32) []float32
 }
 
-func newObserver(program *device.Program, watched func(op int) bool) *observer {
+func newObserver(program, meant *device.Program, watched func(op int) bool, shelf *shelf) *observer {
 	return &observer{
-		program: program, watched: watched, records: make([]record, len(program.Ops)), sound: len(program.Ops), peaks: map[int]peak{},
+		program: program, meant: meant, watched: watched, shelf: shelf,
+		records: make([]record, len(program.Ops)), sound: len(program.Ops), peaks: map[int]peak{},
 	}
 }
 
 // trace runs one step.
 func (o *observer) trace(executor device.Executor, s *step) error {
-	o.step, o.rows, o.height, o.buffers = s, nil, len(s.spots), map[device.Buffer][]float32{}
+	o.step, o.rows, o.height, o.buffers, o.recalled = s, nil, len(s.spots), map[device.Buffer][]float32{}, o.states
 	for _, output := range s.batch.Outputs {
 		o.rows = append(o.rows, output.Token)
 	}
-	choices, err := executor.Trace(&s.batch, o.visit)
+	sampler := o.program.Trunk() - 1
+	if o.running = 0; s.batch.Drafts() {
+		o.running, sampler = sampler+1, len(o.records)-1
+	}
+	r := &o.records[sampler]
+	earlier := len(r.rows)
+	choices, err := o.guardedTrace(executor)
+	o.running = min(o.running, sampler)
+	if err == nil && len(choices) != len(o.rows) {
+		err = fmt.Errorf("there are %d choices for %d outputs", len(choices), len(o.rows))
+	}
 	if err != nil {
+		r.rows = r.rows[:earlier] // the others have no choice
 		return err
 	}
-	if len(choices) != len(o.rows) {
-		return fmt.Errorf("there are %d choices for %d outputs", len(choices), len(o.rows))
-	}
-	if last := len(o.records) - 1; last < o.sound {
-		rows := o.records[last].rows
-		for i, one := range rows[len(rows)-len(choices):] {
-			one.choice = choices[i]
-			one.choice.Top = slices.Clone(choices[i].Top)
-		}
+	for i, one := range r.rows[earlier:] {
+		one.choice = choices[i]
+		one.choice.Top = slices.Clone(choices[i].Top)
 	}
 	return nil
 }
 
+// guardedTrace turns a kernel's panic into an error. That of a file which was cut short is the caller's to explain.
+func (o *observer) guardedTrace(executor device.Executor) (choices []device.Choice, err error) {
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case interface{ Addr() uintptr }:
+			panic(cause)
+		default:
+			err = fmt.Errorf("panic: %v", cause)
+		}
+	}()
+	return executor.Trace(&o.step.batch, o.visit)
+}
+
+// portsOf counts a residual that is overwritten among the results.
+func portsOf(op device.Op) device.Ports {
+	ports := device.PortsOf(op)
+	if add, ok := op.(*device.ProjectAdd); ok && add.Overwrite {
+		ports.Out, ports.Added = ports.Added, nil
+	}
+	return ports
+}
+
 func (o *observer) visit(index int, taps device.Taps) error {
-	if index >= o.sound {
+	if o.running = index + 1; index >= o.sound {
 		return nil
 	}
-	op := o.program.Ops[index]
-	ports, watched := device.PortsOf(op), o.watched(index)
+	op, r := o.program.Ops[index], &o.records[index]
+	ports, watched := portsOf(op), o.watched(index)
 	var seen []*observation
 	if watched {
 		seen = o.inputs(index, ports)
 	}
-	_, embeds := op.(*device.Embed)
-	_, keeps := op.(*device.KeepOutputs)
-	if keeps {
-		o.height = len(o.rows)
+	// Any layer may need the residual stream, the latest selection and the states.
+	needed := watched || ports.Added != nil || o.step.batch.Drafts()
+	switch op := op.(type) {
+	case *device.Embed:
+		needed = true
+	case *device.KeepOutputs:
+		needed, o.height = true, len(o.rows)
 		for i := range o.rows {
 			o.rows[i] = i
 		}
+	case *device.Select:
+		o.tapSelection(index, op.TopK, taps)
+	case *device.Route:
+		if watched {
+			o.tapRouting(index, op, taps)
+		}
+	case *device.Remember:
+		o.remember(index, o.buffers[op.In], o.program.Widths[op.In])
 	}
-	// Any layer may need the residual stream and the latest selection.
-	if selector, selects := op.(*device.Select); selects {
-		o.tapSelection(index, selector.TopK, taps)
-	}
-	if watched || embeds || keeps || ports.Added != nil {
+	if needed {
 		o.tapValues(index, slices.Concat(ports.Out, ports.Added), taps)
 	}
-	if router, routes := op.(*device.Route); routes && watched {
-		o.tapRouting(index, router, taps)
+	if ranks, ok := taps.(parallel.RankTaps); ok && watched && r.malformed == "" {
+		o.tapRanks(index, ports, ranks, seen)
 	}
-	if o.records[index].malformed != "" {
+	if r.malformed != "" || !watched {
 		return nil
 	}
+	var floats []*[]float32
 	for i, one := range seen {
 		o.results(op, ports, one, o.rows[i])
+		floats = append(floats, one.floats()...)
 	}
-	o.records[index].rows = append(o.records[index].rows, seen...)
+	for _, at := range o.step.spots {
+		floats = append(floats, pointersTo(r.cached[at])...)
+	}
+	r.rows = append(r.rows, seen...)
+	o.shelf.put(index, floats)
 	return nil
+}
+
+// remember stands in for a tap, which states lack: a fault in storing them shows where they are recalled.
+func (o *observer) remember(index int, in []float32, width int) {
+	op, _ := o.meant.Ops[index].(*device.Remember)
+	o.states = func(state int32) []float32 {
+		return reference.Remember(op, reference.Rows{in[int(state)*width:][:width]})[0]
+	}
 }
 
 // inputs starts an observation for each judged row, and keeps what the operation caches of every row.
@@ -137,11 +207,16 @@ func (o *observer) inputs(index int, ports device.Ports) (seen []*observation) {
 			r.cached[at] = o.copyRows(ports.Cached, row)
 		}
 	}
+	_, recalls := o.program.Ops[index].(*device.Recall)
 	for i, output := range o.step.batch.Outputs {
-		seen = append(seen, &observation{
+		one := &observation{
 			step: o.step, spot: o.step.spots[output.Token], token: o.step.batch.Tokens[output.Token], output: output,
 			in: o.copyRows(ports.In, o.rows[i]), got: o.copyRows(ports.Added, o.rows[i]),
-		})
+		}
+		if recalls {
+			one.in = append(one.in, o.recalled(o.step.batch.States[output.Token]))
+		}
+		seen = append(seen, one)
 	}
 	return seen
 }

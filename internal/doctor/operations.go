@@ -24,6 +24,7 @@ type effort struct {
 	rows, matrixRows, heads, layers int
 	slack                           float64   // multiplies the limits
 	deadline                        time.Time // after which no more is judged, unless it is zero
+	optional                        bool      // the kernels have been checked already
 }
 
 // thoroughEffort judges all of every operation, on as many rows as the size of a token's weights allows.
@@ -49,9 +50,9 @@ func signature(op device.Op) string {
 }
 
 // agenda returns the operations to judge, of which the first novel have a new signature, and the layers that they are in.
-func agenda(program *device.Program, extraLayers int) (ops []int, novel int, layers map[int]bool) {
+func agenda(all []device.Op, extraLayers int) (ops []int, novel int, layers map[int]bool) {
 	layers, known, count := map[int]bool{}, map[string]bool{}, 0
-	for i, op := range program.Ops {
+	for i, op := range all {
 		count = max(count, op.Where().Layer+1)
 		if name := signature(op); !known[name] {
 			known[name], layers[op.Where().Layer], ops = true, true, append(ops, i)
@@ -61,7 +62,7 @@ func agenda(program *device.Program, extraLayers int) (ops []int, novel int, lay
 		layers[layer] = true
 	}
 	novel = len(ops)
-	for i, op := range program.Ops {
+	for i, op := range all {
 		if layers[op.Where().Layer] && !slices.Contains(ops[:novel], i) {
 			ops = append(ops, i)
 		}
@@ -74,15 +75,22 @@ func agenda(program *device.Program, extraLayers int) (ops []int, novel int, lay
 func (e *exam) checkOperations(effort effort) Check {
 	const name = "engine.operations"
 	program, executor := e.Model.Program, e.Executor
-	ops, novel, layers := agenda(e.meant, effort.layers)
+	all := e.meant.Ops
+	if !effort.thorough { // A wrong draft costs only time.
+		all = all[:e.meant.Trunk()]
+	}
+	ops, novel, layers := agenda(all, effort.layers)
 	plan := newSchedule(e.meant, e.Config.Limits, executor.Pages(), e.prose(), effort)
-	watch := newObserver(program, func(op int) bool { return layers[program.Ops[op].Where().Layer] })
+	watch := newObserver(program, e.meant, func(op int) bool { return layers[program.Ops[op].Where().Layer] }, newShelf(e.held))
+	defer func() { e.untidy = errors.Join(e.untidy, watch.shelf.close()) }()
 	var stepErr error
 	for _, s := range plan.steps {
-		if stepErr = e.traceStep(watch, s, effort.thorough); stepErr != nil {
+		if stepErr = e.ctx.Err(); stepErr == nil {
+			stepErr = watch.trace(executor, s)
+		}
+		if stepErr != nil {
 			stepErr = fmt.Errorf("%s failed: %w", s.name, stepErr)
 			e.broken = stepErr
-			watch.records[len(program.Ops)-1].rows = nil // some of which have no choice
 			break
 		}
 	}
@@ -90,15 +98,18 @@ func (e *exam) checkOperations(effort effort) Check {
 		e.report.peaks = append(e.report.peaks, watch.peaks[layer])
 	}
 
-	if least := time.Now().Add(time.Second); !effort.deadline.IsZero() && effort.deadline.Before(least) {
+	if least := time.Now().Add(time.Second); !effort.deadline.IsZero() && effort.deadline.Before(least) && !effort.optional {
 		effort.deadline = least // or slow steps would have been run for nothing
 	}
 	judge := oracle{effort: effort, schedule: plan, fp8: e.options.FP8Cache}
-	findings := e.judgeAll(judge, watch, ops)
+	findings, err := e.judgeAll(judge, watch, ops)
 	quarrel, _ := errors.AsType[*parallel.ChoiceError](stepErr)
 	worst, rows := 0.0, 0
 	for _, index := range slices.Sorted(maps.Keys(findings)) {
 		if f := findings[index]; f.fault != "" {
+			if err = watch.shelf.fetch(index); err != nil {
+				break
+			}
 			check := e.departure(name, judge, index, f, &watch.records[index], stepErr == nil)
 			if quarrel != nil && quarrel.Op == index {
 				check.Place.Rank = new(0) // whose choice was judged
@@ -108,51 +119,51 @@ func (e *exam) checkOperations(effort effort) Check {
 		worst, rows = max(worst, findings[index].nmse), max(rows, len(watch.records[index].rows))
 	}
 	switch {
+	case err != nil:
+		return failure(name, Hardware, Place{}, "set TMPDIR to a folder on another disk", "%v", err)
 	case quarrel != nil:
 		place := placeOf(e.meant.Ops[quarrel.Op])
 		place.Kernel, place.Rank = e.Backend.Name(), &quarrel.Ranks[0]
 		return failure(name, Engine, place, cureEngine, "%v", stepErr)
 	case stepErr != nil:
-		return failure(name, Engine, Place{}, cureEngine, "%v", stepErr)
+		return failure(name, Engine, placeOf(e.meant.Ops[watch.running]), cureEngine, "%v", stepErr)
 	case watch.nonFinite:
 		return failure(name, File, placeOf(e.meant.Ops[watch.sound-1]), "run `lucid doctor --full`, which reads all of the file",
 			"it gives a NaN or an infinity for finite inputs, in rows that were not compared with the reference")
-	case len(findings) < novel:
+	case len(findings) < novel && !effort.optional:
 		return outcome(name, Warn, "there was time to check only %d of the model's %d kinds of operation", len(findings), novel)
 	}
 	return outcome(name, Pass, "%d of %d operations agree with the reference on %d rows (worst error %.1e), in %d steps that end with %s",
-		len(findings), len(program.Ops), rows, worst, len(plan.steps), plan.steps[len(plan.steps)-1].name)
+		len(findings), len(program.Ops), rows, worst, len(plan.steps), plan.last())
 }
 
-func (e *exam) traceStep(watch *observer, s *step, watchRanks bool) error {
-	if err := e.ctx.Err(); err != nil {
-		return err
-	}
-	if executor, ok := e.Executor.(*parallel.Executor); ok && watchRanks {
-		ranks := newRankWatch(e.Model.Program, executor.Shares(), s)
-		executor.Observe = ranks.observe
-		defer func() {
-			executor.Observe = nil
-			ranks.tell(watch)
-		}()
-	}
-	return watch.trace(e.Executor, s)
-}
-
-func (e *exam) judgeAll(judge oracle, watch *observer, ops []int) map[int]finding {
-	findings := map[int]finding{}
+func (e *exam) judgeAll(judge oracle, watch *observer, ops []int) (map[int]finding, error) {
+	findings, began, decoded := map[int]finding{}, time.Now(), 0.0
 	for done, index := range ops {
-		if e.ctx.Err() != nil || !judge.deadline.IsZero() && time.Now().After(judge.deadline) {
+		r, op := &watch.records[index], e.meant.Ops[index]
+		// Each row brings other experts to decode, so two must do: the last of the prefill, and a decode.
+		if _, routed := op.(*device.Experts); routed && !judge.thorough && len(r.rows) > 3 {
+			r.rows = r.rows[2:4]
+		}
+		if !judge.deadline.IsZero() {
+			// A novel operation may run a little past the deadline, but a huge one on a few cores would take seconds.
+			weights := judge.weightsOf(op, r)
+			if time.Now().After(judge.deadline) || decoded > 0 && time.Since(began).Seconds()*weights/decoded > (time.Until(judge.deadline)+overtime).Seconds() {
+				continue
+			}
+			decoded += weights
+		}
+		if e.ctx.Err() != nil {
 			break
 		}
-		if r := &watch.records[index]; r.malformed != "" {
+		if r.malformed != "" {
 			findings[index] = finding{fault: r.malformed, bad: []*observation{{step: r.step}}, column: -1}
 		} else if index < watch.sound {
-			// Each row brings other experts to decode, so two must do: the last of the prefill, and a decode.
-			if _, routed := e.meant.Ops[index].(*device.Experts); routed && !judge.thorough && len(r.rows) > 3 {
-				r.rows = r.rows[2:4]
+			if err := watch.shelf.fetch(index); err != nil {
+				return nil, err
 			}
-			findings[index] = judge.judge(e.meant.Ops[index], r)
+			findings[index] = judge.judge(op, r)
+			watch.shelf.drop(index)
 		}
 		if judge.thorough {
 			e.progress("judging operations", int64(done+1), int64(len(ops)))
@@ -161,7 +172,32 @@ func (e *exam) judgeAll(judge oracle, watch *observer, ops []int) map[int]findin
 	for _, index := range slices.Sorted(maps.Keys(findings)) {
 		e.report.cells = append(e.report.cells, cell{e.meant.Ops[index].Where(), findings[index].nmse, findings[index].fault != ""})
 	}
-	return findings
+	return findings, nil
+}
+
+// overtime is how long after the deadline the judging of an operation may be expected to end.
+const overtime = 500 * time.Millisecond
+
+// weightsOf returns about how many weights are decoded to judge an operation. Even one that has none takes some time.
+func (e effort) weightsOf(op device.Op, r *record) float64 {
+	weights := 2e6
+	for _, m := range device.Matrices(op) {
+		rows, stack := m.Rows, m.Stack
+		switch op.(type) {
+		case *device.Embed:
+			rows = len(r.rows)
+		case *device.Project, *device.ProjectAdd:
+			rows = min(rows, e.matrixRows)
+		case *device.LatentAttention:
+			stack = min(stack, e.heads) * (1 + len(r.cached)/8) // each is also applied to every position
+		case *device.Experts:
+			if len(r.rows) > 0 {
+				stack = min(stack, len(r.rows)*len(r.rows[0].routing.Experts))
+			}
+		}
+		weights += float64(stack) * float64(rows) * float64(m.Cols)
+	}
+	return weights
 }
 
 // departure describes the first operation that is wrong.
@@ -179,7 +215,7 @@ func (e *exam) departure(name string, judge oracle, index int, f finding, r *rec
 		detail += more
 	}
 	if canRun {
-		place.Kernel = e.kernelOf(index, place.Rank, f.bad[0].step)
+		place.Kernel = e.kernelOf(index, place.Rank, f.bad[0].step.batches()...)
 	}
 	place.Kernel = cmp.Or(place.Kernel, e.Backend.Name())
 	if _, routed := op.(*device.Experts); routed && r.malformed == "" {
@@ -202,9 +238,14 @@ func (e *exam) departure(name string, judge oracle, index int, f finding, r *rec
 	return failure(name, Engine, place, cureEngine, "%s", detail)
 }
 
-// kernelOf runs a step again to name an operation's kernels, on one rank or else on all. It is empty if they have no names.
-func (e *exam) kernelOf(index int, rank *int, s *step) string {
-	kernels, err := trace.Kernels(e.Executor, &s.batch)
+// kernelOf runs steps again to name an operation's kernels in the last, on one rank or else on all. It is empty if they have no names.
+func (e *exam) kernelOf(index int, rank *int, batches ...*device.Batch) string {
+	for _, batch := range batches[:len(batches)-1] {
+		if _, err := e.scorer().step(batch, false); err != nil {
+			return ""
+		}
+	}
+	kernels, err := trace.Kernels(e.Executor, batches[len(batches)-1])
 	switch {
 	case err != nil:
 		return ""

@@ -124,6 +124,18 @@ func agree(name, ways string, a, b []float64, exact bool, slack float64) Check {
 	return check
 }
 
+// A side is one way's results for a text, and the steps that gave them.
+type side struct {
+	choices []device.Choice
+	tape    tape
+}
+
+func (e *exam) runSide(text []int32, w way) (side, error) {
+	taping := &recorder{Executor: e.Executor}
+	choices, err := scorer{taping, e.Config.Limits}.score(text, w)
+	return side{choices, taping.tape}, err
+}
+
 // checkPairs runs one text in ways that must agree. These steps are submitted as in service, so they find what a
 // trace cannot: faults of graphs, of the scheduler and of the prefix cache.
 func (e *exam) checkPairs() {
@@ -134,34 +146,40 @@ func (e *exam) checkPairs() {
 		return
 	}
 	text, shift := e.proseOf(from+pairTokens+1), 0
-	run := func(name string, text []int32, w way) []device.Choice {
+	run := func(name string, text []int32, w way) side {
 		if e.failed() {
-			return nil
+			return side{}
 		}
 		shift++
 		w.from, w.shift = len(text)-pairTokens-1, shift
-		choices, err := s.score(text, w)
+		result, err := e.runSide(text, w)
 		if err != nil {
 			e.add(failure(name, Engine, Place{}, cureEngine, "a step failed: %v", err))
 		}
-		return choices
+		return result
 	}
-	pair := func(name, ways string, a []device.Choice, text []int32, w way) []device.Choice {
+	pair := func(name, ways string, a side, text []int32, w way) side {
 		b := run(name, text, w)
 		if !e.failed() {
-			check := agree(name, ways, scoresOf(a), scoresOf(b), e.exact(), 1)
+			check := agree(name, ways, scoresOf(a.choices), scoresOf(b.choices), e.exact(), 1)
 			// Rounding may change a draw, but not most of them.
-			if other := otherDraws(a, b); check.Status == Pass && w.draw && w.trace && other > len(a)/2 {
-				check = failure(name, Engine, Place{Operation: "sample"}, cureEngine, "%s: the same seeds draw other tokens at %d of %d positions", ways, other, len(a))
+			if other := otherDraws(a.choices, b.choices); check.Status == Pass && w.draw && w.trace && other > len(a.choices)/2 {
+				check = failure(name, Engine, Place{Operation: "sample"}, cureEngine,
+					"%s: the same seeds draw other tokens at %d of %d positions", ways, other, len(a.choices))
 			}
-			e.add(check)
+			e.add(e.locate(check, b.tape, a.tape))
 		}
 		return b
 	}
 	prefill := run("pairs.repeat", text, way{})
 	decode := pair("pairs.decode", "prefill and decode", prefill, text, way{chunk: 1, draw: true})
-	if crowd := min(3, s.limits.Sequences-1, s.executor.Pages()-device.PagesFor(len(text))); crowd > 0 {
-		pair("pairs.batch", "alone and batched", decode, text, way{chunk: 1, crowd: crowd})
+	const few = 3
+	crowd := min(s.limits.Sequences-1, s.executor.Pages()-device.PagesFor(len(text)))
+	if crowd > 0 {
+		pair("pairs.batch", "alone and batched", decode, text, way{chunk: 1, crowd: min(few, crowd)})
+	}
+	if crowd > few && e.affords(4*pairTokens*crowd) { // whose tokens cost more than a prompt's
+		pair("pairs.full_batch", fmt.Sprintf("alone and among %d others", crowd), decode, text, way{chunk: 1, crowd: crowd})
 	}
 	pair("pairs.graph", "submitted (on a GPU, as a graph) and traced", decode, text, way{chunk: 1, draw: true, trace: true})
 	// A back end may have kernels for long steps alone, which a CPU has no time to run at their longest.
@@ -229,13 +247,15 @@ func (e *exam) checkRepeat() Check {
 }
 
 // checkPrefixCache asks an engine for the token after ever longer starts of a text, whose first page it has cached.
-func (e *exam) checkPrefixCache(text []int32, cold []device.Choice) Check {
+func (e *exam) checkPrefixCache(text []int32, coldSide side) Check {
 	const name, ways = "pairs.prefix_cache", "cold and from the prefix cache"
+	cold := coldSide.choices
 	from := len(text) - len(cold) - 1
 	if from < device.PageSize {
 		return outcome(name, Skip, "the context is too short")
 	}
-	running := engine.New(e.Executor, e.Config)
+	taping := &recorder{Executor: e.Executor}
+	running := engine.New(taping, e.Config)
 	defer running.Close()
 	var want, got []float64
 	for i := range len(cold) / 2 {
@@ -249,7 +269,8 @@ func (e *exam) checkPrefixCache(text []int32, cold []device.Choice) Check {
 		// The best token may change with rounding, and its probability hardly does.
 		want, got = append(want, float64(cold[i].Logprob)), append(got, float64(answer.Tokens[0].Logprob))
 	}
-	return agree(name, ways, want, got, e.exact(), 1)
+	running.Close()
+	return e.locate(agree(name, ways, want, got, e.exact(), 1), taping.tape.spell(text), coldSide.tape)
 }
 
 // checkGeneration has an engine write a few tokens as in service, and then scores them as one prompt.
@@ -260,7 +281,8 @@ func (e *exam) checkGeneration(count int, slack float64) (Check, []int32) {
 	if len(prompt) == 0 {
 		return outcome(name, Skip, "the context is too short"), nil
 	}
-	running := engine.New(e.Executor, e.Config)
+	taping := &recorder{Executor: e.Executor}
+	running := engine.New(taping, e.Config)
 	answer, err := e.ask(running, engine.Request{Prompt: prompt, MaxTokens: count})
 	running.Close()
 	if _, nan := errors.AsType[*engine.NonFiniteError](err); nan {
@@ -271,14 +293,15 @@ func (e *exam) checkGeneration(count int, slack float64) (Check, []int32) {
 	for _, token := range answer.Tokens {
 		written, logprobs = append(written, token.ID), append(logprobs, float64(token.Logprob))
 	}
-	var choices []device.Choice
+	text, scored := slices.Concat(prompt, written), side{}
 	if err == nil {
-		choices, err = s.score(slices.Concat(prompt, written), way{from: len(prompt) - 1, shift: 1})
+		scored, err = e.runSide(text, way{from: len(prompt) - 1, shift: 1})
 	}
 	if err != nil {
 		return failure(name, Engine, Place{}, cureEngine, "a request failed: %v", err), nil
 	}
-	return agree(name, ways, logprobs, scoresOf(choices), e.exact() && slack == 1, slack), written
+	check := agree(name, ways, logprobs, scoresOf(scored.choices), e.exact() && slack == 1, slack)
+	return e.locate(check, taping.tape.spell(text), scored.tape), written
 }
 
 // ask returns all that a request produces.

@@ -4,69 +4,85 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/parallel"
 )
 
-// checkPlacement checks that the ranks were given the file's own bytes, and that devices with memory of their own
-// hold them: all of them if full is set, and else a few of each matrix. The program must have passed [checkWiring].
-func (e *exam) checkPlacement(full bool) Check {
+// checkPlacement checks that the ranks were given the file's own bytes, that other processes have the same file, and
+// that devices with memory of their own hold those bytes. The program must have passed [checkWiring].
+func (e *exam) checkPlacement(audit parallel.Audit) Check {
 	const (
-		name = "engine.placement"
-		cure = "look for memory errors with `nvidia-smi -q -d ECC`; if another GPU has the same fault, report it"
+		name       = "engine.placement"
+		cureMemory = "look for memory errors with `nvidia-smi -q -d ECC`; if another GPU has the same fault, report it"
+		cureCopies = "compare the SHA-256 of each host's files with the publisher's"
 	)
-	program, shares, given := e.Model.Program, e.shares(), "the device was given the file's own bytes"
+	program, shares, found := e.Model.Program, e.shares(), "the device was given the file's own bytes"
 	if shares != nil {
-		if wrong, found := errors.AsType[*parallel.PlacementError](parallel.CheckShares(program, shares)); found {
-			place := placeOf(program.Ops[wrong.Op])
-			place.Tensor, place.Rank = wrong.Tensor, wrong.Rank
-			return failure(name, Engine, place, cureEngine, "%v", wrong)
+		if wrong, is := errors.AsType[*parallel.PlacementError](parallel.CheckShares(program, shares)); is {
+			return failure(name, Engine, e.placeOfWeight(parallel.Weight{Op: wrong.Op, Tensor: wrong.Tensor}, wrong.Rank), cureEngine, "%v", wrong)
 		}
-		given = fmt.Sprintf("the slices of %d ranks are the file's own bytes, with no gap or overlap", len(shares))
-	} else if e.options.Cluster != nil {
-		return outcome(name, Skip, "ranks in other processes compare their own slices with the file as they load")
+		found = fmt.Sprintf("the slices of %d ranks are the file's own bytes, with no gap or overlap", len(shares))
 	}
-	copies, err := readBack(e.Executor, full)
-	for _, own := range copies {
-		if own.Differing != nil {
-			place := placeOfTensor(program, own.Differing.Name)
-			if shares != nil {
-				place.Rank = &own.Rank
-			}
-			return failure(name, Hardware, place, cure, "the weights in the device's memory differ from the file's")
+	holdings, err := parallel.AuditOf(e.Executor, program, audit)
+	if err != nil { // If the device is broken, the next check says so.
+		return outcome(name, Warn, "%s, but the ranks could not be asked what they hold: %v", found, err)
+	}
+	for _, h := range holdings {
+		rank := &h.Rank
+		if shares == nil {
+			rank = nil
+		}
+		switch {
+		case h.InFile != nil:
+			return failure(name, File, e.placeOfWeight(*h.InFile, rank), cureCopies, "the file of rank %d's process differs from that of rank 0's", h.Rank)
+		case h.OnDevice != nil:
+			return failure(name, Hardware, e.placeOfWeight(*h.OnDevice, rank), cureMemory, "the weights in the device's memory differ from the file's")
 		}
 	}
-	switch {
-	case err != nil: // If the device is broken, the next check says so.
-		return outcome(name, Warn, "%s, but the weights could not be read back: %v", given, err)
-	case len(copies) == 0:
-		return outcome(name, Pass, "%s", given)
-	case full:
-		return outcome(name, Pass, "%s, and every matrix, read back whole, equals the file", given)
+	some := func(is func(parallel.Holding) bool) int { return slices.IndexFunc(holdings, is) }
+	if some(func(h parallel.Holding) bool { return h.Digests != nil }) >= 0 {
+		if found += "; the other processes' files have the same bytes"; audit.Stride > 1 {
+			found += fmt.Sprintf(" in one row of every %d", audit.Stride)
+		}
 	}
-	return outcome(name, Pass, "%s, and a sample read back from every matrix equals the file", given)
+	switch unread := some(func(h parallel.Holding) bool { return h.Failure != "" }); {
+	case unread >= 0:
+		return outcome(name, Warn, "%s, but the weights of rank %d could not be read back: %s", found, unread, holdings[unread].Failure)
+	case some(func(h parallel.Holding) bool { return h.Unfinished }) >= 0:
+		found += "; the weights that there was time to read back equal the file"
+	case !holdings[0].ReadBack:
+	case audit.Full:
+		found += "; every matrix, norm and bias, read back whole, equals the file"
+	default:
+		found += "; every norm and bias, and a sample of every matrix, read back, equal the file"
+	}
+	return outcome(name, Pass, "%s", found)
 }
 
-// readBack returns nothing for devices that compute on the mapped file itself.
-func readBack(executor device.Executor, full bool) ([]parallel.Copy, error) {
-	switch executor := executor.(type) {
-	case *parallel.Executor:
-		return executor.ReadBack(full)
-	case parallel.ReadBacker:
-		differing, err := executor.ReadBack(full)
-		return []parallel.Copy{{Differing: differing}}, err
+func (e *exam) placeOfWeight(w parallel.Weight, rank *int) Place {
+	op := e.Model.Program.Ops[w.Op]
+	place := placeOf(op)
+	if place.Tensor, place.Rank = w.Tensor, rank; w.Field != "" {
+		place.Tensor = e.nameOfVector(op, w.Field)
 	}
-	return nil, nil
-}
-
-// placeOfTensor returns the place of the first operation that uses a tensor.
-func placeOfTensor(program *device.Program, tensor string) (place Place) {
-	if i := slices.IndexFunc(program.Ops, func(op device.Op) bool {
-		return slices.ContainsFunc(device.Matrices(op), func(m *device.Matrix) bool { return m.Name == tensor })
-	}); i >= 0 {
-		place = placeOf(program.Ops[i])
-	}
-	place.Tensor = tensor
 	return place
+}
+
+// nameOfVector finds a norm or a bias among its layer's tensors by its values, since operations keep no names for them.
+// It gives the field's name unless just one tensor fits.
+func (e *exam) nameOfVector(op device.Op, field string) string {
+	values, layer := parallel.Vectors(op)[field], fmt.Sprintf("blk.%d.", op.Where().Layer)
+	var names []string
+	for _, t := range e.checkpoint.Tensors() {
+		near := strings.HasPrefix(t.Name, layer) || !strings.HasPrefix(t.Name, "blk.")
+		if near && t.Used && t.Elements() == len(values) && sameBits(t.Floats(), values) {
+			names = append(names, t.Name)
+		}
+	}
+	if len(names) == 1 {
+		return names[0]
+	}
+	return field
 }

@@ -7,113 +7,42 @@ import (
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/parallel"
-	"github.com/lucid/lucid/internal/reference"
 )
 
-// A rankWatch follows each rank's own operations through one traced step, whose taps show only rank 0's copy of a
-// replicated value and only the total of a sum. It shares nothing with the observer, which may be running at the time.
-type rankWatch struct {
-	program *device.Program
-	shares  []*parallel.Share
-	step    *step
-
-	// These hold the judged rows, by the whole program's operation.
-	parts  map[int]map[int]reference.Rows // and then by rank
-	copies map[value]replica
-	// first is the earliest value on which ranks differ, rank the higher of two that do, and problem says how.
-	first   value
-	rank    int
-	problem string
-}
-
-// A value is a result of an operation that every rank should have.
-type value struct {
-	op   int
-	name string
-}
-
-// A replica is one rank's copy of a value.
-type replica struct {
-	rank int
-	rows reference.Rows
-}
-
-func newRankWatch(program *device.Program, shares []*parallel.Share, s *step) *rankWatch {
-	return &rankWatch{program: program, shares: shares, step: s, parts: map[int]map[int]reference.Rows{}, copies: map[value]replica{}}
-}
-
-// observe is a [parallel.Executor.Observe].
-func (w *rankWatch) observe(rank, index int, taps device.Taps) error {
-	share := w.shares[rank]
-	op, origin := share.Program.Ops[index], share.Origins[index]
-	read := func(buffer device.Buffer) (rows reference.Rows) {
-		values, width := taps.Values(buffer), share.Program.Widths[buffer]
-		for row, output := range w.step.batch.Outputs {
-			if len(values) == len(w.step.spots)*width { // the other tokens' rows have not been dropped yet
-				row = output.Token
-			}
-			rows = append(rows, slices.Clone(values[row*width:][:width]))
+// tapRanks compares the ranks' copies of an operation's results, of which Values shows only rank 0's, and keeps their
+// parts of a sum, of which it shows only the total.
+func (o *observer) tapRanks(index int, ports device.Ports, taps parallel.RankTaps, seen []*observation) {
+	op := o.program.Ops[index]
+	for result, buffer := range slices.Concat(ports.Out, ports.Added) {
+		copies, width := taps.Copies(buffer), o.program.Widths[buffer]
+		if slices.ContainsFunc(copies[0], nonFinite) { // which is reported as such
+			return
 		}
-		return rows
-	}
-	switch op := op.(type) {
-	case *device.Sum:
-		w.compare(value{origin, "the sum over the ranks"}, replica{rank, read(op.Residual)})
-	case *device.Gather:
-		w.compare(value{origin, "the gathered result"}, replica{rank, read(op.Out)})
-	case *device.Project:
-		for _, own := range op.Projections {
-			if slices.ContainsFunc(device.Matrices(w.program.Ops[origin]), func(whole *device.Matrix) bool {
-				return own.Matrix.Name == whole.Name && own.Matrix.Rows == whole.Rows
-			}) {
-				w.compare(value{origin, "the product with " + own.Matrix.Name}, replica{rank, read(own.Out)})
-			}
-		}
-	default:
-		if added := device.PortsOf(op).Added; added != nil && index+1 < len(share.Origins) && share.Origins[index+1] == origin {
-			if w.parts[origin] == nil {
-				w.parts[origin] = map[int]reference.Rows{}
-			}
-			w.parts[origin][rank] = read(added[0])
-		}
-	}
-	return nil
-}
-
-func (w *rankWatch) compare(v value, mine replica) {
-	other, seen := w.copies[v]
-	if !seen {
-		w.copies[v] = mine
-		return
-	}
-	if mine.rank < other.rank {
-		mine, other = other, mine
-	}
-	if w.problem != "" || slices.ContainsFunc(slices.Concat(other.rows...), nonFinite) { // which the observer reports
-		return
-	}
-	if nmse := slices.Max(measure(mine.rows, other.rows, nil).rows); nmse > 2*productLimit {
-		w.first, w.rank = v, mine.rank
-		w.problem = fmt.Sprintf("%s differs by %.1e between ranks %d and %d, which must both have the same", v.name, nmse, other.rank, mine.rank)
-	}
-}
-
-// tell passes on what was seen, once the step has ended.
-func (w *rankWatch) tell(o *observer) {
-	if w.problem != "" {
-		o.reject(w.first.op, &w.rank, "%s", w.problem)
-	}
-	for op, parts := range w.parts {
-		row := 0
-		for _, one := range o.records[op].rows {
-			if one.step != w.step {
+		for _, rank := range slices.Sorted(maps.Keys(copies)) {
+			if copies[0] == nil || slices.Equal(copies[rank], copies[0]) {
 				continue
 			}
-			one.parts = map[int][]float32{}
-			for rank, rows := range parts {
-				one.parts[rank] = rows[row]
+			mine, first := slices.Collect(slices.Chunk(copies[rank], width)), slices.Collect(slices.Chunk(copies[0], width))
+			if nmse := slices.Max(measure(mine, first, nil).rows); nmse > 2*productLimit {
+				what := "the result"
+				if project, ok := op.(*device.Project); ok {
+					what = "the product with " + project.Projections[result].Matrix.Name
+				} else if ports.Added != nil {
+					what = "the sum over the ranks"
+				}
+				o.reject(index, &rank, "%s differs by %.1e between ranks 0 and %d, which must both have the same", what, nmse, rank)
+				return
 			}
-			row++
+		}
+	}
+	if ports.Added == nil {
+		return
+	}
+	width := o.program.Widths[ports.Added[0]]
+	for rank, rows := range taps.Parts() {
+		for i, one := range seen {
+			one.parts = append(one.parts, make([][]float32, max(0, rank+1-len(one.parts)))...)
+			one.parts[rank] = slices.Clone(rows[i*width:][:width])
 		}
 	}
 }
@@ -145,7 +74,10 @@ func (o oracle) blameRank(shares []*parallel.Share, index int, whole device.Op, 
 // blamePart judges each rank's part of a sum by itself.
 func (o oracle) blamePart(shares []*parallel.Share, index int, whole device.Op, rows []*observation) (*int, string) {
 	var wrong []int
-	for _, rank := range slices.Sorted(maps.Keys(rows[0].parts)) {
+	for rank, values := range rows[0].parts {
+		if values == nil {
+			continue
+		}
 		own, r := ownOp(shares[rank], index), &record{}
 		for _, one := range rows {
 			part := *one

@@ -9,6 +9,15 @@ type step struct {
 	name  string
 	batch device.Batch
 	spots []spot // of each token
+	after *step  // for a draft, the step whose states it recalls
+}
+
+// batches returns what must be run to run the step again.
+func (s *step) batches() []*device.Batch {
+	if s.after == nil {
+		return []*device.Batch{&s.batch}
+	}
+	return append(s.after.batches(), &s.batch)
 }
 
 // A spot is a position of one of the two sequences that the steps continue.
@@ -25,11 +34,16 @@ type schedule struct {
 	far   int
 	order []int32
 
-	text   []int32
-	rows   int
-	limits device.Limits
-	length [2]int
-	pages  [2][]int32
+	// drafted is the program, if each step is followed by its draft.
+	drafted *device.Program
+
+	text       []int32
+	rows       int
+	made       int // outputs
+	vocabulary int
+	limits     device.Limits
+	length     [2]int
+	pages      [2][]int32
 }
 
 // source returns the position whose cached rows the token at a spot finds at position s.
@@ -43,7 +57,10 @@ func (s *schedule) source(from spot, position int) int {
 // newSchedule plans as much as the executor has room for. effort says how long a prompt is and how many rows are judged.
 func newSchedule(program *device.Program, limits device.Limits, pages int, text []int32, effort effort) *schedule {
 	const others = 9 // tokens of the first sequence besides its prompt
-	s := &schedule{text: text, rows: min(effort.rows, limits.Outputs), limits: limits}
+	s := &schedule{vocabulary: program.Vocabulary, text: text, rows: min(effort.rows, limits.Outputs), limits: limits}
+	if effort.thorough && program.Trunk() < len(program.Ops) {
+		s.drafted = program
+	}
 	room := min(limits.Context, pages*device.PageSize)
 	prompt := min(effort.prompt, room-others, limits.Tokens)
 	used := device.PagesFor(max(prompt, 0) + others)
@@ -51,6 +68,7 @@ func newSchedule(program *device.Program, limits device.Limits, pages int, text 
 	for page := range min(used, pages) {
 		s.pages[0] = append(s.pages[0], int32(min(used, pages)-1-page))
 	}
+	lastPage := int32(pages - 1) // whose offset is the first to overflow
 	s.add("the first token", 1, 0)
 	if prompt < 1 {
 		return s
@@ -60,13 +78,16 @@ func newSchedule(program *device.Program, limits device.Limits, pages int, text 
 	if effort.thorough {
 		s.add("a short prefill", 5, 0)
 		if limits.Sequences > 1 && pages > used {
-			s.pages[1] = []int32{int32(used)}
+			s.pages[1] = []int32{lastPage}
 			s.add("decode beside a prefill", 1, min(11, limits.Context-1))
 			s.add("a batched decode", 1, 1)
 		}
 	}
 	if pages > used {
-		s.jump(program, int32(used), effort.thorough)
+		s.jump(program, lastPage, effort.thorough)
+	}
+	if s.drafted != nil {
+		s.chain()
 	}
 	return s
 }
@@ -87,21 +108,89 @@ func (s *schedule) add(name string, counts ...int) {
 		}
 		s.length[sequence] += count
 	}
-	for i, token := range spread(len(next.spots), s.rows) {
-		output := device.Output{Token: token, Top: 1, Scored: true, Score: next.batch.Tokens[0]}
-		if (i+len(s.steps))%2 == 1 {
-			output.Sampling = device.Sampling{Temperature: 0.8, TopP: 0.95, Seed: uint64(token + len(s.steps))}
-		}
+	for _, token := range spread(len(next.spots), s.rows) {
+		output := s.nextOutput()
+		output.Token, output.Scored, output.Score = token, true, next.batch.Tokens[0]
 		next.batch.Outputs = append(next.batch.Outputs, output)
 	}
-	s.steps = append(s.steps, next)
+	if s.steps = append(s.steps, next); s.drafted != nil {
+		s.addDraft("the draft after "+name, *next, next)
+	}
+}
+
+// nextOutput goes through the ways of choosing a token, each set so that ignoring it would change the choice.
+func (s *schedule) nextOutput() device.Output {
+	const hot = 4
+	s.made++
+	output, seed, id := device.Output{Top: 1}, uint64(s.made), s.text[s.made%len(s.text)]
+	switch s.made % 6 {
+	case 1:
+		output.Sampling = device.Sampling{Temperature: 0.8, TopP: 0.95, Seed: seed}
+	case 2:
+		output.Sampling, output.Top = device.Sampling{Temperature: hot, TopK: 2, Seed: seed}, min(5, s.vocabulary)
+	case 3:
+		output.Adjustments = []device.Adjustment{{ID: id, Repetition: 1.5, Bias: 100}}
+	case 4:
+		output.Allowed = make([]uint32, (s.vocabulary+31)/32)
+		output.Allowed[id/32] = 1 << (id % 32)
+	case 5:
+		output.Sampling = device.Sampling{Temperature: hot, MinP: 0.9, Seed: seed}
+	}
+	return output
+}
+
+// addDraft adds a step like the one given, which recalls another's states, and in another order than they were stored.
+func (s *schedule) addDraft(name string, draft step, after *step) {
+	stage, held, height := s.drafted.Ops[:s.drafted.Trunk()], 0, len(after.spots)
+	if after.batch.Drafts() {
+		stage = s.drafted.Ops[len(stage):]
+	}
+	for _, op := range stage {
+		switch op.(type) {
+		case *device.KeepOutputs:
+			height = len(after.batch.Outputs)
+		case *device.Remember:
+			held = height
+		}
+	}
+	if held == 0 {
+		return
+	}
+	draft.name, draft.after, draft.batch.States = name, after, nil
+	for i := range draft.spots {
+		draft.batch.States = append(draft.batch.States, int32((i+1)%held))
+	}
+	s.steps = append(s.steps, &draft)
+}
+
+// chain adds a draft that goes on from the last one's own state, if there is room for it.
+func (s *schedule) chain() {
+	position, last := s.length[0], s.steps[len(s.steps)-1]
+	if position < min(s.limits.Context, len(s.pages[0])*device.PageSize) && last.batch.Drafts() {
+		s.addDraft("a second draft", step{spots: []spot{{0, position}}, batch: device.Batch{
+			Tokens: s.text[:1], Sequences: []device.Sequence{{Position: position, Count: 1, Pages: s.pages[0]}}, Outputs: []device.Output{{}},
+		}}, last)
+	}
+}
+
+// last returns the name of the last step of the trunk.
+func (s *schedule) last() (name string) {
+	for _, step := range s.steps {
+		if step.after == nil {
+			name = step.name
+		}
+	}
+	return name
 }
 
 // jump adds the steps far into the context, which write to the given page. Only the reference's latent attention can
 // be told which positions to read.
 func (s *schedule) jump(program *device.Program, page int32, thorough bool) {
-	const tokens, nearest, farthest = 20, 512, 8192
-	far, topK := 0, 0
+	const tokens, farthest = 20, 8192
+	far, topK, nearest := 0, 0, 512
+	if thorough {
+		nearest = 4096 // where RoPE's slower pairs have turned too
+	}
 	for _, op := range program.Ops {
 		switch op := op.(type) {
 		case *device.LatentAttention:

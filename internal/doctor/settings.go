@@ -51,7 +51,7 @@ func variants(c *checkpoint.Checkpoint, m *model.Model) (general, indexer []vari
 	var rope *device.Rope
 	var route *device.Route
 	latent, full := false, make([]bool, m.Config.Layers)
-	for _, op := range m.Program.Ops {
+	for _, op := range m.Program.Ops[:m.Program.Trunk()] {
 		switch op := op.(type) {
 		case *device.LatentAttention:
 			rope, latent = op.Rope, true
@@ -68,13 +68,14 @@ func variants(c *checkpoint.Checkpoint, m *model.Model) (general, indexer []vari
 		biased := route.Bias != nil // as only the routers with a sigmoid, normalised weights and a scale are
 		add(&general, "expert_gating_func", biased && route.Gating == device.Softmax, int(route.Gating), int(device.Softmax), int(device.Sigmoid))
 		add(&general, "expert_weights_norm", biased && !route.Normalise, route.Normalise, !route.Normalise)
-		if route.Scale != 2.5 && route.Scale != 1.8 { // GLM-5's and GLM-4.7-Flash's
+		if !slices.Contains([]float32{2.5, 1.8, 2.827}, route.Scale) { // GLM-5's, GLM-4.7-Flash's and Kimi's
 			add(&general, "expert_weights_scale", biased && route.Scale == 1, route.Scale, 2.5, 1.8, 1.0)
 		}
 	}
 	base, _ := c.Float(m.Config.Architecture + ".rope.freq_base") // a llama may have none
 	base = cmp.Or(base, 1e4)
-	add(&general, "rope.freq_base", latent && base <= 1e4, int(base), 1_000_000, 10_000, 100_000, 500_000, 8_000_000)
+	stretched := c.Has(m.Config.Architecture + ".rope.scaling.type") // as DeepSeek's base of 10,000 is
+	add(&general, "rope.freq_base", latent && base <= 1e4 && !stretched, int(base), 1_000_000, 10_000, 100_000, 500_000, 8_000_000)
 	if full[0] {
 		pattern := func(runs func(layer int) bool) string {
 			flags := make([]string, len(full))

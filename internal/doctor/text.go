@@ -1,6 +1,7 @@
 package doctor
 
 import (
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -17,13 +18,28 @@ const (
 	cureTemplate = "give the publisher's template with --chat-template FILE"
 )
 
-// unreadableText blames the tokenizer, or else the template or the sampling defaults that are read after it.
-func unreadableText(c *checkpoint.Checkpoint, err error) Check {
+// unreadableText blames the tokenizer, or else the template or the sampling defaults that are read after it. A model
+// that has no tokenizer at all has lost it, unless it is one of random weights, made only to be run on token ids.
+func (e *exam) unreadableText() Check {
 	name := "text.template"
-	if _, tokenizerErr := tokenizer.Load(c); tokenizerErr != nil {
+	if _, err := tokenizer.Load(e.checkpoint); err != nil {
 		name = "text.tokenizer"
 	}
-	return failure(name, Text, Place{}, "", "%v", err)
+	if !e.failed() && !hasTokenizer(e.checkpoint) && e.checkpoint.CheckOverrides() == nil {
+		if logprobs, err := e.scoreRepeats(); err == nil && len(logprobs) > 0 && e.isNoise(logprobs) {
+			e.noise = true
+			return outcome(name, Warn, "the model has none, so it can be traced on token ids but not served; nor does it predict ids that repeat")
+		}
+	}
+	return failure(name, Text, Place{}, "", "%v", e.textErr)
+}
+
+func hasTokenizer(c *checkpoint.Checkpoint) bool {
+	if c.Files == nil {
+		return c.Has("tokenizer.ggml.tokens")
+	}
+	found, _ := fs.Glob(c.Files, "t*oken*") // tokenizer.json, tokenizer.model, tiktoken.model and their settings
+	return len(found) > 0
 }
 
 func checkTokenizer(parts *load.Parts) Check {
@@ -32,7 +48,7 @@ func checkTokenizer(parts *load.Parts) Check {
 	if size, rows := words.Size(), parts.Model.Config.Vocabulary; size > rows {
 		return failure(name, Text, place, cureText, "the tokenizer has %d tokens, and the model only %d", size, rows)
 	}
-	samples := []string{passage, "café 😀 你好 мир", "  if (x != 007) {\n\treturn 3.14;\r\n}\n\n", "1234567 it's"}
+	samples := []string{passage, "café 😀 你好 мир", "{\n  if (x != 007) {\n\treturn 3.14;\r\n}\n\n", "1234567 it's"}
 	for _, sample := range samples {
 		if back := words.Decode(words.EncodePlain(sample), tokenizer.KeepControls); back != sample {
 			return failure(name, Text, place, cureText, "%.60q comes back from its tokens as %.60q", sample, back)

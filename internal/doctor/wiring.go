@@ -98,11 +98,29 @@ func differ(path string, got, want reflect.Value) (problem, tensor string) {
 	return problem, tensor
 }
 
+// sameMatrix reads nothing where the two are one memory or have one source. Of two sources it compares a few rows of each
+// matrix of the stack, since what a loader gets wrong is where a tensor's parts start.
 func sameMatrix(a, b *device.Matrix) bool {
-	rowA, stackA := a.Steps()
-	rowB, stackB := b.Steps()
-	return a.Type == b.Type && a.Cols == b.Cols && a.Rows == b.Rows && a.Stack == b.Stack && rowA == rowB && stackA == stackB &&
-		len(a.Data) == len(b.Data) && (&a.Data[0] == &b.Data[0] || bytes.Equal(a.Data, b.Data))
+	const sampledRows = 3
+	if a.Type != b.Type || a.Cols != b.Cols || a.Rows != b.Rows || a.Stack != b.Stack {
+		return false
+	}
+	if a.Source == nil && b.Source == nil {
+		rowA, stackA := a.Steps()
+		rowB, stackB := b.Steps()
+		return rowA == rowB && stackA == stackB && len(a.Data) == len(b.Data) && (&a.Data[0] == &b.Data[0] || bytes.Equal(a.Data, b.Data))
+	}
+	if reflect.ValueOf(a.Source).Comparable() && a.Source == b.Source {
+		return true
+	}
+	for index := range a.Stack {
+		for _, row := range spread(a.Rows, sampledRows) {
+			if !bytes.Equal(a.Row(index, row), b.Row(index, row)) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func sameBits(a, b []float32) bool {
@@ -124,7 +142,7 @@ type flow struct {
 // numbering of buffers.
 func (f flow) step(index int) string {
 	op := f.program.Ops[index]
-	ports := device.PortsOf(op)
+	ports := portsOf(op)
 	var sources []string
 	for _, list := range [][]device.Buffer{ports.In, ports.Cached, ports.Added} {
 		for _, buffer := range list {

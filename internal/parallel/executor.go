@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,10 +14,6 @@ import (
 // An Executor passes each call to all of this process's ranks at once. After any rank's failure every call returns that
 // error, which names the rank.
 type Executor struct {
-	// Observe, if set, is called during [Executor.Trace] after each of each local rank's own operations, with its index
-	// in the rank's program. Calls do not overlap.
-	Observe func(rank, op int, taps device.Taps) error
-
 	backend  *Backend
 	program  *device.Program
 	limits   device.Limits
@@ -30,7 +25,6 @@ type Executor struct {
 
 	inFlight, sampled int
 	stepped, closed   bool
-	observing         sync.Mutex
 	cause             atomic.Pointer[error]
 }
 

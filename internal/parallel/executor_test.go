@@ -190,24 +190,6 @@ func TestRanksThatChooseDifferentlyAreNamed(t *testing.T) {
 	}
 }
 
-func TestObserveSeesEachRanksOperations(t *testing.T) {
-	e := compile(t, NewBackend(cpuRanks(t, 3)...), tiny(t)).(*Executor)
-	seen := make([]int, 3)
-	e.Observe = func(rank, op int, _ device.Taps) error {
-		if seen[rank]++; op+1 != seen[rank] {
-			return errors.New("an operation was missed")
-		}
-		return nil
-	}
-	_, err := e.Trace(step(0, 2, true), nil)
-	must(t, err)
-	for rank, share := range e.Shares() {
-		if seen[rank] != len(share.Program.Ops) {
-			t.Errorf("%d of rank %d's %d operations were seen", seen[rank], rank, len(share.Program.Ops))
-		}
-	}
-}
-
 // A lossyGroup spoils one value of each sum that it receives.
 type lossyGroup struct {
 	device.Group

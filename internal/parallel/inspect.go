@@ -3,99 +3,98 @@ package parallel
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/lucid/lucid/internal/device"
 )
 
-// A ReadBacker is an executor that keeps its own copy of the weights, and can compare that with the file.
-type ReadBacker interface {
-	// ReadBack returns the first matrix that differs, or nil. It compares all bytes if full is set, and else a few of each
-	// matrix. No step may be in flight.
-	ReadBack(full bool) (differing *device.Matrix, err error)
+// Ranks is an executor whose ranks can be looked at one by one, in whichever process they run. No step may be in flight.
+type Ranks interface {
+	// Shares returns every rank's part of the program, by rank.
+	Shares() []*Share
+	// Audit finds out whether each rank holds the weights that it should. A rank's failure to read them back does not break the group.
+	Audit(audit Audit) ([]Holding, error)
+	// Launches runs one step, and returns its kernels. It does nothing unless the ranks name theirs.
+	Launches(batch *device.Batch) ([]Launch, error)
 }
 
-// A Copy is what one rank found when it read its weights back.
-type Copy struct {
-	Rank      int
-	Differing *device.Matrix // nil if all that was read equals the file
+// A Launch is one use of a kernel.
+type Launch struct {
+	Rank   int
+	Op     int // of the whole program
+	Kernel string
 }
 
-// ReadBack asks each local rank that is a [ReadBacker]. A rank's failure to read does not break the group.
-func (e *Executor) ReadBack(full bool) ([]Copy, error) {
+// A namer runs a step and names its kernels, and a profiler also times them.
+type (
+	namer interface {
+		NameKernels(batch *device.Batch, record func(op int, kernel string)) error
+	}
+	profiler interface {
+		Profile(batch *device.Batch, record func(op int, kernel string, elapsed time.Duration)) error
+	}
+)
+
+func namesKernels(executor device.Executor) bool {
+	switch executor.(type) {
+	case namer, profiler:
+		return true
+	}
+	return false
+}
+
+// LaunchesOf is [Ranks.Launches] for any executor. A single device is rank 0.
+func LaunchesOf(executor device.Executor, batch *device.Batch) (launches []Launch, err error) {
+	record := func(op int, kernel string) { launches = append(launches, Launch{Op: op, Kernel: kernel}) }
+	switch executor := executor.(type) {
+	case Ranks:
+		return executor.Launches(batch)
+	case profiler:
+		err = executor.Profile(batch, func(op int, kernel string, _ time.Duration) { record(op, kernel) })
+	case namer:
+		err = executor.NameKernels(batch, record)
+	}
+	return launches, err
+}
+
+// Launches implements [Ranks]. All processes have one kind of hardware, so each can tell alone whether there are names.
+func (e *Executor) Launches(batch *device.Batch) ([]Launch, error) {
 	if err := e.idle(); err != nil {
 		return nil, err
 	}
-	copies, errs := make([]*Copy, len(e.shares)), make([]error, len(e.shares))
-	e.all(order{verb: inspect, work: func(w *worker) error {
-		reader, ok := w.executor.(ReadBacker)
-		if !ok {
-			return nil
-		}
-		if full { // which may rightly outlast the patience
-			w.group.turns.Add(1)
-			defer w.group.turns.Add(1)
-		}
-		if differing, err := reader.ReadBack(full); err != nil {
-			errs[w.Rank] = fmt.Errorf("rank %d: %w", w.Rank, err)
-		} else {
-			copies[w.Rank] = &Copy{w.Rank, differing}
-		}
-		return nil
-	}})
-	if err := e.failure(); err != nil {
-		return nil, err
-	}
-	var read []Copy
-	for _, one := range copies {
-		if one != nil {
-			read = append(read, *one)
-		}
-	}
-	return read, errors.Join(errs...)
-}
-
-// A profiler is an executor that names its kernels as it runs a whole step.
-type profiler interface {
-	Profile(batch *device.Batch, record func(op int, kernel string, elapsed time.Duration)) error
-}
-
-// ProfileRanks runs one step, and then tells record of each rank's kernels, by the whole program's operations. It does
-// nothing unless all ranks are local and name their kernels, since a step needs them all.
-func (e *Executor) ProfileRanks(batch *device.Batch, record func(rank, op int, kernel string)) error {
-	if err := e.idle(); err != nil {
-		return err
-	}
-	if len(e.ranks) < len(e.shares) || slices.ContainsFunc(e.ranks, func(w *worker) bool {
-		_, ok := w.executor.(profiler)
-		return !ok
-	}) {
-		return nil
+	if slices.ContainsFunc(e.ranks, func(w *worker) bool { return !namesKernels(w.executor) }) {
+		return nil, nil
 	}
 	if err := e.admit(batch); err != nil {
-		return err
+		return nil, err
 	}
-	type launch struct {
-		op     int
-		kernel string
-	}
-	launches := make([][]launch, len(e.shares))
+	all, err := poll(e, func(w *worker) ([]Launch, error) {
+		launches, err := LaunchesOf(w.executor, batch)
+		for i := range launches {
+			launches[i].Rank, launches[i].Op = w.Rank, w.Origins[launches[i].Op]
+		}
+		return launches, err
+	})
+	return slices.Concat(all...), err
+}
+
+// poll puts a question to this process's ranks, and returns the answers of all ranks.
+func poll[T any](e *Executor, question func(*worker) (T, error)) ([]T, error) {
+	answers := make(chan []T, len(e.ranks))
 	e.all(order{verb: inspect, work: func(w *worker) error {
-		return w.executor.(profiler).Profile(batch, func(op int, kernel string, _ time.Duration) {
-			launches[w.Rank] = append(launches[w.Rank], launch{w.Origins[op], kernel})
-		})
+		mine, err := question(w)
+		if err != nil {
+			return err
+		}
+		all, err := exchangeJSON(w.group, mine)
+		answers <- all
+		return err
 	}})
 	if err := e.failure(); err != nil {
-		return err
+		return nil, err
 	}
-	for rank, own := range launches {
-		for _, l := range own {
-			record(rank, l.op, l.kernel)
-		}
-	}
-	return nil
+	return <-answers, nil
 }
 
 func (e *Executor) idle() error {

@@ -5,9 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/lucid/lucid/internal/bench"
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/parallel"
 )
@@ -38,21 +36,16 @@ func (l Launches) String() string {
 
 // Kernels runs a step, and returns what each operation launched, by its index. It is empty, and runs nothing, for an
 // executor that does not name its kernels.
-func Kernels(executor device.Executor, batch *device.Batch) (launched map[int]Launches, err error) {
-	launched = map[int]Launches{}
-	record := func(rank, op int, kernel string) {
-		if launched[op] == nil {
-			launched[op] = Launches{}
+func Kernels(executor device.Executor, batch *device.Batch) (map[int]Launches, error) {
+	all, err := parallel.LaunchesOf(executor, batch)
+	launched := map[int]Launches{}
+	for _, l := range all {
+		if launched[l.Op] == nil {
+			launched[l.Op] = Launches{}
 		}
-		if !slices.Contains(launched[op][rank], kernel) {
-			launched[op][rank] = append(launched[op][rank], kernel)
+		if !slices.Contains(launched[l.Op][l.Rank], l.Kernel) {
+			launched[l.Op][l.Rank] = append(launched[l.Op][l.Rank], l.Kernel)
 		}
-	}
-	switch executor := executor.(type) {
-	case *parallel.Executor:
-		err = executor.ProfileRanks(batch, record)
-	case bench.Profiler:
-		err = executor.Profile(batch, func(op int, kernel string, _ time.Duration) { record(0, op, kernel) })
 	}
 	return launched, err
 }

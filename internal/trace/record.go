@@ -12,8 +12,8 @@ import (
 	"github.com/lucid/lucid/internal/parallel"
 )
 
-// Record runs a prompt through an executor of the program, and keeps every operation's results. backend is the name
-// given to kernels that have none of their own.
+// Record runs a prompt through an executor of the program, and keeps the results of every operation of the trunk.
+// backend is the name given to kernels that have none of their own.
 func Record(ctx context.Context, executor device.Executor, program *device.Program, limits device.Limits, backend string, tokens []int32) (*Trace, error) {
 	if room := min(limits.Context, executor.Pages()*device.PageSize); len(tokens) > room {
 		return nil, fmt.Errorf("the prompt has %d tokens, and the context holds %d; shorten it or raise --ctx", len(tokens), room)
@@ -35,9 +35,12 @@ func Record(ctx context.Context, executor device.Executor, program *device.Progr
 		for token := range chunk {
 			batch.Outputs = append(batch.Outputs, device.Output{Token: token})
 		}
-		kernels, err := Kernels(executor, batch)
-		if err != nil {
-			return nil, err
+		var kernels map[int]Launches
+		if position == 0 { // whose kernels are the ones that are recorded
+			var err error
+			if kernels, err = Kernels(executor, batch); err != nil {
+				return nil, err
+			}
 		}
 		if _, err := executor.Trace(batch, func(index int, taps device.Taps) error {
 			for _, result := range results(program.Ops[index], taps, len(tokens)) {
@@ -64,7 +67,7 @@ func results(op device.Op, taps device.Taps, length int) (all []*Tensor) {
 		name = fmt.Sprintf("blk.%d.%s", layer, name)
 	}
 	switch op := op.(type) {
-	case *device.KeepOutputs, *device.Sample:
+	case *device.KeepOutputs, *device.Remember, *device.Sample:
 	case *device.Project:
 		for _, p := range op.Projections {
 			if op.Layer >= 0 {
@@ -97,7 +100,7 @@ func results(op device.Op, taps device.Taps, length int) (all []*Tensor) {
 
 // ranksOf returns the ranks that compute an operation, and do not only take part in its sum.
 func ranksOf(executor device.Executor, index int) (ranks []int) {
-	cut, ok := executor.(interface{ Shares() []*parallel.Share })
+	cut, ok := executor.(parallel.Ranks)
 	if !ok {
 		return []int{0}
 	}

@@ -75,7 +75,7 @@ func TestWriteAndParse(t *testing.T) {
 	must(t, want.Write(&file))
 	got, err := Parse(file.Bytes())
 	must(t, err)
-	if !reflect.DeepEqual(got, want) || got.Tensors[0].Kernel != "cpu" || !slices.Equal(got.Tensors[0].Ranks, []int{0, 1}) {
+	if !reflect.DeepEqual(got, want) || got.Tensors[0].Kernel != "cpu" || !strings.HasSuffix(got.Tensors[1].Kernel, " dots") || !slices.Equal(got.Tensors[0].Ranks, []int{0, 1}) {
 		t.Errorf("got %+v with %+v, want %+v", got, got.Tensors[0], want)
 	}
 	got.Tensors[2].Values[0] = float32(math.NaN())

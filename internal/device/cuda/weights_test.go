@@ -31,35 +31,3 @@ func TestReadMappedLaysACutsRowsEndToEnd(t *testing.T) {
 		}
 	})
 }
-
-func TestReadBackFindsAlteredWeights(t *testing.T) {
-	limits, _ := oneToken()
-	backend := openGPU(t)
-	compiled, err := backend.Compile(tinyProgram(t), device.Options{Limits: limits})
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer func() { _ = compiled.Close() }()
-	e := compiled.(*executor)
-	expect := func(full bool, want *device.Matrix) {
-		t.Helper()
-		if got, err := e.ReadBack(full); got != want || err != nil {
-			t.Errorf("ReadBack(%v) finds a difference: %v, %v; want %v", full, got != nil, err, want != nil)
-		}
-	}
-	alter := func(p *placement, tile int) {
-		e.stream.check(backend.enter())
-		defer backend.leave()
-		at := p.to.data.plus(p.placedOffset(tile))
-		copyIn(e.stream, at, []byte{^read[byte](e.stream, at, 1)[0]})
-		e.stream.sync()
-	}
-	expect(false, nil)
-	expect(true, nil)
-	head, table := &e.placements[len(e.placements)-1], &e.placements[0]
-	alter(head, 1) // which sampling passes over
-	expect(false, nil)
-	expect(true, head.from)
-	alter(table, table.tiles()-1)
-	expect(false, table.from)
-}

@@ -32,6 +32,10 @@ func appendBatch(data []byte, batch *device.Batch) []byte {
 	for i := range batch.Outputs {
 		e.output(&batch.Outputs[i])
 	}
+	e.integer(len(batch.States))
+	for _, state := range batch.States {
+		e.integer(int(state))
+	}
 	return e
 }
 
@@ -124,6 +128,10 @@ func (d *decoder) decode(data []byte) (*device.Batch, error) {
 	b.Outputs = resized(b.Outputs, d.count())
 	for i := range b.Outputs {
 		d.output(&b.Outputs[i])
+	}
+	b.States = resized(b.States, d.count())
+	for i := range b.States {
+		b.States[i] = int32(d.integer())
 	}
 	if d.damaged || len(d.data) > 0 {
 		return nil, errors.New("a step's batch arrived damaged")

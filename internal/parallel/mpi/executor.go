@@ -1,14 +1,16 @@
 package mpi
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 
 	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/parallel"
 )
 
-// An order is a call of the leader's executor: its kind, the digest of all tokens chosen so far, and the batch if it has one.
+// An order is a call of the leader's executor: its kind, the digest of all tokens chosen so far, and its arguments.
 const orderHeader = 1 + 8
 
 // The kinds of order.
@@ -16,15 +18,20 @@ const (
 	submitOrder byte = iota
 	waitOrder
 	traceOrder
+	launchesOrder
+	auditOrder
 	closeOrder
 )
 
 // Lead returns, in process 0, an executor that runs each step in every process. local runs this process's ranks, and
 // was compiled with these limits and this vocabulary. Its pages must be ones that every process has. It is closed with the
-// result. The other processes call [World.Follow].
+// result, which is a [parallel.Ranks] if local is. The other processes call [World.Follow].
 func (w *World) Lead(local device.Executor, limits device.Limits, vocabulary int) device.Executor {
 	l := &leader{world: w, local: local, limits: limits, vocabulary: vocabulary, waits: make(chan struct{}), answers: make(chan answer, 1)}
 	go l.serveWaits()
+	if ranks, ok := local.(parallel.Ranks); ok {
+		return &ranksLeader{l, ranks}
+	}
 	return l
 }
 
@@ -51,7 +58,7 @@ type answer struct {
 
 func (l *leader) Pages() int { return l.local.Pages() }
 
-func (l *leader) send(kind byte, batch *device.Batch) error {
+func (l *leader) send(kind byte, batch *device.Batch, arguments ...byte) error {
 	if l.closed {
 		return errors.New("mpi: the executor is closed")
 	}
@@ -61,9 +68,12 @@ func (l *leader) send(kind byte, batch *device.Batch) error {
 		if err := batch.Check(l.limits, l.Pages(), l.vocabulary, l.sampled); err != nil {
 			return err
 		}
-		l.order, l.sampled = appendBatch(l.order, batch), len(batch.Outputs)
+		if err := batch.CheckStates(l.limits.Tokens); err != nil {
+			return err
+		}
+		l.order, l.sampled = appendBatch(l.order, batch), cmp.Or(len(batch.Outputs), l.sampled)
 	}
-	return l.world.orders.broadcast(l.order)
+	return l.world.orders.broadcast(append(l.order, arguments...))
 }
 
 func (l *leader) Submit(batch *device.Batch) error {
@@ -103,7 +113,6 @@ func (l *leader) serveWaits() {
 	}
 }
 
-// Trace shows what this process's ranks have written.
 func (l *leader) Trace(batch *device.Batch, visit func(op int, taps device.Taps) error) ([]device.Choice, error) {
 	if l.inFlight > 0 {
 		return nil, errors.New("mpi: a trace cannot start while a step is in flight")
@@ -159,7 +168,7 @@ func (f *follower) obey(order []byte) (closed bool, err error) {
 			"check that the hosts have the same hardware and drivers, and undamaged copies of the model")
 	}
 	var batch *device.Batch
-	if kind := order[0]; kind == submitOrder || kind == traceOrder {
+	if kind := order[0]; kind == submitOrder || kind == traceOrder || kind == launchesOrder {
 		if batch, err = f.decoder.decode(order[orderHeader:]); err != nil {
 			return false, err
 		}
@@ -172,6 +181,8 @@ func (f *follower) obey(order []byte) (closed bool, err error) {
 		choices, err = f.local.Wait()
 	case traceOrder:
 		choices, err = f.local.Trace(batch, func(int, device.Taps) error { return nil })
+	case launchesOrder, auditOrder:
+		err = f.inspect(batch, order[orderHeader:])
 	}
 	f.chosen.add(choices)
 	return order[0] == closeOrder, err

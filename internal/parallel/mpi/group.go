@@ -1,8 +1,8 @@
 package mpi
 
 import (
-	"encoding/json"
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"github.com/lucid/lucid/internal/device"
@@ -90,26 +90,26 @@ func (g *group) meet(work func(*meeting) error) error {
 }
 
 func (m *meeting) exchangeAll() error {
-	local := make([][]byte, len(m.calls))
-	for i := range local {
-		local[i] = m.calls[i].mine
-	}
-	encoded, err := json.Marshal(local)
-	if err != nil {
-		return err
+	var encoded encoder
+	for i := range m.calls {
+		encoded.integer(len(m.calls[i].mine))
+		encoded = append(encoded, m.calls[i].mine...)
 	}
 	processes, err := m.exchange(encoded)
 	if err != nil {
 		return err
 	}
-	// Each rank decodes a copy of its own.
-	for i := range m.calls {
-		for process, encoded := range processes {
-			var parts [][]byte
-			if err := json.Unmarshal(encoded, &parts); err != nil || len(parts) != len(local) {
-				return fmt.Errorf("%s is out of step: it did not join an exchange with %d ranks", m.world.name(process), len(local))
+	for process, encoded := range processes {
+		d := decoder{data: encoded}
+		for range m.calls {
+			size := d.count()
+			for i := range m.calls { // each of which may change its own copy
+				m.calls[i].all = append(m.calls[i].all, slices.Clone(d.data[:size]))
 			}
-			m.calls[i].all = append(m.calls[i].all, parts...)
+			d.data = d.data[size:]
+		}
+		if d.damaged || len(d.data) > 0 {
+			return fmt.Errorf("%s is out of step: it did not join an exchange with %d ranks", m.world.name(process), len(m.calls))
 		}
 	}
 	return nil

@@ -75,6 +75,7 @@ with its type and size, or with the reason why it is not used.
 			if err := a.prepare(command, &f, args); err != nil {
 				return err
 			}
+			f.options.HeadersOnly = true
 			source, err := a.open(command.Context(), &f)
 			if err != nil {
 				return err

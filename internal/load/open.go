@@ -36,6 +36,8 @@ type Options struct {
 	// Build identifies this binary to the ranks of other processes.
 	Build        string
 	ChatTemplate string // a file of Jinja that replaces the model's template
+	// HeadersOnly fetches no weights from Hugging Face. Such a model can be described, and must not be run.
+	HeadersOnly bool
 
 	Log *slog.Logger
 	// Progress is told how many bytes of a download, or of the placing of weights, are done. Calls do not overlap.
@@ -95,6 +97,9 @@ func Open(ctx context.Context, name string, options Options) (*checkpoint.Checkp
 
 // OpenHub maps a model of Hugging Face, and first downloads it if need be.
 func OpenHub(ctx context.Context, name string, options Options) (*checkpoint.Checkpoint, error) {
+	if options.HeadersOnly {
+		return peekHub(ctx, name, options)
+	}
 	path, err := Pull(ctx, name, options)
 	if err != nil {
 		return nil, err

@@ -70,6 +70,9 @@ func benchCases() []benchCase {
 		},
 		{"counted-string", `{"type": "string", "maxLength": 1000}`, `"` + strings.Repeat(prose, 5) + `"`},
 		{"words-pattern", `{"type": "string", "pattern": "^[A-Z][a-z]{1,20}( [a-z]{1,20}){1,30}$"}`, `"The quick brown fox jumps over the lazy dog and runs into the forest"`},
+		{"fields-pattern", `{"type": "string", "pattern": "^[^,]{1,40}(,[^,]{1,40}){3}$"}`, `"Ada King of Lovelace,12 Saint James Square,the City of London,writer on the Analytical Engine"`},
+		{"letters-pattern", `{"type": "string", "pattern": "^\\p{L}{1,20}( \\p{L}{1,20}){1,30}$"}`, `"The quick brown fox jumps over the lazy dog and runs into the forest"`},
+		{"link-pattern", `{"type": "string", "pattern": "^https://\\S{1,200}$"}`, `"https://example.org/library/catalogue/search?author=lovelace&subject=analytical-engine&page=2"`},
 		{"counted-pattern", `{"type": "string", "pattern": "^[a-z ]{1,200}$"}`, `"` + strings.Repeat("the quick brown fox jumps over the lazy dog ", 4) + `"`},
 	}
 }
@@ -94,32 +97,45 @@ func BenchmarkCompile(b *testing.B) {
 	}
 }
 
-// BenchmarkMask times each mask of a document, with the step past its token, on a new matcher that has nothing cached.
+// BenchmarkMask times each mask of a document, with the step past its token, on a new matcher. For a first request the
+// vocabulary has no bundles either.
 func BenchmarkMask(b *testing.B) {
 	t, size := realTokenizer(b)
 	v := NewVocabulary(t, size)
 	for _, c := range benchCases() {
-		b.Run(c.name, func(b *testing.B) {
-			g, err := compileSchema(v, c.schema)
-			if err != nil {
-				b.Fatal(err)
-			}
-			tokens, mask := t.Encode(c.document), make([]uint32, v.Words())
-			var times []time.Duration
-			for b.Loop() {
-				m := g.NewMatcher()
-				for _, id := range tokens {
-					began := time.Now()
-					if m.Mask(mask) != nil || mask[id/32]>>(id%32)&1 == 0 || m.Advance(id) != nil {
-						b.Fatalf("%q is refused", t.Text(id))
+		g, err := compileSchema(v, c.schema)
+		if err != nil {
+			b.Fatal(err)
+		}
+		for _, request := range []string{"first", "later"} {
+			b.Run(c.name+"/"+request, func(b *testing.B) {
+				tokens, mask := t.Encode(c.document), make([]uint32, v.Words())
+				var times []time.Duration
+				for b.Loop() {
+					m := g.NewMatcher()
+					if request == "first" {
+						v.forgetBundles()
 					}
-					times = append(times, time.Since(began))
+					for _, id := range tokens {
+						began := time.Now()
+						if m.Mask(mask) != nil || mask[id/32]>>(id%32)&1 == 0 || m.Advance(id) != nil {
+							b.Fatalf("%q is refused", t.Text(id))
+						}
+						times = append(times, time.Since(began))
+					}
 				}
-			}
-			slices.Sort(times)
-			for unit, percent := range map[string]int{"median-µs": 50, "p90-µs": 90, "p99-µs": 99} {
-				b.ReportMetric(times[len(times)*percent/100].Seconds()*1e6, unit)
-			}
-		})
+				slices.Sort(times)
+				for unit, percent := range map[string]int{"median-µs": 50, "p90-µs": 90, "p99-µs": 99} {
+					b.ReportMetric(times[len(times)*percent/100].Seconds()*1e6, unit)
+				}
+			})
+		}
+	}
+}
+
+func (v *Vocabulary) forgetBundles() {
+	v.all.known, v.irregular.known = nil, nil
+	for _, cut := range v.cuts {
+		cut.trie.known = nil
 	}
 }

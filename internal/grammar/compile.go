@@ -21,6 +21,8 @@ type rule struct {
 	// Of characters: the table of [automaton.distances], and the most that any state needs to finish.
 	distances []int32
 	farthest  int32
+	// Of characters with no limits on their number: [automaton.lookalikes], or nil.
+	lookalikes []int32
 }
 
 // Compile prepares an expression. Its errors include [ErrUnsatisfiable] and [ErrTooComplex].
@@ -66,6 +68,12 @@ func Compile(vocabulary *Vocabulary, e *Expr) (*Grammar, error) {
 	}
 	if !g.rules[0].viable {
 		return nil, ErrUnsatisfiable
+	}
+	spare := allowance / 8 // These only save time, so running out is no error.
+	for i := range g.rules {
+		if r := &g.rules[i]; r.kind == characters && r.viable && r.min == 0 && r.max == Unbounded {
+			r.lookalikes = r.automaton.lookalikes(&spare, r.distances)
+		}
 	}
 	return g, nil
 }

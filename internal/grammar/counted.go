@@ -7,12 +7,13 @@ import (
 
 // A string with a maximum length is in a new state after each character, so no mask would be used twice. But far from
 // the maximum the count matters only to long tokens. The others take their bits from a state that forgets it.
+// The same goes for a count that a pattern keeps in its states (horizon.go).
 
 // A lengthCut holds the ordinary tokens that begin more than some number of characters.
 type lengthCut struct {
 	length int
 	mask   []uint32
-	trie   trie
+	trie   *bundledTrie
 }
 
 // cutAt takes ids in the order of their texts.
@@ -25,7 +26,7 @@ func (v *Vocabulary) cutAt(length int, ids []int32) lengthCut {
 			long = append(long, id)
 		}
 	}
-	cut.trie = newTrie(v.texts, long)
+	cut.trie = newBundledTrie(newTrie(v.texts, long), v.Words())
 	return cut
 }
 
@@ -36,7 +37,7 @@ func (m *machine) uncounted(s state) (_ state, slack int) {
 			return false
 		}
 		r := &m.rules[f.rule]
-		return r.kind == characters && r.max != Unbounded && int(f.count) > r.min
+		return r.kind == characters && r.max != Unbounded && int(f.count) > r.min || r.lookalikes != nil && r.lookalikes[f.at] != f.at
 	}
 	slack = Unbounded
 	var tops []frame
@@ -46,8 +47,12 @@ func (m *machine) uncounted(s state) (_ state, slack int) {
 		}
 		rest := slices.Clone(m.sets[top.rest])
 		for j, f := range rest {
-			if counted(f) {
-				r := &m.rules[f.rule]
+			if !counted(f) {
+				continue
+			}
+			if r := &m.rules[f.rule]; r.lookalikes != nil {
+				slack, rest[j].at = min(slack, horizon), r.lookalikes[f.at]
+			} else {
 				slack, rest[j].count = min(slack, r.max-int(f.count)-int(r.farthest)), int32(r.min)
 			}
 		}

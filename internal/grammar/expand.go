@@ -1,21 +1,42 @@
 package grammar
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
+
+// A frameSet keeps its first frames in a list, since most have only those.
+type frameSet struct {
+	few  []frame
+	more map[frame]bool
+}
+
+// add reports whether the frame is new.
+func (s *frameSet) add(f frame) bool {
+	const few = 16
+	switch {
+	case slices.Contains(s.few, f) || s.more[f]:
+		return false
+	case len(s.few) < few:
+		s.few = append(s.few, f)
+	case s.more == nil:
+		s.more = map[frame]bool{f: true}
+	default:
+		s.more[f] = true
+	}
+	return true
+}
 
 // settle follows the pending frames until each waits for input or is finished, and returns the state that they make.
 func (m *machine) settle() state {
 	m.waiting = m.waiting[:0]
-	if len(m.visited) > 64 { // clearing costs as much as the map's largest size
-		m.visited = map[frame]struct{}{}
-	}
-	clear(m.visited)
+	m.visited = frameSet{few: m.visited.few[:0]}
 	for len(m.pending) > 0 && m.work.spend(2) {
 		f := m.pending[len(m.pending)-1]
 		m.pending = m.pending[:len(m.pending)-1]
 		if f.rule == finished || m.rules[f.rule].kind <= otherTokens {
 			m.waiting = append(m.waiting, f)
-		} else if _, ok := m.visited[f]; !ok {
-			m.visited[f] = struct{}{}
+		} else if m.visited.add(f) {
 			m.expand(f)
 		}
 	}

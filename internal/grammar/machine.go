@@ -1,6 +1,9 @@
 package grammar
 
-import "math/bits"
+import (
+	"math/bits"
+	"slices"
+)
 
 // A machine is the part of a grammar's deterministic automaton that one output has needed so far.
 type machine struct {
@@ -8,14 +11,14 @@ type machine struct {
 	rules []rule
 
 	states       []stateInfo
-	stateNumbers map[stackSet]state
+	stateNumbers []state // of each set, or unknown
 	moves        []state // 256 for each state
 
 	memberSets    []string
 	memberNumbers map[string]int32
 
 	pending, waiting []frame // scratch, as is visited
-	visited          map[frame]struct{}
+	visited          frameSet
 }
 
 // A state is the number of a set of stacks whose tops all wait for input, or are finished.
@@ -29,13 +32,20 @@ const (
 type stateInfo struct {
 	set   stackSet
 	plain *plainMoves // nil until needed
+	ways  []way       // the moves that have been worked out, by where they lead
+	known byteSet     // the bytes of those
+}
+
+type way struct {
+	bytes byteSet
+	to    state
 }
 
 func newMachine(g *Grammar) *machine {
 	m := &machine{
 		stacks: newStacks(), rules: g.rules,
-		states: make([]stateInfo, 2), stateNumbers: map[stackSet]state{0: dead}, moves: make([]state, 2*256),
-		memberSets: []string{""}, memberNumbers: map[string]int32{"": 0}, visited: map[frame]struct{}{},
+		states: make([]stateInfo, 2), stateNumbers: []state{dead}, moves: make([]state, 2*256),
+		memberSets: []string{""}, memberNumbers: map[string]int32{"": 0},
 	}
 	m.work = allowance
 	return m
@@ -47,14 +57,23 @@ func (m *machine) start() state {
 }
 
 func (m *machine) stateOf(set stackSet) state {
-	s, ok := m.stateNumbers[set]
-	if !ok {
+	m.stateNumbers = extend(m.stateNumbers, max(len(m.sets)-len(m.stateNumbers), 0))
+	s := m.stateNumbers[set]
+	if s == unknown {
 		s = state(len(m.states))
 		m.states, m.stateNumbers[set] = append(m.states, stateInfo{set: set}), s
-		m.moves = append(m.moves, make([]state, 256)...)
-		m.grow(4*256 + 64)
+		m.moves = extend(m.moves, 256)
+		m.grow(4*256 + 128)
 	}
 	return s
+}
+
+// extend adds n unknown states. It doubles the capacity, where append would copy a large table ever more often.
+func extend(states []state, n int) []state {
+	if len(states)+n > cap(states) {
+		states = slices.Grow(states, len(states)+n)
+	}
+	return states[:len(states)+n]
 }
 
 func (m *machine) tops(s state) []frame { return m.sets[m.states[s].set] }
@@ -111,7 +130,27 @@ func (m *machine) findMove(s state, b byte) state {
 			row[i<<6|bits.TrailingZeros64(word)] = next
 		}
 	}
+	info := &m.states[s]
+	info.known = info.known.or(&alike)
+	if i := slices.IndexFunc(info.ways, func(w way) bool { return w.to == next }); i >= 0 {
+		info.ways[i].bytes = info.ways[i].bytes.or(&alike)
+	} else {
+		info.ways = append(info.ways, way{alike, next})
+		m.size += 64
+	}
 	return next
+}
+
+// ways returns the moves from a state, of which those for some bytes are sure to have been worked out.
+func (m *machine) ways(s state, bytes *byteSet) []way {
+	for i, word := range bytes {
+		for word&^m.states[s].known[i] != 0 {
+			if m.findMove(s, byte(i<<6|bits.TrailingZeros64(word&^m.states[s].known[i]))); m.work < 0 {
+				return nil
+			}
+		}
+	}
+	return m.states[s].ways
 }
 
 // moveByToken returns the state after an added token.

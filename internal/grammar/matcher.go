@@ -3,7 +3,7 @@ package grammar
 import (
 	"errors"
 	"fmt"
-"math"
+	"math"
 	"slices"
 )
 
@@ -147,8 +147,7 @@ func (m *Matcher) Mask(mask []uint32) error {
 		for i, long := range v.cuts[cut].mask {
 			mask[i] &^= long
 		}
-		m.path[0] = m.state
-		v.cuts[cut].trie.mark(m.machine, m.path, mask)
+		v.cuts[cut].trie.mark(m.machine, m.state, m.path, mask)
 	}
 	if err := m.machine.work.err(); err != nil {
 		return err
@@ -184,13 +183,12 @@ func (m *Matcher) recall(s state, mask []uint32) {
 // compute fills the mask of a state.
 func (m *Matcher) compute(s state, mask []uint32) {
 	v, machine := m.grammar.vocabulary, m.machine
-	m.path[0] = s
 	if n, ok := machine.plainRun(s, v.plainForms); ok {
 		copy(mask, v.plain[n])
-		v.irregular.mark(machine, m.path, mask)
+		v.irregular.mark(machine, s, m.path, mask)
 	} else {
 		clear(mask)
-		v.all.mark(machine, m.path, mask)
+		v.all.mark(machine, s, m.path, mask)
 	}
 	for _, f := range machine.tops(s) {
 		switch {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 )
 
@@ -57,4 +58,24 @@ func TestRewindingLeavesNoTrace(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestMatchersShareAVocabulary(t *testing.T) {
+	shared, own := newToy(), newToy()
+	shared.all.few = 0
+	var requests sync.WaitGroup
+	for _, pattern := range []string{`[a-c]{1,9}`, `[^a]b*`, `\d+a`, `[a-c]+日`} {
+		e, err := Regex(pattern)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, want := make([]uint32, own.Words()), make([]uint32, own.Words())
+		m, alone := shared.compile(t, e).NewMatcher(), own.compile(t, e).NewMatcher().Mask(want)
+		requests.Go(func() {
+			if err := errors.Join(alone, m.Mask(got)); err != nil || !slices.Equal(got, want) {
+				t.Errorf("%s allows %v, and alone %v (%v)", pattern, allowedIn(got), allowedIn(want), err)
+			}
+		})
+	}
+	requests.Wait()
 }

@@ -208,7 +208,8 @@ func TestMasksAgreeWithSingleTokens(t *testing.T) {
 	for _, schema := range []string{
 		`true`, `{"type": "string", "minLength": 3, "maxLength": 110}`, `{"type": "string", "maxLength": 100, "pattern": "^[ab]*c{9}$"}`,
 		`{"type": "array", "items": {"anyOf": [{"type": "string", "maxLength": 90}, {"type": "string", "maxLength": 40}, {"type": "string", "pattern": "^a.{3}$"}]}}`,
-		`{"type": "string", "pattern": "(?s)^(a|[^a].*)$"}`,
+		`{"type": "string", "pattern": "(?s)^(a|[^a].*)$"}`, `{"type": "string", "pattern": "^[a-zé]{1,18}([0-9日][^a]{1,3}){1,30}$"}`,
+		`{"type": "string", "pattern": "^[ab]{1,75}(c[ab]{17,33})?$"}`, `{"type": "array", "items": {"type": "string", "pattern": "^(a{20,40}|[ab]{1,50}\\d)$"}}`,
 		`{"type": "object", "properties": {"a": {"const": 1}, "ab": {"const": 2}, "b": {"const": 3}}, "required": ["a", "b"]}`,
 		`{"properties": {"a": true, "ab": true, "b": true}, "additionalProperties": {"type": "string", "pattern": "b"}, "type": "object"}`,
 	} {
@@ -221,6 +222,10 @@ func TestMasksAgreeWithSingleTokens(t *testing.T) {
 			m, plain, mask := g.NewMatcher(), g.NewMatcher(), make([]uint32, v.Words())
 			text := ""
 			for range 120 {
+				few := pick(r, 0, 4, 64)
+				if v.all.few, v.irregular.few = few, few; r.IntN(10) == 0 {
+					v.all.size = maxBundles + 1
+				}
 				if r.IntN(10) == 0 {
 					m.limit = 0
 				}

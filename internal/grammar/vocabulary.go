@@ -22,7 +22,7 @@ type Vocabulary struct {
 	stops []int32
 	bytes byteSet // those that have a token to themselves
 
-	all, irregular trie                   // of the ordinary tokens, and of those that are not plain
+	all, irregular *bundledTrie           // of the ordinary tokens, and of those that are not plain
 	plain          [maxPlain + 1][]uint32 // masks of the plain tokens with up to so many characters
 	plainForms     [][][2]byte
 	cuts           []lengthCut // the longest first
@@ -47,16 +47,16 @@ func NewVocabulary(t Tokenizer, size int) *Vocabulary {
 		}
 	}
 	slices.SortFunc(ordinary, func(a, b int32) int { return strings.Compare(v.texts[a], v.texts[b]) })
-	v.all = newTrie(v.texts, ordinary)
+	v.all = newBundledTrie(newTrie(v.texts, ordinary), v.Words())
 
-	for _, length := range []int{64, 32, 16} {
+	for _, length := range []int{64, 32, horizon} {
 		v.cuts = append(v.cuts, v.cutAt(length, ordinary))
 	}
 
 	for n := range v.plain {
 		v.plain[n] = make([]uint32, v.Words())
 	}
-	v.irregular = newTrie(v.texts, slices.DeleteFunc(ordinary, func(id int32) bool {
+	v.irregular = newBundledTrie(newTrie(v.texts, slices.DeleteFunc(ordinary, func(id int32) bool {
 		text := v.texts[id]
 		n := utf8.RuneCountInString(text)
 		if n > maxPlain || !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return !isPlain(r) }) {
@@ -66,7 +66,7 @@ func NewVocabulary(t Tokenizer, size int) *Vocabulary {
 			allow(mask, id)
 		}
 		return true
-	}))
+	})), v.Words())
 	return v
 }
 
@@ -110,9 +110,10 @@ func newTrie(texts []string, ids []int32) trie {
 	return slices.Clone(t)
 }
 
-// mark allows each token that the machine can read from the state path[0]. The rest of path is scratch.
-func (t trie) mark(m *machine, path []state, mask []uint32) {
-	for i := 0; i < len(t); {
+// markNodes allows each token in a stretch of whole subtrees that the machine can read. path has the state for the depth of
+// their roots, and below that is scratch.
+func (t trie) markNodes(from, to int, m *machine, path []state, mask []uint32) {
+	for i := from; i < to; {
 		node := &t[i]
 		next := m.move(path[node.depth], node.last)
 		if next == dead {

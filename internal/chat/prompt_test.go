@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -331,6 +332,11 @@ func BenchmarkRender(b *testing.B) {
 		{Role: RoleAssistant, ToolCalls: []ToolCall{{Name: "write", Arguments: `{"path": "a.go", "text": "` + escapeJSON(text) + `"}`}}},
 		{Role: RoleTool, Content: text},
 	}
+	letters := make([]byte, 10e6)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(letters)
+	for i := range letters {
+		letters[i] = 'a' + letters[i]%26
+	}
 	for _, megabytes := range []int{1, 10} {
 		size := megabytes * 1e6
 		for _, input := range []struct {
@@ -339,6 +345,7 @@ func BenchmarkRender(b *testing.B) {
 		}{
 			{"tool rounds", slices.Repeat(round, size/(3*len(text)))},
 			{"one word", []Message{user(strings.Repeat("conversation", size/12))}},
+			{"random letters", []Message{user(string(letters[:size]))}},
 			{"spaces", []Message{user(strings.Repeat(" ", size))}},
 		} {
 			b.Run(fmt.Sprintf("%s/%d MB", input.name, megabytes), func(b *testing.B) {

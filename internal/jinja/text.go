@@ -69,8 +69,11 @@ func (b *builder) add(s String) {
 	}
 	b.renderer.spendOnText(len(s.Text))
 	b.renderer.spend(len(s.Data))
+	b.text.Grow(len(s.Text)) // This doubles, where writing alone would add a quarter, and copy a long prompt five times.
 	b.text.WriteString(s.Text)
-	b.data = slices.Grow(b.data, len(s.Data))
+	if len(b.data)+len(s.Data) > cap(b.data) {
+		b.data = slices.Grow(b.data, len(b.data)+len(s.Data))
+	}
 	for _, span := range s.Data {
 		if last := len(b.data) - 1; last >= 0 && b.data[last].End == offset+span.Start {
 			b.data[last].End = offset + span.End

@@ -41,7 +41,7 @@ type survey struct {
 
 func (s *survey) rms() float64 { return math.Sqrt(s.squares / float64(max(s.values, 1))) }
 
-func (s *survey) place() Place { return Place{Tensor: s.Name, File: s.File} }
+func (s *survey) place() Place { return Place{Tensor: s.Name, File: s.FileAt(s.offset)} }
 
 // checkAccount describes the parts and the use of their tensors. Loading has refused whatever was amiss with them.
 func checkAccount(c *checkpoint.Checkpoint) Check {
@@ -71,7 +71,7 @@ func checkWeights(ctx context.Context, c *checkpoint.Checkpoint, stride int, pro
 	var total int64
 	for _, tensor := range c.Tensors() {
 		if tensor.Used {
-			surveys, total = append(surveys, &survey{Tensor: tensor.Tensor}), total+int64(len(tensor.Data))
+			surveys, total = append(surveys, &survey{Tensor: tensor.Tensor}), total+int64(tensor.Bytes())
 		}
 	}
 	var next atomic.Int64
@@ -83,7 +83,7 @@ func checkWeights(ctx context.Context, c *checkpoint.Checkpoint, stride int, pro
 			for i := next.Add(1) - 1; i < int64(len(surveys)) && ctx.Err() == nil; i = next.Add(1) - 1 {
 				surveys[i].scan(stride)
 				mutex.Lock()
-				done, read = done+int64(len(surveys[i].Data)), read+int64(surveys[i].read)
+				done, read = done+int64(surveys[i].Bytes()), read+int64(surveys[i].read)
 				progress(done, total)
 				mutex.Unlock()
 			}
@@ -111,20 +111,22 @@ type reader struct {
 	*checkpoint.Tensor
 	size, window            int // in bytes
 	blockValues, blockBytes int
+	data                    []byte
 	values                  []float32
 }
 
 func newReader(t *checkpoint.Tensor) *reader {
-	r := &reader{Tensor: t, size: len(t.Data)}
+	r := &reader{Tensor: t, size: t.Bytes()}
 	r.blockValues, r.blockBytes = t.Type.Block()
 	r.window = max(1, windowBytes/r.blockBytes) * r.blockBytes
-	r.values = make([]float32, r.window/r.blockBytes*r.blockValues)
+	r.data, r.values = make([]byte, r.window), make([]float32, r.window/r.blockBytes*r.blockValues)
 	return r
 }
 
 // at returns the window that starts at an offset. Both results are valid until the next call.
 func (r *reader) at(offset int) (data []byte, values []float32) {
-	data = r.Data[offset:min(offset+r.window, r.size)]
+	data = r.data[:min(r.window, r.size-offset)]
+	r.ReadAt(data, offset)
 	values = r.values[:len(data)/r.blockBytes*r.blockValues]
 	quant.Decode(r.Type, values, data)
 	return data, values
@@ -211,7 +213,7 @@ func (s *survey) measureZeros(r *reader, offset int) int {
 	const chance = 8
 	row := s.Type.RowBytes(s.Shape[0])
 	wholeRows := (start+chance)%row <= chance && end%row <= chance && end-offset < reach
-	switch s.offset = start; {
+	switch s.offset = offset; {
 	case strings.HasSuffix(s.Name, ".bias"):
 	case end-start == r.size:
 		s.damage = "is all zeros, as an unfinished download leaves it"

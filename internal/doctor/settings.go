@@ -101,6 +101,9 @@ func (e *exam) checkSettings() Check {
 	}
 	s, length, total := search{exam: e}, len(e.prose()), len(general)+len(indexer)
 	if !small {
+		if reason := e.tooLargeToSearch(); reason != "" {
+			return outcome(name, Warn, "no other settings were tried, as %s; try them by hand with --override-kv", reason)
+		}
 		s.deadline, length = time.Now().Add(searchTime), 2*device.PageSize
 	}
 	if e.noise { // from which any cure is a leap
@@ -122,6 +125,27 @@ func (e *exam) checkSettings() Check {
 		return outcome(name, Warn, "none of %d other settings predicts far better, and there was no time for %d more", s.tried, total-s.tried)
 	}
 	return outcome(name, Pass, "none of %d other values for RoPE, routing and the indexer predicts far better", s.tried)
+}
+
+// tooLargeToSearch says why even one trial, which reads most of the weights, would take far too long.
+func (e *exam) tooLargeToSearch() string {
+	const mostCopied = 8 << 30
+	copied := 0
+	for _, op := range e.Model.Program.Ops {
+		for _, m := range device.Matrices(op) {
+			if m.Source != nil {
+				copied += m.Bytes()
+			}
+		}
+	}
+	if copied > mostCopied {
+		return fmt.Sprintf("each trial would copy %d GiB of weights that this format keeps in pieces", copied>>30)
+	}
+	token, err := e.estimateToken()
+	if trial := token * time.Duration(e.Model.Footprint.WeightBytes/e.Model.Footprint.ReadBytesPerToken); err == nil && trial > 5*searchTime {
+		return fmt.Sprintf("each trial would take this host's CPU about %v", trial.Round(time.Second))
+	}
+	return ""
 }
 
 type search struct {

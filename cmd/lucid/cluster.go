@@ -61,15 +61,12 @@ func (a *app) joinCluster(command *cobra.Command, f *modelFlags) error {
 	if err := world.Agree(commonFacts(command)...); err != nil {
 		return err
 	}
-	if idle := world.IdleProcessors(); idle > 0 {
-		a.log.Warn("the launcher has bound the processes so that some processors stay unused; mpirun --bind-to none frees them",
-			"mpi_rank", world.Rank(), "unused", idle)
+	runIDs, err := mpi.Share(world, a.runID)
+	if err != nil || world.Rank() == 0 {
+		return err
 	}
-	if world.Rank() > 0 {
-		return a.follow(ctx, command, f)
-	}
-	a.log.Info("cluster", "processes", world.Size(), "hosts", strings.Join(slices.Compact(world.Hosts()), ","), "mpi", world.Library())
-	return nil
+	a.runID = runIDs[0] // the job is one run
+	return a.follow(ctx, command, f)
 }
 
 // commonFacts are what the processes compare before they read a model. Paths, threads and memory are each host's own.
@@ -123,7 +120,7 @@ func (a *app) follow(ctx context.Context, command *cobra.Command, f *modelFlags)
 		_ = a.cluster.Break(fmt.Errorf("it was told to stop (%v), and MPI rank 0 has not ended the job", got))
 	})
 	// Process 0 tells the news for all, but a warning may concern this host alone.
-	a.log = slog.New(slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelWarn})).With("mpi_rank", a.cluster.Rank())
+	a.log = slog.New(runHandler{slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelWarn}), a.runID}).With("mpi_rank", a.cluster.Rank())
 	f.options.Log, f.options.Progress = a.log, nil
 	if err := a.followModel(ctx, command, f); err != nil {
 		return err

@@ -109,6 +109,9 @@ func TestClusterServesPico(t *testing.T) {
 		t.Run(fmt.Sprint(processes, " processes"), func(t *testing.T) {
 			c := startCluster(t, processes)
 			wantAll(t, c.Stderr(), fmt.Sprint("processes=", processes), fmt.Sprintf("(tp %d)", processes))
+			if first := regexp.MustCompile(`time=.*`).FindString(c.Stderr()); !strings.Contains(first, " build=") {
+				t.Errorf("the log starts with %q", first)
+			}
 			if strings.Contains(c.Stderr(), "--bind-to none") {
 				t.Error("processes that are not bound got a warning")
 			}
@@ -191,6 +194,12 @@ func TestClusterWarnsOfUnusedProcessors(t *testing.T) {
 	job := startJob(t, slices.Insert(args, 2, "taskset", "-c", fmt.Sprint(first))...)
 	if code := job.Wait(); code != exitSuccess || strings.Contains(job.Stderr(), "--bind-to none") != (allowed.Count() > 1) {
 		t.Errorf("the job ended with %d, on 1 of %d processors", code, allowed.Count())
+	}
+	run := job.Await(`( run=\w+)`)
+	for _, line := range regexp.MustCompile(`time=.*`).FindAllString(job.Stderr(), -1) {
+		if !strings.Contains(line, run) {
+			t.Errorf("%q is not marked%s", line, run)
+		}
 	}
 }
 

@@ -221,10 +221,10 @@ func (e *exam) scorer() scorer { return scorer{e.Executor, e.Config.Limits} }
 // onGPU says that the device runs on its own, and is quick at any size that it holds.
 func (e *exam) onGPU() bool { return e.Config.Overlap }
 
+func (e *exam) onCPU() bool { return strings.HasPrefix(e.Backend.Name(), load.CPU) }
+
 // exact says that a token's bits do not depend on the batch.
-func (e *exam) exact() bool {
-	return strings.HasPrefix(e.Backend.Name(), load.CPU) || e.options.Deterministic
-}
+func (e *exam) exact() bool { return e.onCPU() || e.options.Deterministic }
 
 // affords says whether so many tokens of prompt take no more than seconds.
 func (e *exam) affords(tokens int) bool {

@@ -61,9 +61,7 @@ func (o oracle) values(op device.Op, r *record) []result {
 	case *device.LatentAttention:
 		return []result{o.latentAttention(op, r)}
 	case *device.GroupedAttention:
-		return whole(bySequence(r, func(h history) reference.Rows {
-			return reference.GroupedAttention(op, o.round(h.input(0), bfloat16), o.round(h.cached(0), bfloat16), o.round(h.cached(1), bfloat16))
-		}))
+		return whole(bySequence(r, func(h history) reference.Rows { return o.groupedAttention(op, h) }))
 	}
 	return nil
 }
@@ -152,111 +150,6 @@ func someOfStack(m *device.Matrix, indices ...int) *device.Matrix {
 		m.ReadRows(some.Data[i*bytes:][:bytes], index*m.Rows)
 	}
 	return some
-}
-
-// latentAttention follows the back end's own selection.
-func (o oracle) latentAttention(op *device.LatentAttention, r *record) result {
-	total := op.KeyUp.Stack
-	heads := spread(total, o.heads)
-	some := *op
-	some.KeyUp, some.ValueUp, some.Sparse = someOfStack(op.KeyUp, heads...), someOfStack(op.ValueUp, heads...), true
-	columnsOf := func(width int) (columns []int) {
-		for _, head := range heads {
-			for i := range width {
-				columns = append(columns, head*width+i)
-			}
-		}
-		return columns
-	}
-	queryColumns, cacheRounding := columnsOf(len(r.rows[0].in[0])/total), int8Blocks
-	if o.fp8 {
-		cacheRounding = float8
-	}
-	rows := bySequence(r, func(h history) reference.Rows {
-		query, visible := h.input(0), make([]reference.Selection, len(h.observed))
-		for position, one := range h.observed {
-			if one == nil {
-				continue
-			}
-			query[position] = pick(query[position], queryColumns)
-			for s := range int32(position + 1) {
-				if _, selected := slices.BinarySearch(one.selection, s); selected || !op.Sparse {
-					visible[position].Positions = append(visible[position].Positions, int32(o.schedule.source(one.spot, int(s))))
-				}
-			}
-		}
-		return reference.LatentAttention(&some, o.round(query, int8Blocks), o.round(h.cached(0), cacheRounding), visible)
-	})
-	return result{rows: rows, columns: columnsOf(op.ValueUp.Rows), tensor: tensorNames(op.KeyUp, op.ValueUp)}
-}
-
-// scores returns the indexer's score of each position up to each observation's own.
-func (o oracle) scores(op *device.Select, r *record) [][]float64 {
-	return bySequence(r, func(h history) [][]float64 {
-		keys, blank := o.round(h.cached(0), int8Blocks), make([]float32, op.Dim)
-		for position, key := range keys {
-			if key == nil {
-				keys[position] = blank
-			}
-		}
-		scores := make([][]float64, len(keys))
-		for position, want := range reference.Select(op, o.round(h.input(0), int8Blocks), keys, h.input(1)) {
-			for s := range want.Scores {
-				scores[position] = append(scores[position], want.Scores[o.schedule.source(h.observed[position].spot, s)])
-			}
-		}
-		return scores
-	})
-}
-
-// A history is one sequence from position 0, as one operation saw it. Positions that were jumped over have no rows.
-type history struct {
-	*record
-	sequence int
-	observed []*observation // nil where the position is not judged
-}
-
-// bySequence returns, for each observation, what compute gives for its position in its sequence.
-func bySequence[T any](r *record, compute func(history) []T) []T {
-	results := make([]T, len(r.rows))
-	for sequence := range 2 {
-		h := history{record: r, sequence: sequence}
-		for _, one := range r.rows { // whose positions ascend
-			if one.sequence == sequence {
-				h.observed = append(append(h.observed, make([]*observation, one.position-len(h.observed))...), one)
-			}
-		}
-		if h.observed == nil {
-			continue
-		}
-		byPosition := compute(h)
-		for i, one := range r.rows {
-			if one.sequence == sequence {
-				results[i] = byPosition[one.position]
-			}
-		}
-	}
-	return results
-}
-
-func (h history) input(which int) reference.Rows {
-	rows := make(reference.Rows, len(h.observed))
-	for position, one := range h.observed {
-		if one != nil {
-			rows[position] = one.in[which]
-		}
-	}
-	return rows
-}
-
-func (h history) cached(which int) reference.Rows {
-	rows := make(reference.Rows, len(h.observed))
-	for position := range rows {
-		if cached := h.record.cached[spot{h.sequence, position}]; cached != nil {
-			rows[position] = cached[which]
-		}
-	}
-	return rows
 }
 
 // pick returns some columns of a row, or all for nil.

@@ -120,7 +120,7 @@ func engineFaults() []fault {
 		{name: "softmax scale 576^-0.5 in the kernel", ranks: hidden(at(1, "attention", scaleBy576)),
 			want: []string{operations, "layer 1, operation attention"}},
 		{name: "decode attention only", ranks: []saboteur{{decode: at(1, "attention", func(op *device.LatentAttention) { op.Scale *= 3 })}},
-			want: []string{operations, "layer 1, operation attention", "wrong in decode, decode past top-k, and right in the first token, prefill"}},
+			want: []string{operations, "layer 1, operation attention", "wrong in decode, ", "and right in the first token, prefill"}},
 		{name: "half-split RoPE in the indexer only", ranks: hidden(splitIndexer),
 			want: []string{operations, "layer 1, operation indexer"}},
 		{name: "selection ignored", ranks: hidden(at(0, "attention", func(op *device.LatentAttention) { op.Sparse = false })),

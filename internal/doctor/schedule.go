@@ -183,8 +183,7 @@ func (s *schedule) last() (name string) {
 	return name
 }
 
-// jump adds the steps far into the context, which write to the given page. Only the reference's latent attention can
-// be told which positions to read.
+// jump adds the steps far into the context, which write to the given page.
 func (s *schedule) jump(program *device.Program, page int32, thorough bool) {
 	const tokens, farthest = 20, 8192
 	far, topK, nearest := 0, 0, 512
@@ -195,12 +194,11 @@ func (s *schedule) jump(program *device.Program, page int32, thorough bool) {
 		switch op := op.(type) {
 		case *device.LatentAttention:
 			far = nearest
+		case *device.GroupedAttention: // whose reference reads a copy of each repeated row
+			far = nearest / 2
 		case *device.Select:
 			topK = op.TopK
 		}
-	}
-	if far == 0 {
-		return
 	}
 	far = min(device.PagesFor(max(far, min(2*topK, farthest))), (s.limits.Context-tokens-1)/device.PageSize) * device.PageSize
 	full := s.length[0] / device.PageSize

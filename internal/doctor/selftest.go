@@ -48,17 +48,20 @@ func SelfTest(ctx context.Context, c *checkpoint.Checkpoint, parts *load.Parts, 
 	return &e.report, nil
 }
 
+func selfTestEffort(deadline time.Time, ranks int) effort {
+	return effort{prompt: 65, rows: 2, matrixRows: 256, heads: max(2, ranks), layers: 4, slack: selfTestSlack, deadline: deadline}
+}
+
 func (e *exam) selfTest(deadline time.Time) {
 	// The whole test takes about as long as this many single tokens, and the short one as that many.
 	const wholeTokens, shortTokens = 80, 10
 	if e.examineProgram(parallel.Audit{Limit: max(time.Until(deadline)/3, 1)}); e.failed() {
 		return
 	}
-	effort := effort{prompt: 65, rows: 2, matrixRows: 256, heads: max(2, len(e.shares())), layers: 4, slack: selfTestSlack, deadline: deadline}
-	probes := true
+	effort, probes := selfTestEffort(deadline, len(e.shares())), true
 	// How much a CPU has time for depends on the model and the machine, and one token may already be too much.
 	if !e.onGPU() && e.Model.Footprint.ReadBytesPerToken > smallBytes && e.scorer().room() > 1 {
-		if e.add(e.checkSlices(effort)); e.failed() {
+		if e.add(e.checkSlices(effort)...); e.failed() {
 			return
 		}
 		token, err := e.timeToken(deadline, shortTokens)
@@ -86,43 +89,55 @@ func (e *exam) selfTest(deadline time.Time) {
 	}
 }
 
-// checkSlices checks each of the CPU's kernels that the model uses, on a program of its own.
-func (e *exam) checkSlices(effort effort) Check {
+// checkSlices checks each kernel that the model uses, on a program of its own. A GPU that leaves some experts to the CPU
+// has both kinds. Ranks have no room for another program, so a CPU stands in for them.
+func (e *exam) checkSlices(effort effort) (checks []Check) {
 	const name = "engine.kernels"
 	program, limits := sliceProgram(e.Model.Program), e.Config.Limits
 	limits.Tokens, limits.Sequences, limits.Outputs = min(limits.Tokens, effort.prompt), 1, effort.rows
-	effort.layers, effort.optional = math.MaxInt, false
-	var check Check
-	if err := e.onCPU(program, limits, func(backend device.Backend, executor device.Executor) error {
-		sliced := &exam{
-			Parts:    &load.Parts{Model: &model.Model{Program: program, Config: model.Config{Vocabulary: sliceTokens}}},
-			Compiled: &load.Compiled{Backend: backend, Executor: executor, Config: engine.Config{Limits: limits}},
-			ctx:      e.ctx, meant: program, held: math.MaxInt,
-		}
-		check = sliced.checkOperations(effort)
-		return nil
-	}); err != nil {
-		return outcome(name, Warn, "slices of the weights could not be run: %v", err)
+	effort.layers = math.MaxInt
+	check := func(backend device.Backend) error {
+		return compileBeside(backend, program, limits, func(executor device.Executor) error {
+			sliced := &exam{
+				Parts:    &load.Parts{Model: &model.Model{Program: program, Config: model.Config{Vocabulary: sliceTokens}}},
+				Compiled: &load.Compiled{Backend: backend, Executor: executor, Config: engine.Config{Limits: limits}},
+				ctx:      e.ctx, meant: program, held: math.MaxInt,
+			}
+			checks = append(checks, sliced.checkOperations(effort))
+			checks[len(checks)-1].Name = name
+			return nil
+		})
 	}
-	check.Name = name
-	return check
+	var err error
+	if e.shares() == nil {
+		err = check(e.Backend)
+	}
+	if e.shares() != nil || !e.onCPU() {
+		err = errors.Join(err, e.withCPU(check))
+	}
+	if err != nil {
+		checks = append(checks, outcome(name, Warn, "slices of the weights could not be run: %v", err))
+	}
+	return checks
 }
 
-// onCPU compiles a small program beside the model's. It uses the model's own back end if that is one CPU.
-func (e *exam) onCPU(program *device.Program, limits device.Limits, use func(device.Backend, device.Executor) error) (err error) {
-	const pages = 8
-	backend := e.Backend
-	if e.shares() != nil || !strings.HasPrefix(backend.Name(), load.CPU) {
-		if backend, err = cpu.New(cpu.Options{Threads: e.options.Threads}); err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, backend.Close()) }()
+// withCPU lends a back end with all the threads that the user allows.
+func (e *exam) withCPU(use func(device.Backend) error) error {
+	backend, err := cpu.New(cpu.Options{Threads: e.options.Threads})
+	if err != nil {
+		return err
 	}
+	return errors.Join(use(backend), backend.Close())
+}
+
+// compileBeside lends an executor of a small program, which takes little memory from the model's.
+func compileBeside(backend device.Backend, program *device.Program, limits device.Limits, use func(device.Executor) error) error {
+	const pages = 8
 	executor, err := backend.Compile(program, device.Options{Limits: limits, MaxPages: pages})
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(backend, executor), executor.Close())
+	return errors.Join(use(executor), executor.Close())
 }
 
 // timeToken returns how long one token takes. It runs none unless an estimate says that there is time, and runs a second
@@ -159,10 +174,12 @@ func (e *exam) estimateToken() (time.Duration, error) {
 	}
 	var took time.Duration
 	began := time.Now()
-	err := e.onCPU(program, device.Limits{Tokens: 1, Sequences: 1, Outputs: 1, Context: 1}, func(_ device.Backend, executor device.Executor) error {
-		_, err := scorer{executor: executor}.step(&device.Batch{Tokens: []int32{0}, Sequences: []device.Sequence{{Count: 1, Pages: []int32{0}}}}, false)
-		took = time.Since(began)
-		return err
+	err := e.withCPU(func(backend device.Backend) error {
+		return compileBeside(backend, program, device.Limits{Tokens: 1, Sequences: 1, Outputs: 1, Context: 1}, func(executor device.Executor) error {
+			_, err := scorer{executor: executor}.step(&device.Batch{Tokens: []int32{0}, Sequences: []device.Sequence{{Count: 1, Pages: []int32{0}}}}, false)
+			took = time.Since(began)
+			return err
+		})
 	})
 	return time.Duration(float64(took) * float64(e.Model.Footprint.ReadBytesPerToken) / float64(bytes)), err
 }

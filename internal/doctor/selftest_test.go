@@ -1,13 +1,41 @@
 package doctor
 
 import (
+	"errors"
+	"os"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/lucid/lucid/internal/accuracy"
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/load"
 )
+
+func TestSlicesOfEveryArchitectureRaiseNoAlarm(t *testing.T) {
+	options := load.Options{Device: load.CPU, Threads: 1, MaxSequences: 1}
+	if os.Getenv("LUCID_TEST_GPU") == "1" {
+		options.Device, options.MemoryShare = load.CUDA, 0.05
+	}
+	for _, fixture := range accuracy.Fixtures(t) {
+		c := open(t, fixture.Path)
+		m, err := load.ReadModel(c, options)
+		must(t, err)
+		e := newExam(t.Context(), c, Options{Load: options})
+		e.Parts = &load.Parts{Model: m}
+		e.Compiled, err = load.Compile(m, options)
+		must(t, err)
+		effort := selfTestEffort(time.Time{}, 1)
+		effort.slack = 1
+		for _, check := range e.checkSlices(effort) {
+			if check.Status != Pass {
+				t.Errorf("%s: %+v", fixture.Name, check)
+			}
+		}
+		_, err = e.estimateToken()
+		must(t, errors.Join(err, e.Close()))
+	}
+}
 
 // TestSelfTestChecksSlicesOfAModelTooSlowToRun claims that a token reads 35 TB.
 func TestSelfTestChecksSlicesOfAModelTooSlowToRun(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/lucid/lucid/internal/accuracy"
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/reference"
 )
@@ -96,6 +97,40 @@ func unlistedFaults() []fault {
 		{name: "a kernel for full batches alone", subtle: true,
 			ranks: fickle(1, "attn_query", func(b *device.Batch, _ bool) bool { return len(b.Sequences) > 4 }),
 			want:  []string{"pairs.full_batch", "layer 1, operation attn_query"}},
+	}
+}
+
+func TestFaultsOfOtherArchitecturesAreNamed(t *testing.T) {
+	grouped := func(change func(*device.GroupedAttention)) []saboteur { return hidden(at(1, "attention", change)) }
+	const attention = "layer 1, operation attention"
+	for model, faults := range map[string][]fault{
+		"qwen2": {
+			{name: "no bias for values", ranks: grouped(func(op *device.GroupedAttention) { op.ValueBias = nil }), want: []string{attention}},
+			{name: "one rank has no bias for keys", ranks: append(hidden(nil), grouped(func(op *device.GroupedAttention) { op.KeyBias = nil })...),
+				want: []string{attention + ", rank 1"}},
+			{name: "positions wrap at 256", ranks: everyStep(func(b *device.Batch) { b.Sequences[0].Position %= 256 }),
+				want: []string{"layer 0, operation attention", "wrong in prefill in a long context"}},
+		},
+		"qwen3": {{name: "head norms exchanged", want: []string{attention},
+			ranks: grouped(func(op *device.GroupedAttention) { op.QueryNorm, op.KeyNorm = op.KeyNorm, op.QueryNorm })}},
+		"deepseek-v3": {
+			{name: "groups ignored", ranks: hidden(at(1, "route", func(op *device.Route) { op.Groups = 0 })), want: []string{"layer 1, operation route"}},
+			{name: "groups ranked by their best", ranks: hidden(at(1, "route", func(op *device.Route) { op.GroupBest = 1 })),
+				want: []string{"layer 1, operation route"}},
+		},
+	} {
+		fixtures := accuracy.Fixtures(t, model)
+		c := open(t, fixtures[len(fixtures)-1].Path)
+		architecture, err := c.String("general.architecture")
+		must(t, err)
+		must(t, c.Override(architecture+".context_length=1024"))
+		for _, f := range faults {
+			t.Run(f.name, func(t *testing.T) {
+				report, err := Examine(t.Context(), c, Options{compile: compileWith(nil, f.ranks...)})
+				must(t, err)
+				wantFault(t, report, f.want...)
+			})
+		}
 	}
 }
 

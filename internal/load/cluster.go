@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/device/cpu"
@@ -22,6 +24,7 @@ type Cluster struct{ *mpi.World }
 type sizes struct{ Context, MaxSequences, MaxPages int }
 
 func (c *Cluster) compile(m *model.Model, options Options) (*Compiled, error) {
+	options.log().Info("cluster", "processes", c.Size(), "hosts", strings.Join(slices.Compact(c.Hosts()), ","), "mpi", c.Library())
 	compiled, err := c.compileShare(m, options)
 	if err != nil {
 		return nil, err
@@ -44,6 +47,9 @@ func (c *Cluster) Follow(source *checkpoint.Checkpoint, options Options) error {
 }
 
 func (c *Cluster) compileShare(m *model.Model, options Options) (*Compiled, error) {
+	if idle := c.IdleProcessors(); idle > 0 {
+		options.log().Warn("the launcher has bound the processes so that some processors stay unused; mpirun --bind-to none frees them", "unused", idle)
+	}
 	all, err := mpi.Share(c.World, sizes{options.Context, options.MaxSequences, options.MaxPages})
 	if err != nil {
 		return nil, err

@@ -69,9 +69,12 @@ func results(op device.Op, taps device.Taps, length int) (all []*Tensor) {
 	switch op := op.(type) {
 	case *device.KeepOutputs, *device.Remember, *device.Sample:
 	case *device.Project:
-		for _, p := range op.Projections {
+		for i, p := range op.Projections {
 			if op.Layer >= 0 {
 				name = strings.TrimSuffix(p.Matrix.Name, ".weight")
+			}
+			if stem, fused := strings.CutSuffix(name, "qkv"); fused { // whose parts are named as in a file that has them apart
+				name = stem + "qkv"[i:i+1]
 			}
 			all = append(all, &Tensor{Name: name, Values: taps.Values(p.Out)})
 		}

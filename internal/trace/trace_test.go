@@ -5,11 +5,13 @@ import (
 	"math"
 	"math/rand/v2"
 	"os"
+	"path"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/lucid/lucid/internal/accuracy"
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/load"
 )
@@ -35,7 +37,12 @@ func version1(t *testing.T) ([]byte, *Trace) {
 
 func record(t *testing.T, tokens []int32, options load.Options) *Trace {
 	t.Helper()
-	c, err := checkpoint.Open("../accuracy/testdata/llama")
+	return recordFrom(t, "../accuracy/testdata/llama", tokens, options)
+}
+
+func recordFrom(t *testing.T, model string, tokens []int32, options load.Options) *Trace {
+	t.Helper()
+	c, err := checkpoint.Open(model)
 	must(t, err)
 	defer c.Close()
 	options.Device, options.Threads = load.CPU, 1
@@ -101,6 +108,23 @@ func TestParseRefusesDamage(t *testing.T) {
 			if c, err := Compare(parsed, sound, 0); err == nil && !c.OK {
 				t.Errorf("a changed header changed the values of %s", c.FirstDeparture)
 			}
+		}
+	}
+}
+
+func TestEveryFormOfAModelGivesOneTrace(t *testing.T) {
+	first := map[string]*Trace{}
+	for _, fixture := range accuracy.Fixtures(t, "glm4moe", "deepseek-v3") {
+		var file bytes.Buffer
+		must(t, recordFrom(t, fixture.Path, []int32{1, 2, 3, 4, 5}, load.Options{}).Write(&file))
+		recorded, err := Parse(file.Bytes())
+		must(t, err)
+		name := path.Dir(fixture.Name)
+		if first[name] == nil {
+			first[name] = recorded
+		}
+		if c, err := Compare(first[name], recorded, DefaultTolerance); err != nil || !c.OK || len(c.Unmatched) > 0 {
+			t.Errorf("%s gave %+v, %v", fixture.Name, c, err)
 		}
 	}
 }

@@ -16,7 +16,7 @@ import transformers
 from safetensors.torch import save_file
 
 # Projections of a layer's attention, by their names in transformers and in GGUF. A llama's queries and keys are left
-# out, because GGUF permutes their rows.
+# out, because GGUF permutes their rows. A trace holds the product alone, without any bias.
 PROJECTIONS = {
     "q_a_proj": "attn_q_a",
     "kv_a_proj_with_mqa": "attn_kv_a_mqa",
@@ -29,10 +29,11 @@ def record(model: Any, ids: list[int]) -> dict[str, torch.Tensor]:
     """Runs the tokens, and returns a row for each under lucid's names, in the order of computing."""
     tensors: dict[str, torch.Tensor] = {}
 
-    def keep(name: str, of_input: bool = False) -> Callable[..., None]:
+    def keep(name: str, of_input: bool = False, bias: torch.Tensor | None = None) -> Callable[..., None]:
         def hook(_module: Any, inputs: Any, output: Any) -> None:
             value = inputs if of_input else output
             value = value[0] if isinstance(value, tuple) else value
+            value = value if bias is None else value - bias
             tensors[name] = value.detach().reshape(len(ids), -1).float().cpu().clone()
 
         return hook
@@ -41,7 +42,7 @@ def record(model: Any, ids: list[int]) -> dict[str, torch.Tensor]:
     for index, layer in enumerate(model.model.layers):
         for theirs, ours in PROJECTIONS.items():
             if (module := getattr(layer.self_attn, theirs, None)) is not None:
-                taps.append((module, keep(f"blk.{index}.{ours}")))
+                taps.append((module, keep(f"blk.{index}.{ours}", bias=module.bias)))
         taps += [
             (layer.self_attn.o_proj, keep(f"blk.{index}.attention", of_input=True)),
             (layer.post_attention_layernorm, keep(f"blk.{index}.attn_output", of_input=True)),

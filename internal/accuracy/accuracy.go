@@ -19,6 +19,7 @@ func Run(t *testing.T, backend device.Backend) {
 	t.Run("Selection", func(t *testing.T) { Selection(t, backend) })
 	t.Run("SmolLM2", func(t *testing.T) { SmolLM2(t, backend) })
 	t.Run("TrueSize", func(t *testing.T) { TrueSize(t, backend) })
+	t.Run("SmallPublishedShapes", func(t *testing.T) { SmallPublishedShapes(t, backend) })
 }
 
 func must(t *testing.T, err error) {

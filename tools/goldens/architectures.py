@@ -171,7 +171,7 @@ def converter(folder: Path, out: Path, dtype: str, **options: bool) -> Any:
     """Returns llama.cpp's converter, told only which pre-tokenizer this is: it knows them by a hash."""
     gguf, conversion = importlib.import_module("gguf"), importlib.import_module("conversion")
     kind = conversion.get_model_class(json.loads((folder / "config.json").read_text())["architectures"][0])
-    kind.get_vocab_base_pre = lambda *_: "llama-bpe"
+    kind.get_vocab_base_pre = lambda *_: "glm4"
     kind.set_vocab = kind._set_vocab_gpt2
     if options.get("fuse_gate_up_exps"):  # llama.cpp runs such a deepseek2, but its list of tensors omits this one
         gguf.MODEL_TENSORS[kind.model_arch].append(gguf.MODEL_TENSOR.FFN_GATE_UP_EXP)
@@ -195,7 +195,7 @@ import sys
 tree, folder, out = sys.argv[1:]
 sys.path[:0] = [tree + "/gguf-py", tree]
 import convert_hf_to_gguf as ik
-ik.Model.get_vocab_base_pre = lambda *_: "llama-bpe"
+ik.Model.get_vocab_base_pre = lambda *_: "glm4"
 split = ik.DeepseekV2Model.modify_tensors
 for name in ("ik", "legacy"):
     sys.argv = ["", folder, "--outtype", "bf16", "--outfile", f"{out}/{name}.gguf"]

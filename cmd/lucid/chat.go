@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -56,12 +57,12 @@ func (a *app) chat(ctx context.Context, generator *generate.Generator, f *runFla
 }
 
 // lineEditor returns a function that reads a message from the terminal, with editing and history. Pasted lines make one
-// message. Ctrl-C and Ctrl-D give io.EOF.
+// message. On an empty line Ctrl-C and Ctrl-D give io.EOF.
 func (a *app) lineEditor(keyboard int) func() (string, error) {
 	editor := term.NewTerminal(struct {
 		io.Reader
 		io.Writer
-	}{a.stdin, a.stderr}, "")
+	}{&forgivingKeys{keys: bufio.NewReader(a.stdin)}, a.stderr}, "")
 	return func() (message string, err error) {
 		// The terminal is raw only while it reads, so that Ctrl-C is a signal during an answer.
 		cooked, err := term.MakeRaw(keyboard)
@@ -87,4 +88,24 @@ func (a *app) lineEditor(keyboard int) func() (string, error) {
 			message += line + "\n"
 		}
 	}
+}
+
+// forgivingKeys makes Ctrl-C wipe a line that has been begun, as in a shell. The editor would end the chat.
+type forgivingKeys struct {
+	keys  *bufio.Reader
+	begun bool
+}
+
+func (k *forgivingKeys) Read(p []byte) (int, error) {
+	const interrupt, endAndWipe = '\x03', "\x05\x15"
+	key, err := k.keys.ReadByte()
+	if err != nil {
+		return 0, err
+	}
+	if key == interrupt && k.begun {
+		k.begun = false
+		return copy(p, endAndWipe), nil
+	}
+	k.begun = key != '\r' && key != '\n' && key != interrupt
+	return copy(p, []byte{key}), nil
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/lucid/lucid/internal/load"
+	"github.com/lucid/lucid/internal/mapped"
 )
 
 // The exit codes.
@@ -67,8 +68,13 @@ func execute(ctx context.Context, args []string, stdin io.Reader, stdout, stderr
 	root.SetArgs(expandAliases(args))
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
+	root.SetFlagErrorFunc(suggestFlag)
+	addCompletions(root)
 
-	command, err := root.ExecuteContextC(ctx)
+	command, err := root, error(nil)
+	if fault := mapped.Catch(func() { command, err = root.ExecuteContextC(ctx) }); fault != nil {
+		err = fault
+	}
 	err = a.leaveCluster(err)
 	a.stderr.endBars()
 	if err == nil && a.stdout.err != nil {

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/lucid/lucid/internal/load"
+)
+
+// suggestFlag adds the flags that an unknown one may have been meant for. cobra does so only for commands.
+func suggestFlag(command *cobra.Command, err error) error {
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok {
+		return err
+	}
+	typed := unknown.GetSpecifiedName()
+	if run := unknown.GetSpecifiedShortnames(); run != "" {
+		typed, _, _ = strings.Cut(run, "=") // a long flag with one hyphen
+	}
+	// A command's own matching takes prefixes and small slips, so the flags are dressed as commands.
+	flags := &cobra.Command{SuggestionsMinimumDistance: min(2, len(typed)/2)}
+	command.Flags().VisitAll(func(flag *pflag.Flag) {
+		if !flag.Hidden {
+			flags.AddCommand(&cobra.Command{Use: flag.Name, Run: func(*cobra.Command, []string) {}})
+		}
+	})
+	near := flags.SuggestionsFor(strings.ReplaceAll(typed, "_", "-"))
+	if len(near) == 0 {
+		return err
+	} else if slices.Contains(near, typed) {
+		near = []string{typed}
+	}
+	return fmt.Errorf("%w\n\nDid you mean this?\n\t--%s\n", err, strings.Join(near, "\n\t--")) //nolint:staticcheck // cobra's form for commands
+}
+
+// addCompletions has shells offer the values of the flags that have few.
+func addCompletions(root *cobra.Command) {
+	for _, command := range root.Commands() {
+		for flag, values := range map[string][]string{"device": {load.Auto, load.CPU, load.CUDA}, "kv-cache-dtype": {"auto", "fp8"}} {
+			// It fails only for a command without the flag.
+			_ = command.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
+		}
+	}
+}

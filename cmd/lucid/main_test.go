@@ -69,6 +69,12 @@ func TestWrongUsage(t *testing.T) {
 	offline(t)
 	for line, want := range map[string]string{
 		"sreve":                              "serve",
+		"serve --prot 80":                    "this?\n\t--port\n",
+		"serve -port 80":                     "--port",
+		"run --temp 1":                       "--temperature",
+		"serve --max_num_seq 1":              "--max-num-seqs",
+		"serve --allowed-origins a.example":  "http://localhost:3000",
+		"serve --shutdown-timeout -1s":       "negative",
 		"serve --tp 0":                       "--tp",
 		"serve a b":                          "at most 1",
 		"serve a -m b":                       "more than once",

@@ -1,47 +1,50 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"log/slog"
 	"net"
 	"os"
 	"os/signal"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/lucid/lucid/internal/checkpoint"
-	"github.com/lucid/lucid/internal/doctor"
 	"github.com/lucid/lucid/internal/engine"
-	"github.com/lucid/lucid/internal/load"
 	"github.com/lucid/lucid/internal/server"
 )
 
-// shutdownGrace is how long requests in progress may go on after a signal. It is under the 10 s that Docker allows.
-const shutdownGrace = 5 * time.Second
+const (
+	// shutdownGrace is how long requests in progress may by default go on after a signal.
+	shutdownGrace = 5 * time.Second
+	// releasePatience is how long the device may then take to be released, since a failed GPU's driver may never return.
+	// Together they are under the 10 s that Docker allows.
+	releasePatience = 3 * time.Second
+)
 
 type serveFlags struct {
 	modelFlags
-	host             string
-	port             uint16
-	apiKey, servedAs string
-	noSelfTest       bool
-	fingerprint      string // of the model, once it is open
+	host                   string
+	port                   uint16
+	apiKey, servedAs       string
+	noSelfTest, logPrompts bool
+	origins                []string
+	shutdownTimeout        time.Duration
 }
 
 func (a *app) serveCommand() *cobra.Command {
 	var f serveFlags
 	command := &cobra.Command{
 		Use:   "serve [MODEL]",
-		Short: "Answer OpenAI clients over HTTP",
-		Long:  "Answer OpenAI clients over HTTP, until SIGINT or SIGTERM.\n\n" + modelHelp,
+		Short: "Answer OpenAI and Anthropic clients over HTTP, and serve a chat page",
+		Long:  "Answer OpenAI and Anthropic clients over HTTP, with a chat page at / and Prometheus's measures at /metrics,\nuntil SIGINT or SIGTERM.\n\n" + modelHelp,
 		Example: `  lucid serve
   lucid serve GLM-4.7-Flash-Q4_K_M.gguf --ctx 32K
   lucid serve unsloth/GLM-4.7-Flash-GGUF:Q4_K_M --host 0.0.0.0 --api-key "$KEY"`,
@@ -57,6 +60,9 @@ func (a *app) serveCommand() *cobra.Command {
 			if f.host == "" {
 				return usagef("--host is empty; 0.0.0.0 listens on every interface")
 			}
+			if f.shutdownTimeout < 0 {
+				return usagef("--shutdown-timeout cannot be negative")
+			}
 			f.apiKey = cmp.Or(f.apiKey, os.Getenv("LUCID_API_KEY"))
 			return a.serve(command.Context(), &f)
 		},
@@ -66,104 +72,111 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.Uint16Var(&f.port, "port", 8000, "`port` to listen on; 0 takes a free one")
 	flags.StringVar(&f.apiKey, "api-key", "", "`key` that clients must send (default $LUCID_API_KEY, or none)")
 	flags.StringVar(&f.servedAs, "served-model-name", "", "the model's `name` in responses (default its own)")
+	flags.Func("allowed-origins", "other `sites` whose pages may call the server, as in http://localhost:3000,https://chat.example", f.addOrigins)
+	flags.DurationVar(&f.shutdownTimeout, "shutdown-timeout", shutdownGrace, "`time` that running requests have to finish after a signal")
+	flags.BoolVar(&f.logPrompts, "log-prompts", false, "log each prompt, as the chat template made it")
 	flags.BoolVar(&f.noSelfTest, "no-self-test", false, "serve without first checking the engine against scalar code")
 	f.addFlags(command, "the model's, or what fits in memory")
 	return command
 }
 
-func (a *app) serve(ctx context.Context, f *serveFlags) (err error) {
-	began := time.Now()
-	// The port is taken first, so that a clash shows before a long load and not after it.
+// addOrigins takes a list with commas, or in JSON as vLLM does.
+func (f *serveFlags) addOrigins(list string) error {
+	var items []string
+	if json.Unmarshal([]byte(list), &items) != nil {
+		items = strings.Split(list, ",")
+	}
+	for _, item := range items {
+		origin, err := server.ParseOrigin(strings.TrimSpace(item))
+		if err != nil {
+			return err
+		}
+		f.origins = append(f.origins, origin)
+	}
+	return nil
+}
+
+func (a *app) serve(ctx context.Context, f *serveFlags) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(f.host, strconv.Itoa(int(f.port))))
 	if err != nil {
 		return fmt.Errorf("%w; choose another --host or --port", err)
 	}
-	defer func() { _ = listener.Close() }() // the server has closed it already, if it came to run
-	model, err := a.startTested(ctx, f)
-	if err != nil {
-		return err
-	}
-	defer closeInto(&err, model)
-	return a.serveModel(ctx, listener, model, f, began)
+	return a.serveOn(ctx, listener, f, a.startTested)
 }
 
-// openToServe opens the model, and writes the first line of the log, which names it.
-func (a *app) openToServe(ctx context.Context, f *serveFlags) (*checkpoint.Checkpoint, error) {
-	var held bytes.Buffer
-	quiet := *a
-	quiet.log = slog.New(runHandler{slog.NewTextHandler(&held, &slog.HandlerOptions{ReplaceAttr: a.stderr.tidy}), a.runID})
-	c, err := quiet.open(ctx, &f.modelFlags)
-	if err != nil {
-		return nil, err
-	}
-	if err := c.Override(f.options.Overrides...); err != nil {
-		return nil, errors.Join(err, c.Close())
-	}
-	f.fingerprint = c.Fingerprint()
-	a.log.Info("lucid serve", "build", buildID(), "model_fingerprint", f.fingerprint, "pid", os.Getpid())
-	a.stderr.printf("%s", &held)
-	return c, nil
-}
+// A starter makes the model ready while the port is open already.
+type starter func(ctx context.Context, f *serveFlags, address net.Addr, front *server.Front) (*servedModel, error)
 
-// startTested sets the model's engine going, unless the self-test finds it wrong.
-func (a *app) startTested(ctx context.Context, f *serveFlags) (*load.Runtime, error) {
-	c, err := a.openToServe(ctx, f)
-	if err != nil {
-		return nil, err
-	}
-	defer a.stderr.endBars()
-	if f.noSelfTest {
-		a.log.Warn("the self-test is off, so nothing shows that the answers are right")
-		return load.Start(c, f.options)
-	}
-	return load.StartChecked(c, f.options, func(parts *load.Parts, compiled *load.Compiled) error {
-		began := time.Now()
-		report, err := doctor.SelfTest(ctx, c, parts, compiled, f.options, doctor.SelfTestTime)
-		if err != nil {
-			return fmt.Errorf("%w\n`lucid doctor` with the same flags tells more, and --no-self-test serves all the same", err)
-		}
-		for _, check := range report.Checks {
-			if check.Status == doctor.Warn {
-				a.log.Warn("the self-test has a doubt, which `lucid doctor` looks into", "check", check.Name, "detail", check.Detail, "place", check.Place.String())
-			}
-		}
-		a.log.Info("self-test passed", "checks", len(report.Checks), "took", time.Since(began).Round(time.Millisecond))
-		return nil
-	})
-}
-
-// serveModel answers until a signal comes or the engine dies.
-func (a *app) serveModel(ctx context.Context, listener net.Listener, model *load.Runtime, f *serveFlags, began time.Time) error {
+// serveOn answers until a signal comes or the model fails.
+func (a *app) serveOn(ctx context.Context, listener net.Listener, f *serveFlags, start starter) error {
+	began := time.Now()
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+
+	options := server.Options{APIKey: f.apiKey, Origins: f.origins, RunID: a.runID, Logger: a.log, LogPrompts: f.logPrompts}
+	front := server.NewFront(options)
+	served := make(chan error, 1)
 	go func() {
-		select {
-		case <-ctx.Done():
-		case <-model.Engine.Done():
-		}
-		stop() // a second signal now ends the process at once
+		served <- server.Serve(ctx, listener, front, f.shutdownTimeout)
+		stop()
 	}()
 
-	options := server.Options{
-		ModelName:   cmp.Or(f.servedAs, model.Name),
-		APIKey:      f.apiKey,
-		Fingerprint: fmt.Sprintf("lucid-%s-%s-%08x", buildID(), f.fingerprint, crc32.ChecksumIEEE([]byte(model.Device))),
-		RunID:       a.runID,
-		Logger:      a.log,
-	}
-	handler := a.superviseCluster(server.New(model.Generator, options))
-	if address, ok := listener.Addr().(*net.TCPAddr); ok && !address.IP.IsLoopback() && f.apiKey == "" {
-		a.log.Warn("anyone who can reach this address can use the model; --api-key would require a key")
-	}
-	a.log.Info("ready", "url", "http://"+listener.Addr().String()+"/v1", "model", options.ModelName, "took", time.Since(began).Round(time.Millisecond))
-	if err := server.Serve(ctx, listener, handler, shutdownGrace); err != nil {
+	var model *servedModel
+	started, err := a.within(ctx, func() (err error) {
+		model, err = start(ctx, f, listener.Addr(), front)
 		return err
+	})
+	if !started {
+		a.log.Info("stopped before the model was ready")
+		return <-served
+	} else if err != nil {
+		stop()
+		return errors.Join(err, <-served)
 	}
-	if failure, died := errors.AsType[*engine.DeviceError](model.Engine.Err()); died {
-		a.stderr.printf("%s", failure.Stack)
-		return failure
+
+	options.ModelName, options.About = cmp.Or(f.servedAs, model.Name), model.about
+	options.Fingerprint = fmt.Sprintf("lucid-%s-%s-%08x", buildID(), model.fingerprint, crc32.ChecksumIEEE([]byte(model.Device)))
+	front.Ready(a.superviseCluster(server.New(model.Generator, options)))
+	site := "http://" + listener.Addr().String()
+	a.log.Info("ready", "url", site+"/v1", "page", site+"/", "model", options.ModelName, "took", time.Since(began).Round(time.Millisecond))
+
+	failure := model.watch(ctx)
+	stop()
+	return a.shutDown(model, errors.Join(failure, <-served))
+}
+
+// within runs work that cannot be interrupted, and reports whether it ended before ctx did. If not, it is left to the
+// end of the process. A cluster's work is always waited for, since the other processes take part in it.
+func (a *app) within(ctx context.Context, work func() error) (ended bool, err error) {
+	if a.cluster != nil {
+		return true, work()
 	}
-	stats := model.Engine.Stats()
-	a.log.Info("stopped", "prompt_tokens", stats.PromptTokens, "generated_tokens", stats.GeneratedTokens)
-	return nil
+	result := make(chan error, 1)
+	go func() { result <- work() }()
+	select {
+	case err := <-result:
+		return err == nil || ctx.Err() == nil, err
+	case <-ctx.Done():
+		return false, nil
+	}
+}
+
+// shutDown releases the model once no request is left, and returns why the server ended if that was a failure.
+func (a *app) shutDown(model *servedModel, failure error) error {
+	if died, ok := errors.AsType[*engine.DeviceError](model.Engine.Err()); ok {
+		a.stderr.printf("%s", died.Stack)
+		failure = died
+	}
+	patience, cancel := context.WithTimeout(context.Background(), releasePatience)
+	defer cancel()
+	released, err := a.within(patience, model.release)
+	if !released {
+		a.log.Warn("the device is still busy, and is left for the system to release")
+	}
+	if err = errors.Join(failure, err); err == nil {
+		stats := model.Engine.Stats()
+		a.log.Info("stopped", "prompt_tokens", stats.PromptTokens, "generated_tokens", stats.GeneratedTokens)
+	}
+	return err
 }

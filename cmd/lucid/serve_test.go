@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -19,15 +20,23 @@ import (
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/engine/enginetest"
 	"github.com/lucid/lucid/internal/pico"
+	"github.com/lucid/lucid/internal/server"
 )
+
+const readyLine = `msg=ready url=(\S+)`
 
 // startServer runs `lucid serve` in a process of its own, and returns once it is ready.
 func startServer(t *testing.T, args ...string) (process *exec.Cmd, url string, log io.Reader) {
+	return startUntil(t, readyLine, pico.Dir(), args...)
+}
+
+// startUntil returns once a line of the server's log matches a pattern, with the pattern's group.
+func startUntil(t *testing.T, pattern, model string, args ...string) (process *exec.Cmd, group string, log io.Reader) {
 	program, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)
 	}
-	process = exec.CommandContext(t.Context(), program, append([]string{"serve", pico.Dir(), "--port", "0"}, args...)...)
+	process = exec.CommandContext(t.Context(), program, append([]string{"serve", model, "--port", "0"}, args...)...)
 	process.Env = append(os.Environ(), asCommand+"=1", "LUCID_API_KEY=secret")
 	stderr, err := process.StderrPipe()
 	if err == nil {
@@ -36,7 +45,7 @@ func startServer(t *testing.T, args ...string) (process *exec.Cmd, url string, l
 	if err != nil {
 		t.Fatal(err)
 	}
-	lines, ready := bufio.NewReader(stderr), regexp.MustCompile(`msg=ready url=(\S+)`)
+	lines, ready := bufio.NewReader(stderr), regexp.MustCompile(pattern)
 	for said := ""; ; {
 		line, err := lines.ReadString('\n')
 		if said += line; err != nil {
@@ -48,7 +57,7 @@ func startServer(t *testing.T, args ...string) (process *exec.Cmd, url string, l
 	}
 }
 
-func post(t *testing.T, url, key, body string) (status int, answer string) {
+func send(t *testing.T, url, key, body string) *http.Response {
 	request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, url, strings.NewReader(body))
 	if err != nil {
 		t.Fatal(err)
@@ -59,6 +68,11 @@ func post(t *testing.T, url, key, body string) (status int, answer string) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	return response
+}
+
+func post(t *testing.T, url, key, body string) (status int, answer string) {
+	response := send(t, url, key, body)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
 	if err != nil {
@@ -79,6 +93,8 @@ func TestServeAnswersUntilASignal(t *testing.T) {
 		}
 		_, answer := post(t, url+"/chat/completions", "secret", question)
 		wantAll(t, answer, "The capital of France is Paris.", `"ours"`)
+		_, about := post(t, strings.TrimSuffix(url, "/v1")+"/page/about", "secret", "")
+		wantAll(t, about, `"name":"ours"`, "glm-dsa.block_count", `"value":"pass"`)
 		report := succeed(t, "bench", "--url", url, "--api-key", "secret", "--prompt", "8", "--gen", "3", "--streams", "2", "--repeat", "1", "--json").stdout
 		wantAll(t, report, `"model":"ours"`, "prefill_tok_s")
 
@@ -115,11 +131,17 @@ func TestServeFailsWhenTheEngineDies(t *testing.T) {
 	model := scripted(t, enginetest.Options{OnStep: func(*device.Batch) error { return fault }})
 	a, _, _ := testApp()
 	listener, ended := listen(t), make(chan error, 1)
-	go func() { ended <- a.serveModel(t.Context(), listener, model, &serveFlags{}, time.Now()) }()
-
-	if status, answer := post(t, "http://"+listener.Addr().String()+"/v1/completions", "", `{"prompt": [1]}`); status < 500 {
-		t.Errorf("the request got %d: %s", status, answer)
+	start := func(context.Context, *serveFlags, net.Addr, *server.Front) (*servedModel, error) {
+		fine := func() error { return nil }
+		return &servedModel{Runtime: model, intact: fine, release: fine}, nil
 	}
+	go func() { ended <- a.serveOn(t.Context(), listener, &serveFlags{shutdownTimeout: time.Minute}, start) }()
+
+	answer := "model_loading"
+	for strings.Contains(answer, "model_loading") {
+		_, answer = post(t, "http://"+listener.Addr().String()+"/v1/completions", "", `{"prompt": [1]}`)
+	}
+	wantAll(t, answer, "engine_stopped", fault.Error())
 	if err := <-ended; !errors.Is(err, fault) {
 		t.Errorf("the server ended with %v", err)
 	}

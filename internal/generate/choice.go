@@ -2,6 +2,7 @@ package generate
 
 import (
 	"slices"
+	"time"
 
 	"github.com/lucid/lucid/internal/chat"
 	"github.com/lucid/lucid/internal/device"
@@ -30,6 +31,10 @@ type choice struct {
 	generated int
 	reasoned  int
 	finish    Finish
+
+	// If the choice is observed: the tokens reported, and the times of the first and the last.
+	timed       int
+	first, last time.Time
 }
 
 func newChoice(vocabulary *tokenizer.Tokenizer, request *Request, index int, prompt prepared, stops []stopPattern) *choice {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/lucid/lucid/internal/chat"
 	"github.com/lucid/lucid/internal/engine"
@@ -36,6 +37,7 @@ type Generator struct {
 	context    int
 	vocabulary int
 	maskable   func() *grammar.Vocabulary // made when a request first needs it
+	observer   Observer                   // or nil
 }
 
 // New returns a generator. The caller still owns the engine, and closes it.
@@ -107,6 +109,7 @@ func (g *Generator) Decode(ids []int32) (string, error) {
 // Start checks a request and queues it. A fault in the request is a [RequestError] or a [ContextError], and then
 // nothing was queued. The work stops when ctx ends or the stream is closed, which the caller must do.
 func (g *Generator) Start(ctx context.Context, request Request) (*Stream, error) {
+	arrived := time.Now()
 	if err := g.check(&request); err != nil {
 		return nil, err
 	}
@@ -123,6 +126,8 @@ func (g *Generator) Start(ctx context.Context, request Request) (*Stream, error)
 		stream.Close()
 		return nil, err
 	}
+	stream.arrived = arrived
+	stream.unreported.Store(int32(len(stream.choices)))
 	return stream, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/lucid/lucid/internal/chat"
@@ -28,8 +29,9 @@ type Stream struct {
 	ready   []Event     // made and not yet delivered
 	err     error
 
-	started   time.Time
-	firstWait time.Duration // until the first event
+	arrived, started time.Time     // before and after the prompts were made
+	firstWait        time.Duration // until the first event
+	unreported       atomic.Int32  // choices whose end the observer has not heard of
 }
 
 type update struct {
@@ -141,6 +143,7 @@ func (s *Stream) Next() (Event, error) {
 		if s.ready = next.choice.advance(s.ready, &next.Update); len(s.ready) > 0 && s.firstWait == 0 {
 			s.firstWait = time.Since(s.started)
 		}
+		s.observe(next.choice, &next.Update)
 		if next.choice.finish != Running {
 			next.choice.source.Close()
 			if s.running--; s.running == 0 {
@@ -158,11 +161,15 @@ func (s *Stream) Next() (Event, error) {
 
 func (s *Stream) end(err error) {
 	s.err = err
+	s.drop(s.ctx.Err() == nil)
 	s.cancel()
 }
 
 // Close cancels whatever has not ended. It may be called more than once.
-func (s *Stream) Close() { s.cancel() }
+func (s *Stream) Close() {
+	s.drop(false)
+	s.cancel()
+}
 
 // Choices returns the number of choices: prompts times n.
 func (s *Stream) Choices() int { return len(s.choices) }

@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 
@@ -26,17 +27,19 @@ func Start(c *checkpoint.Checkpoint, options Options) (*Runtime, error) {
 
 // StartChecked is [Start] with a check, which has the executor to itself before the engine starts, and may refuse it.
 func StartChecked(c *checkpoint.Checkpoint, options Options, check func(*Parts, *Compiled) error) (*Runtime, error) {
+	// A file that has changed meanwhile is the cause of whatever else went wrong.
 	parts, err := Read(c, options)
 	if err != nil {
-		return nil, errors.Join(err, c.Close())
+		return nil, errors.Join(cmp.Or(c.Intact(), err), c.Close())
 	}
 	compiled, err := Compile(parts.Model, options)
 	if err != nil {
-		return nil, errors.Join(err, c.Close())
+		return nil, errors.Join(cmp.Or(c.Intact(), err), c.Close())
 	}
 	if err := check(parts, compiled); err != nil {
-		return nil, errors.Join(err, compiled.Close(), c.Close())
+		return nil, errors.Join(cmp.Or(c.Intact(), err), compiled.Close(), c.Close())
 	}
+	compiled.Config.Verify = c.Intact
 	e := engine.New(compiled.Executor, compiled.Config)
 	return &Runtime{
 		Name:   c.Name,

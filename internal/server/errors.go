@@ -15,7 +15,7 @@ import (
 const statusClientLeft = 499
 
 // classify gives any error of a route its status.
-func classify(err error) *wire.Error {
+func classify(ctx context.Context, err error) *wire.Error {
 	if fault, ok := errors.AsType[*wire.Error](err); ok {
 		return fault
 	}
@@ -32,6 +32,8 @@ func classify(err error) *wire.Error {
 		fault.Status, fault.Code = http.StatusTooManyRequests, "queue_full"
 	case errors.Is(err, engine.ErrClosed), errors.As(err, &device):
 		fault.Status, fault.Code = http.StatusServiceUnavailable, "engine_stopped"
+	case errors.Is(err, context.Canceled) && errors.Is(context.Cause(ctx), errShutdown):
+		fault.Status, fault.Code, fault.Message = http.StatusServiceUnavailable, "shutting_down", errShutdown.Error()
 	case errors.Is(err, context.Canceled), errors.Is(err, wire.ErrGone):
 		fault.Status, fault.Code = statusClientLeft, "client_left"
 	}

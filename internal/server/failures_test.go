@@ -289,6 +289,6 @@ func TestServeLetsRequestsFinish(t *testing.T) {
 			p.release()
 		}
 		expect(t, "Serve's error", <-served, nil)
-		expect(t, "whether the request finished", <-body != "", finishes)
+		expect(t, "whether the request was told of the shutdown", strings.Contains(<-body, "shutting_down"), !finishes)
 	}
 }

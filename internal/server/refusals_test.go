@@ -140,7 +140,7 @@ func TestBodyLimit(t *testing.T) {
 
 func TestAPIKey(t *testing.T) {
 	s := serve(t, generatetest.New(t, generatetest.Options{}).Generator, server.Options{APIKey: "sesame"})
-	for _, path := range []string{chatPath, completionsPath, "/v1/models", "/v1/models/x", "/tokenize", "/detokenize", "/unknown", "/health/../tokenize"} {
+	for _, path := range []string{chatPath, completionsPath, "/v1/models", "/v1/models/x", "/tokenize", "/detokenize", "/metrics", "/page/about", "/page/stats", "/unknown", "/health/../tokenize"} {
 		for _, header := range [][]string{nil, {"Authorization", "Bearer sesam"}, {"Authorization", "Basic sesame"}, {"X-Api-Key", "sesame!"}} {
 			s.do(http.MethodPost, path, "{}", header...).fails(t, http.StatusUnauthorized, "", "invalid_api_key")
 			if line := s.nextLog(); strings.Contains(line, "sesam") {

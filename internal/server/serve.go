@@ -2,17 +2,27 @@ package server
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"time"
 )
 
-// Serve answers on a listener until ctx ends. It then gives the requests in progress up to grace to finish, drops
-// the rest, and returns nil.
+// farewell is how long the requests that outlast a shutdown have to tell their clients.
+const farewell = time.Second
+
+var errShutdown = errors.New("the server was told to stop, and this request did not finish in time")
+
+// Serve answers on a listener until ctx ends. It then gives the requests in progress up to grace to finish, ends the
+// rest with an error, and returns nil.
 func Serve(ctx context.Context, listener net.Listener, handler http.Handler, grace time.Duration) error {
+	lasting := context.WithoutCancel(ctx)
+	requests, endRequests := context.WithCancelCause(lasting)
+	defer endRequests(errShutdown)
 	// There is no bound on a whole request or response, since an answer may take hours: see [Options.Timeouts].
 	server := &http.Server{
 		Handler:           handler,
+		BaseContext:       func(net.Listener) context.Context { return requests },
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       5 * time.Minute,
 		MaxHeaderBytes:    64 << 10,
@@ -24,7 +34,8 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler, gra
 		return err
 	case <-ctx.Done():
 	}
-	deadline, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
+	defer time.AfterFunc(grace, func() { endRequests(errShutdown) }).Stop()
+	deadline, cancel := context.WithTimeout(lasting, grace+farewell)
 	defer cancel()
 	if server.Shutdown(deadline) != nil {
 		_ = server.Close() // only the listener can fail to close, and Shutdown has closed it

@@ -15,7 +15,9 @@ import (
 
 	"github.com/lucid/lucid/internal/generate"
 	"github.com/lucid/lucid/internal/server/anthropic"
+	"github.com/lucid/lucid/internal/server/metrics"
 	"github.com/lucid/lucid/internal/server/openai"
+	"github.com/lucid/lucid/internal/server/page"
 	"github.com/lucid/lucid/internal/server/responses"
 	"github.com/lucid/lucid/internal/server/wire"
 )
@@ -24,8 +26,12 @@ import (
 type Options struct {
 	// ModelName names the model in responses. Requests may use any name.
 	ModelName string
-	// APIKey, if set, is needed on every route but /health.
+	// APIKey, if set, is needed on every route but /health and the page's files.
 	APIKey string
+	// Origins are the other sites whose pages may call the server, as [ParseOrigin] returns them.
+	Origins []string
+	// About is what the page shows of the model.
+	About page.About
 	// Fingerprint is each response's system_fingerprint. It should change with whatever can change an answer: the
 	// build and the back end.
 	Fingerprint string
@@ -35,28 +41,28 @@ type Options struct {
 	MaxBodies int64
 	// Logger gets one line for each request. Nil logs nothing.
 	Logger *slog.Logger
+	// LogPrompts adds each prompt, as the model read it, to its request's line.
+	LogPrompts bool
 	// Timeouts are by default a minute for a stall, and 15 seconds between keep-alive comments.
 	Timeouts wire.Timeouts
 }
 
 type server struct {
-	options   Options
-	generator *generate.Generator
-	routes    *http.ServeMux
-	bodies    *wire.Allowance
+	options Options
+	routes  *http.ServeMux
+	bodies  *wire.Allowance
+	metrics *metrics.Metrics // nil until there is a model
 }
 
 // New returns the handler of every route.
 func New(generator *generate.Generator, options Options) http.Handler {
-	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
-	options.Timeouts.Stall = cmp.Or(options.Timeouts.Stall, time.Minute)
-	options.Timeouts.KeepAlive = cmp.Or(options.Timeouts.KeepAlive, 15*time.Second)
 	options.Fingerprint = cmp.Or(options.Fingerprint, "lucid")
-	bodies := wire.NewAllowance(cmp.Or(options.MaxBodies, 8*wire.MaxBody))
-	s := &server{options: options, generator: generator, routes: http.NewServeMux(), bodies: bodies}
+	s := newServer(options)
+	s.metrics = metrics.New(options.ModelName, generator.Stats)
+	generator = generator.Observed(s.metrics)
 
 	api := openai.New(generator, options.ModelName, options.Fingerprint)
-	s.routes.Handle("/health", s.handler(only(http.MethodGet, s.health)))
+	s.addRoutes(health(generator), notFound)
 	s.route(http.MethodGet, "/v1/models", api.Models)
 	s.route(http.MethodGet, "/v1/models/{name...}", api.Model)
 	s.route(http.MethodPost, "/v1/chat/completions", api.Chat)
@@ -67,8 +73,26 @@ func New(generator *generate.Generator, options Options) http.Handler {
 	s.route(http.MethodPost, "/v1/messages/count_tokens", messages.CountTokens)
 	s.route(http.MethodPost, "/tokenize", api.Tokenize)
 	s.route(http.MethodPost, "/detokenize", api.Detokenize)
-	s.routes.Handle("/", s.handler(s.guarded(notFound)))
+	s.route(http.MethodGet, "/metrics", s.scrape)
+	// These only read, but a GET would carry no Origin for the guard to check.
+	s.route(http.MethodPost, "/page/about", page.Describe(options.ModelName, options.About))
+	s.route(http.MethodPost, "/page/stats", page.Stats(generator))
 	return s
+}
+
+func newServer(options Options) *server {
+	options.Logger = cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
+	options.Timeouts.Stall = cmp.Or(options.Timeouts.Stall, time.Minute)
+	options.Timeouts.KeepAlive = cmp.Or(options.Timeouts.KeepAlive, 15*time.Second)
+	return &server{options: options, routes: http.NewServeMux(), bodies: wire.NewAllowance(cmp.Or(options.MaxBodies, 8*wire.MaxBody))}
+}
+
+// addRoutes adds those that need no key, and the answer for every path that has no route.
+func (s *server) addRoutes(health, others wire.Handler) {
+	s.routes.Handle("/health", s.handler(only(http.MethodGet, health)))
+	s.routes.Handle("GET /{$}", s.handler(page.File))
+	s.routes.Handle("GET /page/files/{file}", s.handler(page.File))
+	s.routes.Handle("/", s.handler(s.guarded(others)))
 }
 
 // ServeHTTP forgives the doubled and trailing slashes that come of joining URLs. The mux would answer them with a
@@ -105,26 +129,40 @@ func notFound(call *wire.Call) error {
 		Status: http.StatusNotFound,
 		Code:   "unknown_url",
 		Message: fmt.Sprintf("there is no route %s; the routes are /v1/chat/completions, /v1/completions, /v1/responses, "+
-			"/v1/messages, /v1/messages/count_tokens, /v1/models, /tokenize, /detokenize and /health", call.Request.URL.Path),
+			"/v1/messages, /v1/messages/count_tokens, /v1/models, /tokenize, /detokenize, /metrics and /health", call.Request.URL.Path),
 	}
 }
 
 // health needs no key, so it does not say why the engine stopped.
-func (s *server) health(call *wire.Call) error {
-	if s.generator.Err() != nil {
-		return &wire.Error{Status: http.StatusServiceUnavailable, Code: "engine_stopped", Message: "the engine has stopped; the server's log says why"}
+func health(generator *generate.Generator) wire.Handler {
+	return func(call *wire.Call) error {
+		if generator.Err() != nil {
+			return &wire.Error{Status: http.StatusServiceUnavailable, Code: "engine_stopped", Message: "the engine has stopped; the server's log says why"}
+		}
+		return call.Reply(http.StatusOK, map[string]string{"status": "ok"})
 	}
-	return call.Reply(http.StatusOK, map[string]string{"status": "ok"})
+}
+
+func (s *server) scrape(call *wire.Call) error {
+	text, err := s.metrics.Text()
+	if err != nil {
+		return err
+	}
+	return call.ReplyBytes(http.StatusOK, metrics.ContentType, text)
 }
 
 // handler runs a route, sends its error and logs it.
 func (s *server) handler(route wire.Handler) http.Handler {
+	route = s.shared(route)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		started := time.Now()
 		call := wire.NewCall(w, r, requestID(r), s.options.Timeouts, s.bodies)
 		defer call.End()
+		call.LogPrompts = s.options.LogPrompts
 		w.Header().Set("X-Request-Id", call.ID)
-		w.Header().Set("X-Lucid-Fingerprint", s.options.Fingerprint)
+		if s.options.Fingerprint != "" {
+			w.Header().Set("X-Lucid-Fingerprint", s.options.Fingerprint)
+		}
 		if s.options.RunID != "" {
 			w.Header().Set("X-Lucid-Run", s.options.RunID)
 		}
@@ -132,7 +170,7 @@ func (s *server) handler(route wire.Handler) http.Handler {
 
 		var fault *wire.Error
 		if err := recovering(route, call); err != nil {
-			fault = classify(err)
+			fault = classify(call.Context(), err)
 			sendError(call, fault)
 		}
 		s.log(call, fault, time.Since(started))
@@ -141,7 +179,7 @@ func (s *server) handler(route wire.Handler) http.Handler {
 
 // sendError uses the form that the route's clients expect.
 func sendError(call *wire.Call, fault *wire.Error) {
-	if fault.Status == http.StatusTooManyRequests {
+	if fault.Status == http.StatusTooManyRequests || fault.Code == codeLoading {
 		call.Header().Set("Retry-After", "1")
 	}
 	if strings.HasPrefix(call.Request.URL.Path, "/v1/messages") {
@@ -171,10 +209,26 @@ func requestID(r *http.Request) string {
 	return id
 }
 
+// routeName returns a pattern of the mux as a path.
+func routeName(pattern string) string {
+	if pattern == "/" {
+		return "other"
+	}
+	return strings.TrimSuffix(strings.TrimPrefix(pattern, "GET "), "{$}")
+}
+
+// routine reports whether a path is asked for so often that its lines would drown the rest of the log.
+func routine(path string) bool {
+	return path == "/health" || path == "/metrics" || strings.HasPrefix(path, "/page/")
+}
+
 func (s *server) log(call *wire.Call, fault *wire.Error, elapsed time.Duration) {
 	status, level := call.Status(), slog.LevelInfo
 	if fault != nil {
 		status = fault.Status // a stream that fails has already sent 200
+	}
+	if s.metrics != nil {
+		s.metrics.Responded(routeName(call.Request.Pattern), status)
 	}
 	attrs := []slog.Attr{
 		slog.String("id", call.ID),
@@ -184,11 +238,10 @@ func (s *server) log(call *wire.Call, fault *wire.Error, elapsed time.Duration) 
 		slog.Duration("elapsed", elapsed.Round(time.Microsecond)),
 	}
 	switch {
+	case (fault == nil || fault.Code == codeLoading) && routine(call.Request.URL.Path):
+		level = slog.LevelDebug
 	case fault == nil:
-		if call.Request.URL.Path == "/health" {
-			level = slog.LevelDebug // probes would drown the rest
-		}
-	case status >= http.StatusInternalServerError:
+	case status >= http.StatusInternalServerError && fault.Code != codeLoading:
 		level = slog.LevelError
 		attrs = append(attrs, slog.String("error", fault.Message))
 	default:

@@ -22,6 +22,10 @@ func Run(call *wire.Call, generator *generate.Generator, request generate.Reques
 	err = answer(stream)
 	call.Log = append(call.Log, slog.Bool("stream", call.Streaming()))
 	call.Log = append(call.Log, stream.Summary()...)
+	for choice := 0; call.LogPrompts && choice < stream.Choices(); choice += max(request.N, 1) {
+		prompt, _ := generator.Decode(stream.Prompt(choice)) // Start has checked the tokens
+		call.Log = append(call.Log, slog.String("prompt", prompt))
+	}
 	return err
 }
 

@@ -7,20 +7,22 @@ import (
 )
 
 type errorBody struct {
-	Message string  `json:"message"`
-	Type    string  `json:"type"`
-	Param   *string `json:"param"`
-	Code    *string `json:"code"`
+	Message  string         `json:"message"`
+	Type     string         `json:"type"`
+	Param    *string        `json:"param"`
+	Code     *string        `json:"code"`
+	Progress *wire.Progress `json:"progress,omitzero"`
 }
 
 // SendError sends an error in OpenAI's form: as the response, or as an event if a stream has begun. A client that
 // cannot be told has left, so there is nothing to return.
 func SendError(call *wire.Call, fault *wire.Error) {
 	body := map[string]errorBody{"error": {
-		Message: fault.Message,
-		Type:    errorType(fault.Status),
-		Param:   nullable(fault.Param),
-		Code:    nullable(fault.Code),
+		Message:  fault.Message,
+		Type:     errorType(fault.Status),
+		Param:    nullable(fault.Param),
+		Code:     nullable(fault.Code),
+		Progress: fault.Progress,
 	}}
 	switch {
 	case call.Streaming():

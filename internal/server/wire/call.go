@@ -42,8 +42,9 @@ type Call struct {
 	// ID names the request in the response and in the log.
 	ID      string
 	Request *http.Request
-	// Log is added to the request's log line. It never holds the text of a prompt or an answer.
-	Log []slog.Attr
+	// Log is added to the request's log line. It holds no text of an answer, nor of a prompt unless LogPrompts is set.
+	Log        []slog.Attr
+	LogPrompts bool
 
 	writer     http.ResponseWriter
 	controller *http.ResponseController
@@ -136,16 +137,21 @@ func (r patientReader) Read(p []byte) (int, error) {
 
 // Reply sends a whole response as JSON.
 func (c *Call) Reply(status int, body any) error {
-	c.ReleaseBody() // first, or a client that has its answer could be refused on account of that request
 	c.buffer.Reset()
 	if err := c.encoder.Encode(body); err != nil {
 		return err
 	}
-	c.Header().Set("Content-Type", "application/json")
-	c.Header().Set("Content-Length", strconv.Itoa(c.buffer.Len()))
+	return c.ReplyBytes(status, "application/json", c.buffer.Bytes())
+}
+
+// ReplyBytes sends a whole response of any type.
+func (c *Call) ReplyBytes(status int, contentType string, body []byte) error {
+	c.ReleaseBody() // first, or a client that has its answer could be refused on account of that request
+	c.Header().Set("Content-Type", contentType)
+	c.Header().Set("Content-Length", strconv.Itoa(len(body)))
 	c.status = status
 	c.writer.WriteHeader(status)
-	return c.write(c.buffer.Bytes())
+	return c.write(body)
 }
 
 // StartEvents makes the response a stream of server-sent events, and sends its header.

@@ -13,6 +13,14 @@ type Error struct {
 	Param   string // the field at fault, if there is one
 	Code    string // a stable name for programs, if there is one
 	Message string
+	// Progress is set while the model is not ready.
+	Progress *Progress
+}
+
+// Progress says how far a server has come in starting.
+type Progress struct {
+	Stage   string `json:"stage"`
+	Percent *int   `json:"percent,omitzero"` // of the stage, if that is known
 }
 
 func (e *Error) Error() string { return e.Message }

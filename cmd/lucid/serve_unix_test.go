@@ -1,0 +1,80 @@
+//go:build unix
+
+package main
+
+import (
+	"bufio"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/lucid/lucid/internal/pico"
+)
+
+func TestASignalWhileLoadingEndsTheServer(t *testing.T) {
+	// Nobody writes to this pipe, so the load never ends.
+	template := filepath.Join(t.TempDir(), "template")
+	if err := syscall.Mkfifo(template, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	process, address, log := startUntil(t, `msg=listening address=(\S+)`, pico.Dir(), "--chat-template", template, "--allowed-origins", `["*"]`)
+	if status, answer := post(t, "http://"+address+"/v1/completions", "secret", `{"prompt": "a"}`); status != http.StatusServiceUnavailable {
+		t.Errorf("got %d: %s", status, answer)
+	}
+	if err := process.Process.Signal(syscall.SIGTERM); err != nil {
+		t.Fatal(err)
+	}
+	said, _ := io.ReadAll(log)
+	if err := process.Wait(); err != nil {
+		t.Errorf("the server ended with %v", err)
+	}
+	wantAll(t, string(said), "stopped before the model was ready")
+}
+
+func TestAFileCutShortEndsTheServer(t *testing.T) {
+	for name, test := range map[string]struct {
+		cut       int64 // bytes; 0 is all
+		streaming bool
+		flags     []string
+	}{
+		"too little to fault": {cut: 100, streaming: true},
+		"while idle":          {cut: 100},
+	} {
+		t.Run(name, func(t *testing.T) {
+			folder := filepath.Join(t.TempDir(), "model")
+			if err := os.CopyFS(folder, os.DirFS(pico.Dir())); err != nil {
+				t.Fatal(err)
+			}
+			part := filepath.Join(folder, "pico-glm5-00003-of-00004.gguf")
+			process, url, log := startUntil(t, readyLine, folder, append(test.flags, "--device", "cpu", "--no-self-test")...)
+			events := bufio.NewReader(strings.NewReader(""))
+			if test.streaming {
+				response := send(t, url+"/completions", "secret", `{"prompt": "1 2 3", "stream": true, "ignore_eos": true, "max_tokens": 2000}`)
+				defer response.Body.Close()
+				events.Reset(response.Body)
+				if _, err := events.ReadString('\n'); err != nil {
+					t.Fatal(err)
+				}
+			}
+			info, err := os.Stat(part)
+			if err == nil {
+				err = os.Truncate(part, (info.Size()-test.cut)%info.Size())
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+			if rest, _ := io.ReadAll(events); test.streaming {
+				wantAll(t, string(rest), `"code":"engine_stopped"`, "cut short")
+			}
+			said, _ := io.ReadAll(log)
+			if _ = process.Wait(); process.ProcessState.ExitCode() != exitFailure || strings.Contains(string(said), "goroutine") {
+				t.Errorf("the server ended with %v:\n%.2000s", process.ProcessState, said)
+			}
+			wantAll(t, string(said), part+" was cut short while in use")
+		})
+	}
+}

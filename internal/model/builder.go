@@ -20,6 +20,8 @@ type builder struct {
 	mlpNorm     string // the name of the norm before a layer's second half
 	residual    device.Buffer
 	unreadBytes int64 // of the weights, by a step that decodes one token
+
+	attention, mlp func(layer int) // the halves of a layer, kept for the MTP block
 }
 
 // newBuilder reads the settings that all architectures have.
@@ -73,6 +75,7 @@ const embeddingName = "token_embd.weight"
 
 // transformer adds the embedding, the layers and the head. Each half of a layer adds its branch to b.residual.
 func (b *builder) transformer(attention, mlp func(layer int)) {
+	b.builder, b.attention, b.mlp = b, attention, mlp
 	hidden, vocabulary := b.Config.Hidden, b.Config.Vocabulary
 	table := b.matrix(outside, embeddingName, hidden, vocabulary)
 	b.Program.Add(&device.Embed{Site: site(outside, "embed"), Table: table, Out: b.residual})

@@ -99,7 +99,7 @@ func (x *indexer) fullLayers() (full []bool, source string) {
 
 // add joins the indexer's products to attention's two projections, whose inputs they share, and then selects.
 func (x *indexer) add(layer int, down, up *device.Project) {
-	if !x.full[layer] {
+	if layer < len(x.full) && !x.full[layer] { // the MTP block has its own
 		x.checkpoint.Skip(tensorName(layer, "indexer."), "the layer shares the selection of an earlier layer's indexer")
 		return
 	}

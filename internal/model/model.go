@@ -18,6 +18,9 @@ type Model struct {
 	Footprint Footprint
 	// Notes are lines that the user should see at start-up: what was inferred, and from what.
 	Notes []string
+
+	builder *builder // that made it
+	plain   *Model   // without the draft stage, if it has one
 }
 
 // Config holds what the rest of lucid needs to know about a model.

@@ -133,7 +133,7 @@ func (p *pass) runsIndexer() bool {
 	if p.architecture == "deepseek32" {
 		return true
 	}
-	if p.layer == 0 {
+	if p.layer == 0 || p.layer >= p.layers { // the MTP block has its own
 		return true
 	}
 	if key := p.key("attention.indexer.types"); p.checkpoint.Has(key) {

@@ -14,10 +14,12 @@ type Case struct {
 	Gen     int `json:"gen"`
 	Depth   int `json:"depth"`
 	Streams int `json:"streams"`
+	// Drafts is the number of drafts that each decode step checks. None is accepted, so a step still gives one token.
+	Drafts int `json:"speculate,omitzero"`
 }
 
-// Positions returns the length that each stream reaches.
-func (c Case) Positions() int { return c.Depth + c.Prompt + c.Gen }
+// Positions returns the most that a stream computes.
+func (c Case) Positions() int { return c.Depth + c.Prompt + c.Gen + c.Drafts }
 
 // Cases returns every combination, with the depths outermost and ascending so that the cache is filled only once.
 func Cases(prompts []int, gen int, depths, streams []int) []Case {

@@ -72,7 +72,7 @@ func (r *Runner) Profile(ctx context.Context, m *Measurement) (err error) {
 	}
 	m.DecodeProfile, err = r.profile(ctx, m.Repeat, m.Bandwidth, func() {
 		r.rewind(m.Streams, m.Depth+m.Prompt)
-		r.planDecode(m.Streams)
+		r.planDecode(m.Case)
 	})
 	return err
 }

@@ -25,19 +25,21 @@ type Runner struct {
 	// share their experts.
 	firstToken, tokens int32
 
-	random   *rand.Rand
-	streams  []stream
-	nextPage int32
-	batch    device.Batch
+	random            *rand.Rand
+	streams           []stream
+	nextPage          int32
+	batch, draftBatch device.Batch
+	following         []int32 // the token after each of batch's
 }
 
 type stream struct {
 	pages  []int32
-	length int // positions in the cache
+	length int     // positions in the cache
+	tokens []int32 // of those, and perhaps of some more
 }
 
-// NewRunner takes an executor, and the program and limits that it was compiled with. With overlap it keeps two steps in
-// flight, as the engine does.
+// NewRunner takes an executor, and the program and limits that it was compiled with. With overlap it keeps two of the trunk's
+// steps in flight, as the engine does.
 func NewRunner(executor device.Executor, program *device.Program, limits device.Limits, overlap bool) *Runner {
 	r := &Runner{executor: executor, program: program, limits: limits, inFlight: 1, random: rand.New(rand.NewPCG(1, 2))}
 	r.tokens = int32(program.Vocabulary)
@@ -47,7 +49,7 @@ func NewRunner(executor device.Executor, program *device.Program, limits device.
 		}
 	}
 	if overlap {
-		r.inFlight = device.MaxInFlight
+		r.inFlight = device.MaxInFlight / 2 // each may have a draft step behind it
 	}
 	return r
 }
@@ -74,7 +76,7 @@ func (r *Runner) Measure(ctx context.Context, c Case, repeat int) (Measurement, 
 	if c.Gen > 0 {
 		// Cache reads grow with the position, so the middle step stands for all.
 		r.rewind(c.Streams, c.Depth+c.Prompt+c.Gen/2)
-		r.planDecode(c.Streams)
+		r.planDecode(c)
 		total := 0.0
 		for _, bytes := range traffic(r.program, &r.batch) {
 			total += bytes
@@ -90,6 +92,9 @@ func (r *Runner) prepare(ctx context.Context, c Case) error {
 	if c.Streams > min(r.limits.Sequences, r.limits.Tokens) || c.Positions() > r.limits.Context {
 		return fmt.Errorf("%d streams of %d tokens are past the limits of %d streams and %d tokens",
 			c.Streams, c.Positions(), min(r.limits.Sequences, r.limits.Tokens), r.limits.Context)
+	}
+	if most := min(r.limits.Outputs, r.limits.Tokens); c.Streams*(1+c.Drafts) > most {
+		return fmt.Errorf("%d streams with %d drafts each are more than the %d tokens that a step can draw; ask for fewer", c.Streams, c.Drafts, most)
 	}
 	for len(r.streams) < c.Streams {
 		r.streams = append(r.streams, stream{})
@@ -110,7 +115,9 @@ func (r *Runner) prepare(ctx context.Context, c Case) error {
 // rewind forgets the streams' positions from length on.
 func (r *Runner) rewind(streams, length int) {
 	for i := range streams {
-		r.streams[i].length = min(r.streams[i].length, length)
+		s := &r.streams[i]
+		s.length = min(s.length, length)
+		s.tokens = s.tokens[:min(len(s.tokens), s.length+1)]
 	}
 }
 
@@ -132,11 +139,17 @@ func (r *Runner) run(ctx context.Context, c Case, s *samples) error {
 	if c.Gen > 0 {
 		start := time.Now()
 		last := start
-		err := r.pump(ctx, func() bool { return r.streams[0].length < c.Positions() && r.planDecode(c.Streams) }, func(int) {
+		ended := func(int) {
 			now := time.Now()
 			s.betweenTokens = append(s.betweenTokens, milliseconds(now.Sub(last)))
 			last = now
-		})
+		}
+		var err error
+		if c.Drafts > 0 {
+			err = r.speculate(ctx, c, ended)
+		} else {
+			err = r.pump(ctx, func() bool { return r.streams[0].length < c.Positions() && r.planDecode(c) }, ended)
+		}
 		if err != nil {
 			return err
 		}
@@ -149,24 +162,37 @@ func (r *Runner) run(ctx context.Context, c Case, s *samples) error {
 func (r *Runner) pump(ctx context.Context, plan func() bool, ended func(outputs int)) error {
 	for inFlight := 0; ; inFlight-- {
 		for ; inFlight < r.inFlight && ctx.Err() == nil && plan(); inFlight++ {
-			if err := r.executor.Submit(&r.batch); err != nil {
+			err := r.executor.Submit(&r.batch)
+			if err == nil && r.hasMTP() {
+				err = r.echo(nil)
+			}
+			if err != nil {
 				return err
 			}
 		}
 		if inFlight == 0 {
 			return ctx.Err()
 		}
-		choices, err := r.executor.Wait()
+		outputs, err := r.await()
+		if err == nil && r.hasMTP() {
+			_, err = r.executor.Wait()
+		}
 		if err != nil {
 			return err
 		}
-		for i := range choices {
-			if choices[i].NonFinite {
-				return errors.New("the logits hold a NaN or an infinity, so the speed would mean nothing")
-			}
-		}
-		ended(len(choices))
+		ended(outputs)
 	}
+}
+
+// await waits for a step of the trunk.
+func (r *Runner) await() (outputs int, err error) {
+	choices, err := r.executor.Wait()
+	for i := range choices {
+		if choices[i].NonFinite {
+			return 0, errors.New("the logits hold a NaN or an infinity, so the speed would mean nothing")
+		}
+	}
+	return len(choices), err
 }
 
 // planPrefill makes the next batch that brings the streams to the given length, and reports whether there is one.
@@ -175,34 +201,43 @@ func (r *Runner) planPrefill(streams, length int) bool {
 	for i := range streams {
 		s := &r.streams[i]
 		if count := min(length-s.length, r.limits.Tokens-len(r.batch.Tokens)); count > 0 {
-			r.appendRun(s, count, s.length+count == length)
+			outputs := 0
+			if s.length+count == length {
+				outputs = 1
+			}
+			r.appendRun(s, count, outputs)
 		}
 	}
 	return len(r.batch.Tokens) > 0
 }
 
-// planDecode makes a batch with one token for each stream.
-func (r *Runner) planDecode(streams int) bool {
+// planDecode makes a batch with one token for each stream, and its drafts.
+func (r *Runner) planDecode(c Case) bool {
 	r.resetBatch()
-	for i := range streams {
-		r.appendRun(&r.streams[i], 1, true)
+	for i := range c.Streams {
+		r.appendRun(&r.streams[i], 1+c.Drafts, 1+c.Drafts)
 	}
-	return streams > 0
+	if c.Streams > 0 {
+		r.rewind(c.Streams, r.streams[0].length-c.Drafts)
+	}
+	return c.Streams > 0
 }
 
 func (r *Runner) resetBatch() {
 	b := &r.batch
-	b.Tokens, b.Sequences, b.Outputs = b.Tokens[:0], b.Sequences[:0], b.Outputs[:0]
+	b.Tokens, b.Sequences, b.Outputs, r.following = b.Tokens[:0], b.Sequences[:0], b.Outputs[:0], r.following[:0]
 }
 
-func (r *Runner) appendRun(s *stream, count int, output bool) {
+// appendRun gives outputs to the run's last tokens.
+func (r *Runner) appendRun(s *stream, count, outputs int) {
 	b := &r.batch
-	for range count {
-		b.Tokens = append(b.Tokens, r.firstToken+r.random.Int32N(r.tokens))
+	for len(s.tokens) <= s.length+count {
+		s.tokens = append(s.tokens, r.firstToken+r.random.Int32N(r.tokens))
 	}
+	b.Tokens, r.following = append(b.Tokens, s.tokens[s.length:][:count]...), append(r.following, s.tokens[s.length+1:][:count]...)
 	b.Sequences = append(b.Sequences, device.Sequence{Position: s.length, Count: count, Pages: s.pages[:device.PagesFor(s.length+count)]})
-	if output {
-		b.Outputs = append(b.Outputs, device.Output{Token: len(b.Tokens) - 1})
+	for ; outputs > 0; outputs-- {
+		b.Outputs = append(b.Outputs, device.Output{Token: len(b.Tokens) - outputs})
 	}
 	s.length += count
 }

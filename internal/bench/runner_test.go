@@ -94,7 +94,7 @@ func TestTheRunnerDoesTheWorkThatItCounts(t *testing.T) {
 			t.Errorf("%+v gave %+v", c, m)
 		}
 	}
-	if s.mostInFlight != device.MaxInFlight || len(s.decoded) < 200 {
+	if s.mostInFlight != 2 || len(s.decoded) < 200 {
 		t.Errorf("at most %d steps were in flight, and decode saw %d different tokens", s.mostInFlight, len(s.decoded))
 	}
 }
@@ -159,5 +159,30 @@ func TestPercentile(t *testing.T) {
 	values := []float64{40, 10, 30, 20}
 	if got := []float64{percentile(values, 0.5), percentile(values, 0.75), percentile(values, 1), percentile(nil, 0.5)}; !slices.Equal(got, []float64{25, 32.5, 40, 0}) {
 		t.Errorf("got %v", got)
+	}
+}
+
+// The scripted executor also fails a draft step that reads a row of its cache which was not written.
+func TestASpeculativeStepChecksAndMakesItsDrafts(t *testing.T) {
+	for _, mtp := range []bool{false, true} {
+		program := tiny(t).Program
+		if mtp {
+			program.Add(&device.Sample{})
+		}
+		var checked, made, steps int
+		c := Case{Prompt: 70, Gen: 10, Depth: 50, Streams: 2, Drafts: 3}
+		s, runner := newSpy(program, enginetest.Options{OnStep: func(batch *device.Batch) error {
+			switch count := len(batch.Outputs); {
+			case batch.Drafts() && count > 0:
+				made++
+			case count == c.Streams*(1+c.Drafts) && count == len(batch.Tokens):
+				checked++
+			}
+			return nil
+		}})
+		m, err := runner.Measure(t.Context(), c, 2)
+		if steps = warmUpSteps + 2*c.Gen; err != nil || checked != steps || mtp && made != steps*c.Drafts || s.inFlight != 0 || m.BetweenTokensMedian <= 0 {
+			t.Errorf("of %d steps %d checked drafts, and %d made some: %+v, %v", steps, checked, made, m, err)
+		}
 	}
 }

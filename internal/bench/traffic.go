@@ -18,12 +18,12 @@ func DecodeBytes(program *device.Program) int64 {
 	return int64(total)
 }
 
-// traffic returns, for each operation, the bytes of weights and cache rows that a step cannot avoid reading. Each is
+// traffic returns, for each operation of the trunk, the bytes of weights and cache rows that a step cannot avoid reading. Each is
 // counted once however many tokens use it, and tokens are taken to spread evenly over the experts.
 func traffic(program *device.Program, batch *device.Batch) []float64 {
-	bytes := make([]float64, len(program.Ops))
+	bytes := make([]float64, program.Trunk())
 	rows, topK, chosen := len(batch.Tokens), 0, 0.0
-	for i, op := range program.Ops {
+	for i, op := range program.Ops[:len(bytes)] {
 		if rows == 0 {
 			break
 		}

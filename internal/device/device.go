@@ -61,7 +61,7 @@ type Offload struct {
 }
 
 // MaxInFlight is the number of steps that may be submitted and not yet waited for.
-const MaxInFlight = 2
+const MaxInFlight = 4
 
 // An Executor runs the steps of one program. One goroutine at a time may use it. After an error from Wait or
 // Trace the device is in an unknown state, and only Close may follow.

@@ -1,5 +1,5 @@
-// Package engine runs many requests through one executor: continuous batching, chunked prefill, prefix reuse and
-// preemption. It touches no tensor and no text.
+// Package engine runs many requests through one executor: continuous batching, chunked prefill, prefix reuse,
+// preemption and speculation. It touches no tensor and no text.
 //
 // One goroutine owns the executor, the cache and every sequence. Each turn of its loop takes in arrivals, drops
 // cancelled requests, plans and submits a step, and hands the results of the oldest step to the streams.
@@ -33,9 +33,19 @@ type Config struct {
 	// PrefillBesideDecode bounds the prompt tokens of a step that also decodes, and so the pause that a long prompt
 	// causes in other streams. Zero leaves that to Limits.Tokens.
 	PrefillBesideDecode int
+	// Drafts is the number of tokens that are guessed ahead and checked in one step: 0 to [MaxDrafts], or [AutoDrafts].
+	// They come from the program's draft stage if it has one, and else from the request's own text.
+	Drafts int
+	// Ranks is the number of devices that share the weights, which changes what a draft costs. Zero means 1.
+	Ranks int
 	// Verify, if set, says why a step's results cannot be trusted, as when a mapped file has been cut short. It is asked
 	// before they are handed out, and when a step fails. Its error stops the engine.
 	Verify func() error
+}
+
+// hasMTP reports whether drafts come from the program.
+func (c *Config) hasMTP() bool {
+	return c.Drafts != 0 && c.Program != nil && c.Program.Trunk() < len(c.Program.Ops)
 }
 
 // DefaultMaxQueue is the default of [Config.MaxQueue].
@@ -48,7 +58,7 @@ type Stats struct {
 	Pages, PagesUsed, PagesCached int
 
 	// The rest count from the start.
-	Steps           int64
+	Steps           int64 // of the trunk
 	PromptTokens    int64 // of the requests that have had their prompt read
 	CachedTokens    int64 // the part of PromptTokens that came from the prefix cache
 	GeneratedTokens int64

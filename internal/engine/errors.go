@@ -63,6 +63,16 @@ func (e *ConstraintError) Error() string { return "structured output failed: " +
 
 func (e *ConstraintError) Unwrap() error { return e.Err }
 
+// A PanicError ends the one request whose own state made the scheduler panic.
+type PanicError struct {
+	Cause any
+	Stack []byte
+}
+
+func (e *PanicError) Error() string {
+	return fmt.Sprintf("the request met a fault in lucid, which is worth reporting: panic: %v", e.Cause)
+}
+
 // A DeviceError says why the engine has died. It ends every request, and refuses all later ones.
 type DeviceError struct {
 	Err   error

@@ -17,33 +17,42 @@ const (
 	steadyMasks = 16
 )
 
-// A guide runs one request's constraint on a goroutine of its own, one mask at a time.
+// A guide runs one request's constraint on a goroutine of its own, one job at a time.
 type guide struct {
-	tokens  chan int32
+	jobs    chan maskJob
 	results chan maskResult
 	masked  chan<- struct{}
 	start   func() // of the goroutine, which a queued request does without; nil once called
 
-	mask    []uint32 // the latest that has come back
-	repeats int      // of that mask, in a row
-	busy    bool     // the next draw's mask has not come back
-	awaited bool     // the next step is to wait for it
-	slow    bool     // the latest took longer than maskGrace
+	mask    []uint32   // the latest that has come back
+	ahead   [][]uint32 // those that follow each draft, up to the first that is not allowed
+	repeats int        // of mask, in a row
+	drawn   []int32    // the tokens of the next job, which waits for the drafts
+	busy    bool       // the next draw's mask has not come back
+	awaited bool       // the next step is to wait for it
+	slow    bool       // the latest took longer than maskGrace
 }
 
+// A maskJob asks for the mask that follows some tokens. The guide has its slices until it answers.
+type maskJob struct{ drawn, drafts []int32 }
+
 type maskResult struct {
-	mask []uint32 // nil if it is the same as the last
-	took time.Duration
-	err  error
+	mask  []uint32 // nil if it is the same as the last
+	ahead [][]uint32
+	took  time.Duration
+	err   error
 }
 
 func newGuide(ctx context.Context, constraint Constraint, vocabulary int, masked chan<- struct{}) *guide {
-	g := &guide{tokens: make(chan int32, 1), results: make(chan maskResult, 1), masked: masked, busy: true, awaited: true}
+	g := &guide{
+		jobs: make(chan maskJob, 1), results: make(chan maskResult, 1), masked: masked, busy: true, awaited: true,
+		drawn: make([]int32, 0, 1+2*MaxDrafts),
+	}
 	g.start = func() { go g.work(ctx, constraint, vocabulary) }
 	return g
 }
 
-// work makes a mask at the start and after each token, until the request ends. It never writes the mask that it last
+// work makes a mask at the start and for each job, until the request ends. It never writes the mask that it last
 // sent, which the scheduler may be using.
 func (g *guide) work(ctx context.Context, constraint Constraint, vocabulary int) {
 	send := func(result maskResult) {
@@ -60,34 +69,76 @@ func (g *guide) work(ctx context.Context, constraint Constraint, vocabulary int)
 	}()
 	words := (vocabulary + 31) / 32
 	last, next := make([]uint32, words), make([]uint32, words)
-	var err error
+	var (
+		err   error
+		job   maskJob
+		spare [MaxDrafts][]uint32
+	)
 	for began := time.Now(); ; {
 		if err == nil {
-			err = constraint.Mask(next)
+			err = fillMask(constraint, next, vocabulary)
 		}
-		next[words-1] &= ^uint32(0) >> (32*words - vocabulary)
-		if err == nil && !slices.ContainsFunc(next, func(word uint32) bool { return word != 0 }) {
-			err = errors.New("the constraint allows no token")
+		var result maskResult
+		if err == nil && len(job.drafts) > 0 {
+			result.ahead, err = lookAhead(constraint, next, job.drafts, spare[:], vocabulary)
 		}
-		result := maskResult{took: time.Since(began), err: err}
+		result.took, result.err = time.Since(began), err
 		if !slices.Equal(next, last) {
 			result.mask, last, next = next, next, last
 		}
 		send(result)
 		select {
-		case token := <-g.tokens:
+		case job = <-g.jobs:
 			began = time.Now()
-			err = constraint.Advance(token)
+			for i := 0; i < len(job.drawn) && err == nil; i++ {
+				err = constraint.Advance(job.drawn[i])
+			}
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// advance asks for the mask that follows a token.
+func fillMask(constraint Constraint, mask []uint32, vocabulary int) error {
+	if err := constraint.Mask(mask); err != nil {
+		return err
+	}
+	mask[len(mask)-1] &= ^uint32(0) >> (32*len(mask) - vocabulary)
+	if !slices.ContainsFunc(mask, func(word uint32) bool { return word != 0 }) {
+		return errors.New("the constraint allows no token")
+	}
+	return nil
+}
+
+// lookAhead makes, in masks, the one that follows each draft, and leaves the constraint where it was. It stops at a
+// draft that is not allowed or that leads to an error, which matters only if that token is then drawn.
+func lookAhead(constraint Constraint, mask []uint32, drafts []int32, masks [][]uint32, vocabulary int) ([][]uint32, error) {
+	made, advanced := 0, 0
+	for _, id := range drafts {
+		if mask[id/32]>>(id%32)&1 == 0 || constraint.Advance(id) != nil {
+			break
+		}
+		if advanced++; masks[made] == nil {
+			masks[made] = make([]uint32, len(mask))
+		}
+		if mask = masks[made]; fillMask(constraint, mask, vocabulary) != nil {
+			break
+		}
+		made++
+	}
+	return masks[:made], constraint.Rewind(advanced)
+}
+
+// advance notes that the mask that follows a token is needed.
 func (g *guide) advance(token int32) {
-	g.busy, g.awaited = true, !g.slow
-	g.tokens <- token
+	g.busy, g.awaited, g.drawn = true, !g.slow, append(g.drawn, token)
+}
+
+// ask starts the job. The drafts are copied, since a preempted sequence drops them at once.
+func (g *guide) ask(drafts []int32) {
+	both := append(g.drawn, drafts...)
+	g.jobs <- maskJob{drawn: both[:len(g.drawn)], drafts: both[len(g.drawn):]}
+	g.drawn = both[:0]
 }
 
 // predictable reports whether the draw in flight has the right mask, and the next will probably have the same.
@@ -108,7 +159,7 @@ func (sc *scheduler) gatherMasks() {
 		}
 		sc.maskTimer.Stop()
 		for _, s := range sc.running {
-			if s.guide != nil {
+			if s.guide != nil && len(s.guide.drawn) == 0 {
 				s.guide.awaited = false
 			}
 		}
@@ -120,8 +171,11 @@ func (sc *scheduler) gatherMasks() {
 func (sc *scheduler) pollMasks() (awaited bool) {
 	for _, s := range sc.running {
 		g := s.guide
-		if g == nil || !g.busy {
+		if g == nil || !g.busy || s.awaitsDraft() {
 			continue
+		}
+		if len(g.drawn) > 0 {
+			g.ask(s.drafts)
 		}
 		if g.start != nil {
 			g.start()
@@ -129,7 +183,7 @@ func (sc *scheduler) pollMasks() (awaited bool) {
 		}
 		select {
 		case result := <-g.results:
-			g.busy, g.slow = false, result.took > maskGrace
+			g.busy, g.slow, g.ahead = false, result.took > maskGrace, result.ahead
 			g.repeats++
 			if result.err != nil {
 				sc.fail(s, &ConstraintError{Err: result.err})
@@ -148,6 +202,6 @@ func (sc *scheduler) pollMasks() (awaited bool) {
 func (s *sequence) redraw() {
 	if s.scheduled == len(s.tokens) {
 		s.scheduled--
-		s.epoch++
+		s.disown()
 	}
 }

@@ -23,6 +23,11 @@ func (c *scriptedConstraint) Advance(int32) error {
 	return nil
 }
 
+func (c *scriptedConstraint) Rewind(n int) error {
+	c.told -= n
+	return nil
+}
+
 func (c *scriptedConstraint) Mask(allowed []uint32) error {
 	clear(allowed)
 	return c.fill(c.told, allowed)

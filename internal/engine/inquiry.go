@@ -23,7 +23,7 @@ func (sc *scheduler) suspect(s *sequence, position int) {
 		sc.fail(s, s.fault)
 		return
 	}
-	s.epoch++
+	s.disown()
 	s.sound = max(s.sound, s.table.Cached())
 	sc.suspects = append(sc.suspects, s)
 }
@@ -76,31 +76,9 @@ func firstBadRow(program *device.Program, op device.Op, taps device.Taps) (fromE
 		_, weights := taps.Routing()
 		search(weights, route.Used)
 	}
-	for _, buffer := range written(op) {
+	ports := device.PortsOf(op)
+	for _, buffer := range slices.Concat(ports.Out, ports.Added) {
 		search(taps.Values(buffer), program.Widths[buffer])
 	}
 	return fromEnd, found
-}
-
-// written returns the buffers in which an operation puts new values.
-func written(op device.Op) (buffers []device.Buffer) {
-	switch op := op.(type) {
-	case *device.Embed:
-		return append(buffers, op.Out)
-	case *device.Project:
-		for _, projection := range op.Projections {
-			buffers = append(buffers, projection.Out)
-		}
-	case *device.ProjectAdd:
-		return append(buffers, op.Residual)
-	case *device.LatentAttention:
-		return append(buffers, op.Out)
-	case *device.GroupedAttention:
-		return append(buffers, op.Out)
-	case *device.FeedForward:
-		return append(buffers, op.Residual)
-	case *device.Experts:
-		return append(buffers, op.Residual)
-	}
-	return buffers
 }

@@ -11,11 +11,16 @@ func (sc *scheduler) plan() {
 	sc.share()
 	b := &sc.batch
 	b.Tokens, b.Sequences, b.Outputs = b.Tokens[:0], b.Sequences[:0], b.Outputs[:0]
+	clear(sc.runs)
+	sc.runs, sc.adjustments = sc.runs[:0], sc.adjustments[:0]
 	// Preemption shortens the list from the back, so it never takes a sequence that is already in the batch.
 	for i := 0; i < len(sc.running); i++ {
 		s := sc.running[i]
 		if s.grant == 0 {
 			continue
+		}
+		if s.decoding() && !sc.cache.Grow(&s.table, s.scheduled+s.grant) {
+			s.grant = 1 // nobody is preempted for a guess
 		}
 		for i < len(sc.running) && !sc.cache.Grow(&s.table, s.scheduled+s.grant) {
 			sc.preempt()
@@ -26,20 +31,22 @@ func (sc *scheduler) plan() {
 	}
 }
 
-// share divides a step's tokens. Every decoding sequence that can draw gets one. Half of the rest goes to the oldest prompt,
-// so that it cannot starve, and the remainder to the shortest, so that a long prompt does not hold up short ones.
+// share divides a step's tokens. Every decoding sequence that can draw gets one, and more for its drafts. Half of the
+// rest goes to the oldest prompt, so that it cannot starve, and the remainder to the shortest, so that a long prompt does
+// not hold up short ones.
 func (sc *scheduler) share() {
 	budget := sc.config.Limits.Tokens
 	spareOutputs := sc.config.Limits.Outputs - len(sc.running) // each sequence may always have one
 	var oldest *sequence
-	decoding := false
+	decoding, draftRoom := false, sc.draftRoom()
 	for i, s := range sc.running {
 		s.want, s.grant = 0, 0
 		if s.decoding() {
 			decoding = true
 			if !s.needsLastToken() && s.ready() == s.known() {
-				s.grant = 1
-				budget--
+				drafts := min(s.checkable(), draftRoom, spareOutputs)
+				s.grant, draftRoom, spareOutputs = 1+drafts, draftRoom-drafts, spareOutputs-drafts
+				budget -= s.grant
 			}
 			continue
 		}
@@ -97,22 +104,31 @@ func (sc *scheduler) appendRun(s *sequence) {
 	b := &sc.batch
 	start, end := s.scheduled, s.scheduled+s.grant
 	offset := len(b.Tokens) - start // turns a position into an index in the batch
+	drafts := 0
 	if s.awaitsDraw() {
 		b.Tokens = append(b.Tokens, device.Sampled(s.draw))
 	} else {
-		b.Tokens = append(b.Tokens, s.tokens[start:end]...)
+		drafts = max(end-len(s.tokens), 0)
+		b.Tokens = append(append(b.Tokens, s.tokens[start:end-drafts]...), s.drafts[:min(drafts, len(s.drafts))]...)
+		if drafts > len(s.drafts) {
+			b.Tokens = append(b.Tokens, device.Sampled(s.drafter))
+		}
 	}
+	sc.runs = append(sc.runs, s)
 	b.Sequences = append(b.Sequences, device.Sequence{Position: start, Count: s.grant, Pages: s.table.Pages()})
 	if !s.started {
 		s.started, s.cached = true, start
 	}
 	s.scheduled = end
 
-	claims := &sc.flights[sc.inFlight]
+	f := &sc.flights[sc.inFlight]
+	f.decisive = f.decisive || drafts > 0
 	ask := func(position int, purpose purpose, output device.Output) {
 		output.Token = offset + position
 		b.Outputs = append(b.Outputs, output)
-		*claims = append(*claims, claim{sequence: s, epoch: s.epoch, position: position, purpose: purpose})
+		f.claims = append(f.claims, claim{
+			sequence: s, epoch: s.epoch, position: position, purpose: purpose, ahead: position - (end - 1 - drafts), drafts: drafts,
+		})
 	}
 	outputs := len(b.Outputs)
 	for position := max(start, s.scored); position < min(end, s.toScore); position++ {
@@ -121,7 +137,14 @@ func (sc *scheduler) appendRun(s *sequence) {
 	switch {
 	case end >= len(s.tokens):
 		s.draw = len(b.Outputs)
-		ask(end-1, drawing, device.Output{Sampling: s.samplingAt(end - 1), Adjustments: s.adjuster.Adjustments(), Allowed: s.allowed(), Top: s.top})
+		for ahead := range 1 + drafts {
+			position, adjustments := end-1-drafts+ahead, s.adjuster.Adjustments()
+			if used := len(sc.adjustments); ahead > 0 && s.adjuster.NeedsHistory() {
+				sc.adjustments = s.adjuster.AppendAfter(sc.adjustments, s.drafts[:ahead])
+				adjustments = sc.adjustments[used:]
+			}
+			ask(position, drawing, device.Output{Sampling: s.samplingAt(position), Adjustments: adjustments, Allowed: s.allowed(ahead), Top: s.top})
+		}
 	case len(b.Outputs) == outputs && end/device.PageSize > start/device.PageSize:
 		ask(end-1, vouching, device.Output{})
 	}

@@ -29,8 +29,10 @@ type Request struct {
 type Constraint interface {
 	// Mask fills all of a [device.Output.Allowed] for the next token, and allows at least one.
 	Mask(allowed []uint32) error
-	// Advance is told, once, of each generated token but the last.
+	// Advance is told of each generated token but the last, and of drafts that its masks allow.
 	Advance(token int32) error
+	// Rewind takes back the last n tokens, which were drafts.
+	Rewind(n int) error
 }
 
 // Sampling holds a request's resolved settings. The zero value is greedy, with no penalty.

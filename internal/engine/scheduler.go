@@ -21,11 +21,17 @@ type scheduler struct {
 
 	running, waiting []*sequence
 	batch            device.Batch
-	// flights holds a claim for each output of each step in flight, oldest step first.
-	flights   [device.MaxInFlight][]claim
-	inFlight  int
-	stats     Stats
-	collected time.Time // when the latest step was
+	runs             []*sequence                // of each of the batch's runs
+	flights          [device.MaxInFlight]flight // oldest first
+	inFlight, trunks int                        // steps in flight, and those of them that are the trunk's
+	stats            Stats
+	collected        time.Time // when the latest step was
+
+	policy      policy
+	mtp         bool
+	draftBatch  device.Batch
+	drawers     []*sequence         // that may draft next
+	adjustments []device.Adjustment // of the batch's draws that follow drafts
 
 	suspects    []*sequence // they have met non-finite values, and keep their pages until the cause is found
 	nextInquiry time.Time   // before which running requests have the device to themselves
@@ -38,23 +44,33 @@ type scheduler struct {
 func newScheduler(executor device.Executor, config Config) *scheduler {
 	limits := config.Limits
 	sc := &scheduler{
-		executor:  executor,
-		config:    config,
-		masked:    make(chan struct{}, 1),
-		maskTimer: time.NewTimer(maskGrace),
-		cache:     kvcache.New(executor.Pages()),
-		running:   make([]*sequence, 0, limits.Sequences),
-		waiting:   make([]*sequence, 0, limits.Sequences),
-		batch: device.Batch{
-			Tokens:    make([]int32, 0, limits.Tokens),
-			Sequences: make([]device.Sequence, 0, limits.Sequences),
-			Outputs:   make([]device.Output, 0, limits.Outputs),
-		},
+		executor:   executor,
+		config:     config,
+		masked:     make(chan struct{}, 1),
+		maskTimer:  time.NewTimer(maskGrace),
+		cache:      kvcache.New(executor.Pages()),
+		running:    make([]*sequence, 0, limits.Sequences),
+		waiting:    make([]*sequence, 0, limits.Sequences),
+		runs:       make([]*sequence, 0, limits.Sequences),
+		drawers:    make([]*sequence, 0, limits.Sequences),
+		batch:      newBatch(limits),
+		draftBatch: newBatch(limits),
+		policy:     newPolicy(&config),
+		mtp:        config.hasMTP(),
 	}
 	for i := range sc.flights {
-		sc.flights[i] = make([]claim, 0, limits.Outputs)
+		sc.flights[i].claims = make([]claim, 0, limits.Outputs)
 	}
 	return sc
+}
+
+func newBatch(limits device.Limits) device.Batch {
+	return device.Batch{
+		Tokens:    make([]int32, 0, limits.Tokens),
+		Sequences: make([]device.Sequence, 0, limits.Sequences),
+		Outputs:   make([]device.Output, 0, limits.Outputs),
+		States:    make([]int32, 0, limits.Tokens),
+	}
 }
 
 func (sc *scheduler) add(s *sequence) {
@@ -77,7 +93,7 @@ func (sc *scheduler) turn() error {
 	sc.admit()
 	sc.gatherMasks()
 	inquiryDue := len(sc.suspects) > 0 && !time.Now().Before(sc.nextInquiry)
-	if sc.inFlight > 0 && (inquiryDue || sc.worthWaiting()) {
+	if sc.inFlight > 0 && (inquiryDue || sc.full() || sc.draftsComeFirst() || sc.worthWaiting()) {
 		return sc.collect()
 	}
 	if inquiryDue {
@@ -85,12 +101,12 @@ func (sc *scheduler) turn() error {
 	}
 	sc.plan()
 	if len(sc.batch.Tokens) > 0 {
-		if err := sc.executor.Submit(&sc.batch); err != nil {
-			return err
+		err := sc.submit(&sc.batch)
+		if err == nil && sc.mtp {
+			err = sc.echo()
 		}
-		sc.stats.Steps++
-		if sc.inFlight++; sc.config.Overlap && sc.inFlight < device.MaxInFlight {
-			return nil
+		if err != nil || !sc.full() {
+			return err
 		}
 	}
 	switch {
@@ -106,6 +122,24 @@ func (sc *scheduler) turn() error {
 	default:
 		return errStalled
 	}
+}
+
+// submit queues a step whose claims have been made.
+func (sc *scheduler) submit(batch *device.Batch) error {
+	if err := sc.executor.Submit(batch); err != nil {
+		return err
+	}
+	sc.flights[sc.inFlight].draft = batch.Drafts()
+	if sc.inFlight++; !batch.Drafts() {
+		sc.trunks++
+		sc.stats.Steps++
+	}
+	return nil
+}
+
+// full reports whether as many steps are in flight as can be: one of the trunk, and with overlap one more behind it.
+func (sc *scheduler) full() bool {
+	return sc.trunks > 1 || sc.trunks > 0 && !sc.config.Overlap || sc.mtp && sc.inFlight+2 > device.MaxInFlight
 }
 
 // worthWaiting reports whether the next step should wait for the one in flight, for the sake of sequences that need
@@ -193,19 +227,19 @@ func (sc *scheduler) preempt() {
 func (sc *scheduler) release(s *sequence) {
 	sc.cache.Release(&s.table)
 	s.scheduled, s.sound = 0, 0
-	s.epoch++
+	s.disown()
 }
 
 // retire is release for good. The caller takes the sequence off its list.
 func (sc *scheduler) retire(s *sequence) {
-	sc.release(s)
 	s.ended = true
+	sc.release(s)
 }
 
 // abort ends every request with an error. It trusts no state but the lists, since it also follows a panic.
 func (sc *scheduler) abort(err error) {
 	for _, s := range slices.Concat(sc.running, sc.waiting, sc.suspects) {
-		if s != nil && !s.ended {
+		if s != nil && s.stream.ctx.Err() == nil {
 			s.stream.fail(err)
 			sc.stats.Failed++
 		}

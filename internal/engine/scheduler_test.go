@@ -8,6 +8,7 @@ import (
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/engine/enginetest"
+	"github.com/lucid/lucid/internal/sample"
 )
 
 func TestEndings(t *testing.T) {
@@ -248,4 +249,25 @@ func TestTheLoopDoesNotAllocate(t *testing.T) {
 			t.Errorf("with a penalty of %v: %v allocations, and %+v", penalty, allocations, stats)
 		}
 	}
+}
+
+func TestAPanicInOneRequestsStateFailsOnlyThatRequest(t *testing.T) {
+	inBothModes(t, func(t *testing.T, config Config) {
+		config.Drafts = 2
+		for name, spoil := range map[string]func(*sequence){
+			"recording a token":  func(s *sequence) { s.adjuster = &sample.Adjuster{} },
+			"looking for drafts": func(s *sequence) { s.lookup.latest = nil },
+		} {
+			h := newHarness(t, enginetest.Options{}, config)
+			broken, sound := h.submit(Request{Prompt: prompt(0, 9), MaxTokens: 20}), h.submit(Request{Prompt: prompt(1, 9), MaxTokens: 20})
+			h.turns(3)
+			spoil(h.scheduler.running[0])
+			h.drain()
+			_, failure := gather(broken)
+			got, err := gather(sound)
+			if _, ok := errors.AsType[*PanicError](failure); !ok || err != nil || len(got.Tokens) != 20 {
+				t.Errorf("%s: the error is %v, beside %d tokens and %v", name, failure, len(got.Tokens), err)
+			}
+		}
+	})
 }

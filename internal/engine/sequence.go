@@ -39,6 +39,7 @@ type sequence struct {
 	epoch int
 	draw  int // the output, in the latest step that had one, that draws its next token
 
+	draftState
 	want, grant int // tokens in the step being planned
 }
 
@@ -61,6 +62,12 @@ func newSequence(stream *Stream, r *Request, config *Config) *sequence {
 		end:        len(r.Prompt) + maxTokens - 1,
 		table:      kvcache.NewTable(len(r.Prompt) + maxTokens),
 	}
+	if config.Drafts != 0 {
+		s.drafts = make([]int32, 0, MaxDrafts)
+		if !config.hasMTP() && maxTokens > 2 {
+			s.lookup = newLookup(s.tokens)
+		}
+	}
 	if r.PromptLogprobs {
 		s.toScore = s.prompt - 1
 	} else if maxTokens == 0 {
@@ -76,6 +83,12 @@ func newSequence(stream *Stream, r *Request, config *Config) *sequence {
 		}
 	}
 	return s
+}
+
+// disown makes the sequence's outputs in the steps in flight count for nothing.
+func (s *sequence) disown() {
+	s.epoch++
+	s.forgetDrafts()
 }
 
 // known returns the number of positions to compute whose tokens the host has.
@@ -94,10 +107,13 @@ func (s *sequence) needsLastToken() bool {
 	return s.awaitsDraw() && (s.adjuster.NeedsHistory() || s.guide != nil && !s.guide.predictable())
 }
 
-// allowed returns the mask of the next draw, or nil.
-func (s *sequence) allowed() []uint32 {
-	if s.guide == nil {
+// allowed returns the mask of the draw that follows so many drafts, or nil.
+func (s *sequence) allowed(drafts int) []uint32 {
+	switch {
+	case s.guide == nil:
 		return nil
+	case drafts > 0:
+		return s.guide.ahead[drafts-1]
 	}
 	return s.guide.mask
 }

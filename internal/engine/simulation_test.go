@@ -35,23 +35,32 @@ type digestConstraint struct {
 	period int
 	dawdle bool // some masks come late
 
-	told           int
-	digest, latest uint32
+	digests []uint32 // after each token
 }
 
 func (c *digestConstraint) Advance(token int32) error {
-	c.digest = 31*c.digest + uint32(token) + 1
-	if c.told++; c.told%c.period == 0 {
-		c.latest = c.digest
+	c.digests = append(c.digests, 31*c.after(len(c.digests))+uint32(token)+1)
+	return nil
+}
+
+func (c *digestConstraint) after(tokens int) uint32 {
+	if tokens == 0 {
+		return 0
 	}
+	return c.digests[tokens-1]
+}
+
+func (c *digestConstraint) Rewind(n int) error {
+	c.digests = c.digests[:len(c.digests)-n]
 	return nil
 }
 
 func (c *digestConstraint) Mask(allowed []uint32) error {
-	if c.dawdle && c.told%19 == 18 {
+	told := len(c.digests)
+	if c.dawdle && told%19 == 18 {
 		time.Sleep(2 * maskGrace)
 	}
-	allowed[0] = 1 + (c.latest+12)%(1<<simulatedVocabulary-1)
+	allowed[0] = 1 + (c.after(told-told%c.period)+12)%(1<<simulatedVocabulary-1)
 	return nil
 }
 
@@ -63,7 +72,7 @@ type simulated struct {
 }
 
 // TestSimulation drives small, crowded engines through random arrivals and cancellations. The executor checks every
-// cache row that each step reads, and each request must produce what it does with no scheduler at all.
+// cache row that each step reads, and each request must produce what it does with no scheduler and no drafts.
 func TestSimulation(t *testing.T) {
 	engines, requestsEach := uint64(500), 200
 	if info, _ := debug.ReadBuildInfo(); testing.Short() || info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
@@ -81,10 +90,12 @@ func TestSimulation(t *testing.T) {
 		total.Failed += stats.Failed
 		total.Preemptions += stats.Preemptions
 		total.CachedTokens += stats.CachedTokens
+		total.DraftedTokens += stats.DraftedTokens
+		total.AcceptedTokens += stats.AcceptedTokens
 	}
-	t.Logf("%d steps, %d preemptions and %d cached tokens; %d requests finished, %d were cancelled and %d failed",
-		total.Steps, total.Preemptions, total.CachedTokens, total.Finished, total.Cancelled, total.Failed)
-	if min(total.Cancelled, total.Failed, total.Preemptions, total.CachedTokens) < int64(engines)/2 {
+	t.Logf("%d steps, %d preemptions and %d cached tokens; %d requests finished, %d were cancelled and %d failed; %d of %d drafts were right",
+		total.Steps, total.Preemptions, total.CachedTokens, total.Finished, total.Cancelled, total.Failed, total.AcceptedTokens, total.DraftedTokens)
+	if min(total.Cancelled, total.Failed, total.Preemptions, total.CachedTokens, total.AcceptedTokens, total.DraftedTokens-total.AcceptedTokens) < int64(engines)/2 {
 		t.Error("the simulation leaves some path nearly untried")
 	}
 }
@@ -94,7 +105,11 @@ func simulate(t *testing.T, seed uint64, requests int) Stats {
 	limits := device.Limits{Tokens: pick(r, 5, 50, 64, 200, 200), Sequences: pick(r, 1, 3, 8, 16), Context: simulatedContext}
 	limits.Outputs = limits.Sequences + pick(r, 0, 5, 100)
 	options := enginetest.Options{Limits: limits, Pages: pick(r, 4, 5, 7, 10, 24), Vocabulary: simulatedVocabulary, Script: poison, Lead: 0.1}
-	h := newHarness(t, options, Config{Overlap: r.IntN(4) > 0, PrefillBesideDecode: pick(r, 0, 0, 16), Program: pick(r, nil, &device.Program{})})
+	options.Misses = pick[float32](r, 0, 0.3, 1)
+	h := newHarness(t, options, Config{
+		Overlap: r.IntN(4) > 0, PrefillBesideDecode: pick(r, 0, 0, 16), Drafts: pick(r, 0, 0, 1, 2, MaxDrafts, AutoDrafts),
+		Program: pick(r, nil, &device.Program{}, enginetest.DraftingProgram(), enginetest.DraftingProgram()),
+	})
 	options.Limits = device.Limits{Tokens: simulatedContext, Sequences: 1, Outputs: simulatedContext, Context: simulatedContext}
 	solo := enginetest.New(options)
 

@@ -178,8 +178,8 @@ func (e *Executor) admit(batch *device.Batch) error {
 	if err := batch.Check(e.limits, e.Pages(), e.program.Vocabulary, e.sampled); err != nil {
 		return err
 	}
-	e.stepped, e.sampled = true, 0
-	if n := len(e.program.Ops); n > 0 {
+	e.stepped = true
+	if n := len(e.program.Ops); n > 0 && len(batch.Outputs) > 0 {
 		if _, samples := e.program.Ops[n-1].(*device.Sample); samples {
 			e.sampled = len(batch.Outputs)
 		}

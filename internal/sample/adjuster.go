@@ -69,8 +69,36 @@ func (a *Adjuster) Add(id int32) {
 	i := a.entry(id)
 	t := &a.tallies[i]
 	t.generated++
-	a.adjustments[i].Repetition = a.repetition
-	a.adjustments[i].Bias = t.bias - a.presence - a.frequency*float32(t.generated)
+	a.adjustments[i] = a.penalised(id, *t)
+}
+
+func (a *Adjuster) penalised(id int32, t tally) device.Adjustment {
+	return device.Adjustment{ID: id, Repetition: a.repetition, Bias: t.bias - a.presence - float32(a.frequency*float32(t.generated))}
+}
+
+// AppendAfter appends the adjustments that adding some drafts would lead to, and changes nothing.
+func (a *Adjuster) AppendAfter(list []device.Adjustment, drafts []int32) []device.Adjustment {
+	start := len(list)
+	list = append(list, a.adjustments...)
+	for n, id := range drafts {
+		if !a.NeedsHistory() || slices.Contains(drafts[:n], id) {
+			continue
+		}
+		var t tally
+		i, known := a.index[id]
+		if known {
+			t = a.tallies[i]
+		} else {
+			i, list = len(list)-start, append(list, device.Adjustment{})
+		}
+		for _, other := range drafts {
+			if other == id {
+				t.generated++
+			}
+		}
+		list[start+i] = a.penalised(id, t)
+	}
+	return list
 }
 
 // Adjustments returns those of the next draw. They are valid until Add.

@@ -40,9 +40,13 @@ func (s Shape) Model() (*Model, error) {
 
 // Bytes returns the size of all the weights, and of those that decoding one token reads.
 func (s Shape) Bytes() (total, perToken int64) {
+	mtp := fmt.Sprintf("blk.%d.", s.Dense+s.MoE)
 	for _, tensor := range s.tensors() {
 		size := tensor.header().Size()
 		total += size
+		if strings.HasPrefix(tensor.Name, mtp) {
+			continue
+		}
 		if strings.HasSuffix(tensor.Name, "_exps.weight") {
 			perToken += size / int64(s.Experts) * int64(s.Used)
 		} else if tensor.Name != "token_embd.weight" {
@@ -71,8 +75,14 @@ func (s Shape) tensors() []Tensor {
 	add("token_embd.weight", quant.Q4_K, float32(math.Sqrt(float64(s.Hidden))), s.Hidden, s.Vocabulary)
 	norm("output_norm.weight", s.Hidden)
 	add("output.weight", quant.Q6_K, 1, s.Hidden, s.Vocabulary)
-	for layer := range s.Dense + s.MoE {
+	for layer := range s.Dense + s.MoE + s.MTP {
 		prefix = fmt.Sprintf("blk.%d.", layer)
+		if layer == s.Dense+s.MoE {
+			add("nextn.eh_proj.weight", quant.Q8_0, 1, 2*s.Hidden, s.Hidden)
+			norm("nextn.enorm.weight", s.Hidden)
+			norm("nextn.hnorm.weight", s.Hidden)
+			norm("nextn.shared_head_norm.weight", s.Hidden)
+		}
 		norm("attn_norm.weight", s.Hidden)
 		add("attn_q_a.weight", quant.Q4_K, 1, s.Hidden, s.QueryRank)
 		norm("attn_q_a_norm.weight", s.QueryRank)
@@ -124,7 +134,7 @@ func fitting(wanted quant.Type, row int) quant.Type {
 
 func (s Shape) metadata() gguf.Metadata {
 	model := gguf.Metadata{
-		"block_count": s.Dense + s.MoE, "leading_dense_block_count": s.Dense, "context_length": s.Context,
+		"block_count": s.Dense + s.MoE + s.MTP, "leading_dense_block_count": s.Dense, "context_length": s.Context,
 		"embedding_length": s.Hidden, "feed_forward_length": s.DenseWidth, "vocab_size": s.Vocabulary,
 		"attention.head_count": s.Heads, "attention.head_count_kv": 1, "attention.layer_norm_rms_epsilon": float32(1e-5),
 		"attention.q_lora_rank": s.QueryRank, "attention.kv_lora_rank": s.LatentRank,
@@ -139,6 +149,9 @@ func (s Shape) metadata() gguf.Metadata {
 		model["attention.indexer.head_count"] = s.IndexHeads
 		model["attention.indexer.key_length"] = s.IndexDim
 		model["attention.indexer.top_k"] = s.TopK
+	}
+	if s.MTP > 0 {
+		model["nextn_predict_layers"] = s.MTP
 	}
 	tokens, kinds := vocabulary(s.Vocabulary)
 	all := gguf.Metadata{

@@ -25,6 +25,8 @@ type Shape struct {
 	ExpertScale                 float32
 	// Crowded, if 1, biases the routers so that nearly all tokens choose among the same few experts.
 	Crowded int
+	// MTP, if 1, adds a block that drafts tokens.
+	MTP int
 
 	Heads, QueryRank, LatentRank int
 	Nope, Rope, Value            int // of a head: the key's plain and rotated parts, and the value
@@ -77,7 +79,7 @@ func (s *Shape) sizes() []size {
 		{"heads", &s.Heads, 1, count}, {"query-rank", &s.QueryRank, 1, width}, {"latent-rank", &s.LatentRank, 1, width},
 		{"nope", &s.Nope, 1, count}, {"rope", &s.Rope, 2, count}, {"value", &s.Value, 1, count},
 		{"index-heads", &s.IndexHeads, 0, count}, {"index-dim", &s.IndexDim, 1, count}, {"top-k", &s.TopK, 1, 1 << 30},
-		{"crowded", &s.Crowded, 0, 1},
+		{"crowded", &s.Crowded, 0, 1}, {"mtp", &s.MTP, 0, 1},
 	}
 }
 

@@ -76,14 +76,14 @@ func TestFillFollowsTheSeed(t *testing.T) {
 
 // Other engines were timed on files of these sizes.
 func TestRealShapesKeepTheirSizes(t *testing.T) {
-	for text, want := range map[string]string{"flash": "17.88 2.463", "glm5,dense=1,moe=7": "42.45 3.440"} {
+	for text, want := range map[string]string{"flash": "17.88 2.463", "flash,mtp=1": "18.25 2.463", "glm5,dense=1,moe=7": "42.45 3.440"} {
 		total, perToken := must(Parse(text)).Bytes()
 		if got := fmt.Sprintf("%.2f %.3f", float64(total)/1e9, float64(perToken)/1e9); got != want {
 			t.Errorf("%s: %s GB in all and for a token, want %s", text, got, want)
 		}
 	}
 	// The real files have 844 tensors, and 1,809 with the 27 of the MTP layer.
-	for text, want := range map[string]int{"flash": 844, "glm5": 1809 - 27} {
+	for text, want := range map[string]int{"flash": 844, "glm5": 1809 - 27, "glm5,mtp=1": 1809} {
 		if got := len(must(Parse(text)).tensors()); got != want {
 			t.Errorf("%s has %d tensors, want %d", text, got, want)
 		}

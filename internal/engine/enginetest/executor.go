@@ -47,6 +47,8 @@ type Options struct {
 	// the whole history; without a script they all are.
 	Script Script
 	Lead   float32 // by default 30, which sampling at usual temperatures does not overturn
+	// Misses is the share of draft steps' logits that have nothing to do with the trunk's. The others are the same.
+	Misses float32
 
 	// Delay is slept in each step.
 	Delay time.Duration
@@ -61,10 +63,11 @@ type Executor struct {
 	options Options
 	steps   atomic.Int64
 
-	rows    []row
-	users   []pageUse
-	sampled []int32 // the previous step's tokens
-	results [device.MaxInFlight + 1][]device.Choice
+	rows, draftRows    []row
+	states, nextStates []uint64
+	users              []pageUse
+	sampled            []int32 // the tokens of the latest step that had outputs
+	results            [device.MaxInFlight + 1][]device.Choice
 	// Steps are counted as they are submitted and waited for, and take turns in results.
 	submitted, waited int
 
@@ -92,11 +95,14 @@ func New(options Options) *Executor {
 	options.Pages = cmp.Or(options.Pages, limits.Sequences*device.PagesFor(limits.Context))
 	options.Vocabulary, options.Lead = cmp.Or(options.Vocabulary, 256), cmp.Or(options.Lead, 30)
 	e := &Executor{
-		options: options,
-		rows:    make([]row, options.Pages*device.PageSize),
-		users:   make([]pageUse, options.Pages),
-		history: make([]int32, 0, limits.Context),
-		logits:  make([]float32, options.Vocabulary),
+		options:    options,
+		rows:       make([]row, options.Pages*device.PageSize),
+		draftRows:  make([]row, options.Pages*device.PageSize),
+		states:     make([]uint64, 0, limits.Tokens),
+		nextStates: make([]uint64, 0, limits.Tokens),
+		users:      make([]pageUse, options.Pages),
+		history:    make([]int32, 0, limits.Context+1),
+		logits:     make([]float32, options.Vocabulary),
 	}
 	for i := range e.results {
 		e.results[i] = make([]device.Choice, limits.Outputs)
@@ -124,6 +130,9 @@ func (e *Executor) Submit(batch *device.Batch) error {
 	if err := batch.Check(e.options.Limits, e.options.Pages, e.options.Vocabulary, len(e.sampled)); err != nil {
 		return err
 	}
+	if err := batch.CheckStates(len(e.states)); err != nil {
+		return err
+	}
 	e.steps.Add(1)
 	if e.options.OnStep != nil {
 		if err := e.options.OnStep(batch); err != nil {
@@ -138,7 +147,11 @@ func (e *Executor) Submit(batch *device.Batch) error {
 	e.submitted++
 	choices := &e.results[e.submitted%len(e.results)]
 	*choices = (*choices)[:len(batch.Outputs)]
-	if err := e.run(batch, *choices); err != nil {
+	run := e.run
+	if batch.Drafts() {
+		run = e.draft
+	}
+	if err := run(batch, *choices); err != nil || len(*choices) == 0 {
 		return err
 	}
 	e.sampled = e.sampled[:0]
@@ -150,6 +163,7 @@ func (e *Executor) Submit(batch *device.Batch) error {
 
 func (e *Executor) run(batch *device.Batch, choices []device.Choice) error {
 	token, output := 0, 0
+	e.states = e.states[:0]
 	for i := range batch.Sequences {
 		sequence := &batch.Sequences[i]
 		digest, err := e.readHistory(sequence)
@@ -157,13 +171,10 @@ func (e *Executor) run(batch *device.Batch, choices []device.Choice) error {
 			return fmt.Errorf("step %d, sequence %d: %w", e.submitted, i, err)
 		}
 		for position := sequence.Position; position < sequence.Position+sequence.Count; position++ {
-			id := batch.Tokens[token]
-			if id < 0 {
-				id = e.sampled[^id]
-			}
+			id := e.token(batch, token)
 			digest = extend(digest, id)
 			*e.row(sequence, position) = row{token: id, digest: digest}
-			e.history = append(e.history, id)
+			e.history, e.states = append(e.history, id), append(e.states, digest)
 			if output < len(batch.Outputs) && batch.Outputs[output].Token == token {
 				e.fillLogits(digest)
 				e.chooser.Choose(e.logits, &batch.Outputs[output], &choices[output])
@@ -175,14 +186,29 @@ func (e *Executor) run(batch *device.Batch, choices []device.Choice) error {
 	return nil
 }
 
-// readHistory checks the sequence's use of its pages, and fills e.history with its earlier tokens.
-func (e *Executor) readHistory(sequence *device.Sequence) (digest uint64, err error) {
+func (e *Executor) token(batch *device.Batch, index int) int32 {
+	if id := batch.Tokens[index]; id < 0 {
+		return e.sampled[^id]
+	}
+	return batch.Tokens[index]
+}
+
+// usePages checks that no other sequence of the step uses a page that this one writes.
+func (e *Executor) usePages(sequence *device.Sequence) error {
 	for i, page := range sequence.Pages[:device.PagesFor(sequence.Position+sequence.Count)] {
 		use, writes := &e.users[page], i >= sequence.Position/device.PageSize
 		if use.step == e.submitted && (writes || use.written) {
-			return 0, fmt.Errorf("page %d is written while it is shared", page)
+			return fmt.Errorf("page %d is written while it is shared", page)
 		}
 		*use = pageUse{step: e.submitted, written: writes}
+	}
+	return nil
+}
+
+// readHistory checks the sequence's use of its pages, and fills e.history with its earlier tokens.
+func (e *Executor) readHistory(sequence *device.Sequence) (digest uint64, err error) {
+	if err := e.usePages(sequence); err != nil {
+		return 0, err
 	}
 	e.history = e.history[:0]
 	for position := range sequence.Position {
@@ -196,7 +222,11 @@ func (e *Executor) readHistory(sequence *device.Sequence) (digest uint64, err er
 }
 
 func (e *Executor) row(sequence *device.Sequence, position int) *row {
-	return &e.rows[int(sequence.Pages[position/device.PageSize])*device.PageSize+position%device.PageSize]
+	return &e.rows[rowIndex(sequence, position)]
+}
+
+func rowIndex(sequence *device.Sequence, position int) int {
+	return int(sequence.Pages[position/device.PageSize])*device.PageSize + position%device.PageSize
 }
 
 // extend adds a token to a digest. It never returns 0, which is what a fresh row holds.

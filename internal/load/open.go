@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/engine"
 	"github.com/lucid/lucid/internal/hub"
 	"github.com/lucid/lucid/internal/parallel"
 )
@@ -28,6 +29,8 @@ type Options struct {
 	Overrides    []string // of the model's settings, as KEY=VALUE
 	// Deterministic and FP8Cache are those of [device.Options].
 	Deterministic, FP8Cache bool
+	// Speculate is [engine.Config.Drafts]. Unless it is 0, a model's MTP block is loaded too.
+	Speculate int
 	// TensorParallel is the number of ranks that the model is cut for. 0 is the fewest GPUs that hold it, or one CPU rank.
 	TensorParallel int
 	Cluster        *Cluster // the processes that share the model, or nil
@@ -57,6 +60,8 @@ func (o *Options) Validate() error {
 		return fmt.Errorf("the context is %d tokens, and cannot be negative", o.Context)
 	case o.MaxSequences < 0 || o.MaxSequences > mostSequences:
 		return fmt.Errorf("the number of sequences is %d, and must be between 1 and %d", o.MaxSequences, mostSequences)
+	case o.Speculate < engine.AutoDrafts || o.Speculate > engine.MaxDrafts:
+		return fmt.Errorf("the number of drafts is %d, and must be between 0 and %d", o.Speculate, engine.MaxDrafts)
 	case !(o.MemoryShare >= 0 && o.MemoryShare <= 1):
 		return fmt.Errorf("the share of memory is %v, and must be above 0 and at most 1", o.MemoryShare)
 	}

@@ -100,8 +100,10 @@ func countGPURanks(m *model.Model, options Options, gpus []int, count int, whole
 	case !whole || count > len(gpus): // The ranks find out what fits when they meet.
 		return count, nil
 	case count == 0:
+		FitDrafts(m, options, gpus)
 		plan, err = FewestGPUs(m, options, gpus)
 	default:
+		FitDrafts(m, options, gpus[:count])
 		plan, err = NewPlan(m, options, gpus[:count])
 	}
 	if err != nil {

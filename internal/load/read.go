@@ -60,6 +60,7 @@ func readModel(c *checkpoint.Checkpoint, options Options) (*model.Model, error) 
 	if err != nil {
 		return nil, err
 	}
+	m = withDrafts(m, options)
 	options.log().Info("model", "name", c.Name, "architecture", m.Config.Architecture, "layers", m.Config.Layers,
 		"weights", fmt.Sprintf("%.2fGB", float64(m.Footprint.WeightBytes)/1e9))
 	for _, note := range m.Notes {

@@ -1,0 +1,206 @@
+package load
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"log/slog"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/device/cuda"
+	"github.com/lucid/lucid/internal/engine"
+	"github.com/lucid/lucid/internal/pico"
+	"github.com/lucid/lucid/internal/synth"
+)
+
+func succeed(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// onEachDevice runs a test on one rank and on two, of the CPU and of a GPU.
+func onEachDevice(t *testing.T, test func(t *testing.T, options Options)) {
+	for name, options := range map[string]Options{
+		"cpu": {Device: CPU}, "cpu tp 2": {Device: CPU, TensorParallel: 2}, "cuda": {Device: CUDA}, "cuda tp 2": {Device: CUDA, TensorParallel: 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if options.Device == CUDA {
+				if _, err := GPUs(); err != nil && os.Getenv("LUCID_TEST_GPU") != "1" {
+					t.Skipf("needs a GPU: %v", err)
+				}
+				t.Setenv(cuda.ShareVariable, "1")
+			}
+			options.MaxSequences, options.MaxPages = 8, 64
+			test(t, options)
+		})
+	}
+}
+
+func startPico(t *testing.T, options Options) *engine.Engine {
+	t.Helper()
+	c, err := checkpoint.Open(pico.Dir())
+	succeed(t, err)
+	runtime, err := Start(c, options)
+	succeed(t, err)
+	t.Cleanup(func() { succeed(t, runtime.Close()) })
+	return runtime.Engine
+}
+
+// together returns what each request generates when all are submitted at once.
+func together(t *testing.T, e *engine.Engine, requests ...engine.Request) [][]device.Candidate {
+	t.Helper()
+	streams, outputs := make([]*engine.Stream, len(requests)), make([][]device.Candidate, len(requests))
+	for i, request := range requests {
+		var err error
+		streams[i], err = e.Submit(t.Context(), request)
+		succeed(t, err)
+	}
+	for i, stream := range streams {
+		for update, err := stream.Next(); !errors.Is(err, io.EOF); update, err = stream.Next() {
+			succeed(t, err)
+			for _, token := range update.Tokens {
+				outputs[i] = append(outputs[i], token.Candidate)
+			}
+		}
+	}
+	return outputs
+}
+
+// testdata/drafts.json is from tools/pico-glm5/drafts.py.
+func TestDraftsMatchTheTrainingCode(t *testing.T) {
+	var want struct {
+		First, Second []float64
+		Every         int
+	}
+	data, err := os.ReadFile("testdata/drafts.json")
+	succeed(t, err)
+	succeed(t, json.Unmarshal(data, &want))
+	ids := pico.Expected().Score("short 0").IDs
+	onEachDevice(t, func(t *testing.T, options Options) {
+		c, err := checkpoint.Open(pico.Dir())
+		succeed(t, err)
+		defer c.Close()
+		options.Speculate = 2
+		m, err := ReadModel(c, options)
+		succeed(t, err)
+		compiled, err := Compile(m, options)
+		succeed(t, err)
+		defer compiled.Close()
+		// step computes positions, and scores the tokens that lie so far ahead of them.
+		step := func(start, end, ahead int, states []int32) (scores []float64) {
+			batch := device.Batch{
+				Tokens: ids[start+ahead-1 : end+ahead-1], States: states,
+				Sequences: []device.Sequence{{Position: start, Count: end - start, Pages: []int32{3, 1, 2, 0}}},
+			}
+			for position := start; position < end; position++ {
+				batch.Outputs = append(batch.Outputs, device.Output{Token: position - start, Score: ids[position+ahead], Scored: true})
+			}
+			succeed(t, compiled.Executor.Submit(&batch))
+			choices, err := compiled.Executor.Wait()
+			succeed(t, err)
+			for _, choice := range choices {
+				scores = append(scores, float64(choice.Score))
+			}
+			return scores
+		}
+		var first, second []float64
+		states := make([]int32, want.Every)
+		for i := range states {
+			states[i] = int32(i)
+		}
+		for end := want.Every; len(second) < len(want.Second); end += want.Every {
+			step(end-want.Every, end, 1, nil)
+			first = append(first, step(end-want.Every, end, 2, states)...)
+			second = append(second, step(end, end+1, 2, states[want.Every-1:])...)
+		}
+		for name, pair := range map[string][2][]float64{"first": {first, want.First}, "second": {second, want.Second}} {
+			mean := 0.0
+			for i, got := range pair[0] {
+				mean += math.Abs(got-pair[1][i]) / float64(len(pair[0]))
+			}
+			const limit = 0.10 // as for the trunk's scores on this text
+			if t.Logf("%s drafts are off by %.3f", name, mean); !(mean < limit) {
+				t.Errorf("that is above %v", limit)
+			}
+		}
+	})
+}
+
+func TestPicosDraftsOfCountingAreAccepted(t *testing.T) {
+	count := pico.Expected().Answer("count")
+	onEachDevice(t, func(t *testing.T, options Options) {
+		options.Speculate = 1
+		e := startPico(t, options)
+		got := together(t, e, engine.Request{Prompt: count.PromptIDs, MaxTokens: len(count.OutputIDs)})[0]
+		e.Close()
+		stats := e.Stats()
+		t.Logf("%d of %d drafts were accepted, for %d tokens", stats.AcceptedTokens, stats.DraftedTokens, len(got))
+		if !slices.EqualFunc(got, count.OutputIDs, func(c device.Candidate, id int32) bool { return c.ID == id }) ||
+			10*stats.AcceptedTokens < 9*stats.DraftedTokens || stats.DraftedTokens < int64(len(got)/2-1) {
+			t.Errorf("the answer is %v", got)
+		}
+	})
+}
+
+// Prose shows drift that trained tasks hide.
+func TestSpeculationChangesNoBit(t *testing.T) {
+	prose := pico.Expected().Score("long").IDs
+	requests := []engine.Request{
+		{Prompt: prose[:3]},
+		{Prompt: prose[:240]}, // it passes the indexer's top k
+		{Prompt: prose[:70], Sampling: engine.Sampling{Temperature: 0.8, TopP: 0.95, Seed: 1}},
+		{Prompt: prose[:50], Sampling: engine.Sampling{Temperature: 0.5, Seed: 2, FrequencyPenalty: 0.3, RepetitionPenalty: 1.1}},
+	}
+	for i := range requests {
+		requests[i].MaxTokens = 30
+	}
+	onEachDevice(t, func(t *testing.T, options Options) {
+		options.Deterministic = true
+		want := together(t, startPico(t, options), requests...)
+		options.Speculate = 3
+		e := startPico(t, options)
+		got := together(t, e, requests...)
+		e.Close()
+		if stats := e.Stats(); !slices.EqualFunc(got, want, slices.Equal) || stats.AcceptedTokens == 0 {
+			t.Errorf("%+v:\n got %v\nwant %v", stats, got, want)
+		}
+	})
+}
+
+func TestAnMTPBlockNeverKeepsAModelFromStarting(t *testing.T) {
+	const gib = 1 << 30
+	for _, test := range []struct {
+		speculate, memory int
+		lacks, says       string
+	}{
+		{speculate: engine.AutoDrafts, memory: 80 * gib},
+		{speculate: engine.AutoDrafts, memory: 21 * gib, says: "left out"},
+		{speculate: 2, memory: 21 * gib},
+		{speculate: 2, memory: 80 * gib, lacks: "blk.47.nextn.enorm.weight", says: "no tensor blk.47.nextn.enorm.weight"},
+	} {
+		shape, err := synth.Parse("flash,mtp=1")
+		succeed(t, err)
+		recipe, err := shape.Model()
+		succeed(t, err)
+		recipe.Tensors = slices.DeleteFunc(recipe.Tensors, func(tensor synth.Tensor) bool { return tensor.Name == test.lacks })
+		c, err := recipe.OpenHeaders()
+		succeed(t, err)
+		var said strings.Builder
+		options := Options{Speculate: test.speculate, Log: slog.New(slog.NewTextHandler(&said, &slog.HandlerOptions{Level: slog.LevelWarn}))}
+		m, err := ReadModel(c, options)
+		succeed(t, err)
+		FitDrafts(m, options, []int{test.memory})
+		if drafts := m.Program.Trunk() < len(m.Program.Ops); drafts != (test.says == "") || !strings.Contains(said.String(), test.says) {
+			t.Errorf("%+v: a draft stage is %v, and the log says %q", test, drafts, said.String())
+		}
+		succeed(t, c.Close())
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -43,10 +44,14 @@ func (a *app) benchCommand() *cobra.Command {
 Each stream starts with --depth tokens in the cache, reads --prompt more, and decodes --gen. Speeds are totals over
 the streams. Lists give a measurement for each combination, from one load of the model.
 
+With --speculate N each decode step drafts N tokens and checks N unrelated ones. None is accepted, so ITL is the time
+of a whole step, and real text gets up to N+1 tokens in that time.
+
 ` + modelHelp,
 		Example: `  lucid bench model.gguf --streams 1,8,32
   lucid bench --synthetic flash --prompt 2048 --depth 0,32768 --json
   lucid bench --synthetic glm5,dense=1,moe=7 --profile
+  lucid bench --synthetic flash --speculate 2
   lucid bench --synthetic glm5 --tp 8 --rank 0
   lucid bench --url http://127.0.0.1:8000 --streams 32 --temperature 1 --top-p 0.95`,
 		Args: cobra.MaximumNArgs(1),
@@ -56,6 +61,9 @@ the streams. Lists give a measurement for each combination, from one load of the
 			}
 			a.announce(command)
 			cases := bench.Cases(f.prompts, f.gen, f.depths, f.streams)
+			for i := range cases {
+				cases[i].Drafts = f.options.Speculate
+			}
 			if f.remote.URL == "" {
 				return a.benchModel(command.Context(), &f, cases)
 			}
@@ -103,6 +111,8 @@ func (f *benchFlags) check(command *cobra.Command) error {
 	switch f.alone = changed("rank"); {
 	case f.alone && (f.rank < 0 || f.rank >= f.options.TensorParallel):
 		return usagef("--rank counts from 0 and must be less than --tp, as in --tp 8 --rank 0")
+	case f.options.Speculate < 0:
+		return usagef("bench needs a number for --speculate, as its tokens are random and no draft would pay")
 	case f.gen == 0 && slices.Contains(f.prompts, 0):
 		return usagef("--prompt 0 with --gen 0 leaves nothing to measure")
 	}
@@ -114,7 +124,7 @@ func (f *benchFlags) check(command *cobra.Command) error {
 		if address, err := url.Parse(f.remote.URL); err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
 			return usagef("--url %q is not an address such as http://127.0.0.1:8000", f.remote.URL)
 		}
-		misplaced = []string{"synthetic", "profile", "hf-repo", "override-kv", "device", "threads", "tp", "ctx", "max-num-seqs", "gpu-memory-utilization"}
+		misplaced = []string{"synthetic", "profile", "hf-repo", "override-kv", "device", "threads", "tp", "ctx", "max-num-seqs", "gpu-memory-utilization", "speculate"}
 		reason = "has no effect on the server that --url names"
 	}
 	if i := slices.IndexFunc(misplaced, changed); i >= 0 {
@@ -126,6 +136,7 @@ func (f *benchFlags) check(command *cobra.Command) error {
 func (a *app) benchModel(ctx context.Context, f *benchFlags, cases []bench.Case) (err error) {
 	largest := bench.Case{Prompt: slices.Max(f.prompts), Gen: f.gen, Depth: slices.Max(f.depths), Streams: slices.Max(f.streams)}
 	options := f.options
+	largest.Drafts = options.Speculate
 	options.Context = cmp.Or(options.Context, largest.Positions())
 	options.MaxSequences = cmp.Or(options.MaxSequences, largest.Streams)
 	options.MaxPages = largest.Streams * device.PagesFor(largest.Positions())
@@ -170,7 +181,7 @@ func (a *app) openBenchModel(ctx context.Context, f *benchFlags) (*checkpoint.Ch
 	if f.synthetic == "" {
 		return a.open(ctx, &f.modelFlags)
 	}
-	recipe, err := syntheticModel(f.synthetic)
+	recipe, err := syntheticModel(draftingShape(f.synthetic, f.options.Speculate))
 	if err != nil {
 		return nil, err
 	}
@@ -189,6 +200,14 @@ func checkSynthetic(command *cobra.Command, shape string, f *modelFlags) error {
 		return usagef("--synthetic needs a shape, such as flash")
 	}
 	return nil
+}
+
+// draftingShape gives a shape an MTP block if a number of drafts is asked for, unless it says mtp=0.
+func draftingShape(text string, drafts int) string {
+	if drafts <= 0 {
+		return text
+	}
+	return strings.Join(slices.Insert(strings.Split(text, ","), 1, "mtp=1"), ",")
 }
 
 func syntheticModel(text string) (*synth.Model, error) {

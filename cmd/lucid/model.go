@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"os"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lucid/lucid/internal/checkpoint"
+	"github.com/lucid/lucid/internal/engine"
 	"github.com/lucid/lucid/internal/load"
 	"github.com/lucid/lucid/internal/pico/embedded"
 )
@@ -49,6 +51,12 @@ func (f *modelFlags) addFlags(command *cobra.Command, contextDefault string) {
 	flags.IntVar(&o.MaxSequences, "max-num-seqs", 0, "most requests that run at once (serve's default is 256 on a GPU and 16 on the CPU)")
 	flags.Float64Var(&o.MemoryShare, "gpu-memory-utilization", 0.9, "share of the device's memory for the weights and the cache")
 	flags.Var((*cacheType)(&o.FP8Cache), "kv-cache-dtype", "the cache's `type`: auto for 16 bits, or on a GPU fp8")
+	// What measures or records the model itself does so without drafts, unless it is asked.
+	if slices.Contains([]string{"serve", "run", "plan", "doctor"}, command.Name()) {
+		o.Speculate = engine.AutoDrafts
+	}
+	flags.Var((*draftCount)(&o.Speculate), "speculate",
+		"tokens to draft and check in each step, from the MTP block or else the prompt: 0 to 8, or auto for as many as pay")
 	flags.BoolVar(&o.Deterministic, "deterministic", false, "give the same bits alone and in any batch (always so on the CPU)")
 	flags.StringVar(&o.ChatTemplate, "chat-template", "", "a Jinja `file` to use in place of the model's chat template")
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
@@ -96,6 +104,29 @@ func (n *tokenCount) Set(text string) error {
 		return errors.New("it must be a number of tokens, such as 32768 or 32K")
 	}
 	*n = tokenCount(count * unit)
+	return nil
+}
+
+// A draftCount is a number of drafts, or auto.
+type draftCount int
+
+func (n *draftCount) Type() string { return "N" }
+
+func (n *draftCount) String() string {
+	if *n == engine.AutoDrafts {
+		return "auto"
+	}
+	return strconv.Itoa(int(*n))
+}
+
+func (n *draftCount) Set(text string) error {
+	count, err := strconv.Atoi(text)
+	if text == "auto" {
+		count = engine.AutoDrafts
+	} else if err != nil || count < 0 || count > engine.MaxDrafts {
+		return fmt.Errorf("it must be auto, or a number of drafts from 0 to %d", engine.MaxDrafts)
+	}
+	*n = draftCount(count)
 	return nil
 }
 

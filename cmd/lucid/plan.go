@@ -129,9 +129,10 @@ func (f *planFlags) check(command *cobra.Command) (err error) {
 
 func (a *app) openHeaders(ctx context.Context, f *planFlags) (*checkpoint.Checkpoint, error) {
 	if f.synthetic == "" {
+		f.options.HeadersOnly = true
 		return a.open(ctx, &f.modelFlags)
 	}
-	recipe, err := syntheticModel(f.synthetic)
+	recipe, err := syntheticModel(draftingShape(f.synthetic, f.options.Speculate))
 	if err != nil {
 		return nil, err
 	}
@@ -139,6 +140,7 @@ func (a *app) openHeaders(ctx context.Context, f *planFlags) (*checkpoint.Checkp
 }
 
 func (a *app) plan(f *planFlags, name string, m *model.Model, bandwidthGiven bool) error {
+	load.FitDrafts(m, f.options, f.gpus)
 	plan, err := load.NewPlan(m, f.options, f.gpus)
 	if err != nil {
 		return err

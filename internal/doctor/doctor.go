@@ -192,6 +192,9 @@ func (e *exam) examineProgram(audit parallel.Audit) {
 
 // describe returns the reference's twin of the model's program.
 func (e *exam) describe() (*device.Program, error) {
+	if program := e.Model.Program; program.Trunk() < len(program.Ops) {
+		return reference.DescribeWithDrafts(e.checkpoint)
+	}
 	return reference.Describe(e.checkpoint)
 }
 

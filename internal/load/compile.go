@@ -97,6 +97,7 @@ func compileOn(backend device.Backend, config engine.Config, m *model.Model, opt
 		limits.Context = capacity
 	}
 	options.log().Info("device", "name", backend.Name(), "context", limits.Context, "sequences", limits.Sequences, "cache_tokens", capacity)
+	configureDrafts(&config, executor, options)
 	return &Compiled{Backend: backend, Executor: executor, Config: config}, nil
 }
 

@@ -3,6 +3,7 @@ package load
 import (
 	"errors"
 
+	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/engine"
 	"github.com/lucid/lucid/internal/model"
 	"github.com/lucid/lucid/internal/parallel"
@@ -47,11 +48,10 @@ func FitDrafts(m *model.Model, options Options, gpus []int) {
 	*m = *plain
 }
 
-// speculate tells the engine how to draft.
-func (c *Compiled) speculate(options Options) {
-	config := &c.Config
+// configureDrafts tells the engine how to speculate on an executor that runs config's program.
+func configureDrafts(config *engine.Config, executor device.Executor, options Options) {
 	config.Drafts = options.Speculate
-	if ranks, ok := c.Executor.(interface{ Shares() []*parallel.Share }); ok && config.Overlap { // a CPU's ranks share one memory
+	if ranks, ok := executor.(*parallel.Executor); ok && config.Overlap { // a CPU's ranks share one memory
 		config.Ranks = len(ranks.Shares())
 	}
 	if config.Drafts == 0 {

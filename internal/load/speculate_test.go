@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lucid/lucid/internal/accuracy"
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/device/cuda"
@@ -173,6 +174,31 @@ func TestSpeculationChangesNoBit(t *testing.T) {
 			t.Errorf("%+v:\n got %v\nwant %v", stats, got, want)
 		}
 	})
+}
+
+func TestEachArchitecturesMTPBlockDrafts(t *testing.T) {
+	for _, fixture := range accuracy.Fixtures(t, "glm4moe", "glm-5.2") {
+		var outputs [2][]device.Candidate
+		for drafts := range outputs {
+			c, err := checkpoint.Open(fixture.Path)
+			succeed(t, err)
+			options := Options{Device: CPU, Threads: 1, Speculate: 2 * drafts, MaxPages: 4}
+			m, err := ReadModel(c, options)
+			succeed(t, err)
+			compiled, err := Compile(m, options)
+			succeed(t, err)
+			e := engine.New(compiled.Executor, compiled.Config)
+			outputs[drafts] = together(t, e, engine.Request{Prompt: []int32{1, 2}, MaxTokens: 20})[0]
+			e.Close()
+			succeed(t, errors.Join(compiled.Close(), c.Close()))
+			if stats := e.Stats(); stats.DraftedTokens < int64(drafts)*stats.Steps {
+				t.Errorf("%s: %+v", fixture.Name, stats)
+			}
+		}
+		if !slices.Equal(outputs[0], outputs[1]) {
+			t.Errorf("%s: drafts changed %v to %v", fixture.Name, outputs[0], outputs[1])
+		}
+	}
 }
 
 func TestAnMTPBlockNeverKeepsAModelFromStarting(t *testing.T) {

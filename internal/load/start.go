@@ -36,7 +36,6 @@ func StartChecked(c *checkpoint.Checkpoint, options Options, check func(*Parts, 
 	if err != nil {
 		return nil, errors.Join(cmp.Or(c.Intact(), err), c.Close())
 	}
-	compiled.speculate(options)
 	if err := check(parts, compiled); err != nil {
 		return nil, errors.Join(cmp.Or(c.Intact(), err), compiled.Close(), c.Close())
 	}

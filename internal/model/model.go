@@ -81,14 +81,19 @@ func Load(c *checkpoint.Checkpoint) (*Model, error) {
 		return nil, err
 	}
 	b.noteUnknownSettings()
-	for _, tensor := range c.Tensors() {
+	b.countWeights()
+	b.Footprint.ReadBytesPerToken = b.Footprint.WeightBytes - b.unreadBytes
+	return b.Model, nil
+}
+
+func (b *builder) countWeights() {
+	b.Footprint.Parameters, b.Footprint.WeightBytes = 0, 0
+	for _, tensor := range b.checkpoint.Tensors() {
 		if tensor.Used {
 			b.Footprint.Parameters += int64(tensor.Elements())
 			b.Footprint.WeightBytes += int64(tensor.Bytes())
 		}
 	}
-	b.Footprint.ReadBytesPerToken = b.Footprint.WeightBytes - b.unreadBytes
-	return b.Model, nil
 }
 
 // inFile names the model's first file in an error.

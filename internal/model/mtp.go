@@ -37,13 +37,7 @@ func (m *Model) WithDrafts() (*Model, error) {
 	if b.err != nil {
 		return nil, b.err
 	}
-	drafting.Footprint.Parameters, drafting.Footprint.WeightBytes = 0, 0
-	for _, tensor := range b.checkpoint.Tensors() {
-		if tensor.Used {
-			drafting.Footprint.Parameters += int64(tensor.Elements())
-			drafting.Footprint.WeightBytes += int64(len(tensor.Data))
-		}
-	}
+	b.countWeights()
 	return &drafting, nil
 }
 

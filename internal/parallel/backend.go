@@ -31,7 +31,8 @@ func NewBackend(ranks ...device.Backend) *Backend { return &Backend{ranks: ranks
 
 // NewPartialBackend is for a process that has only some of the ranks: ranks[i] reaches the others through groups[i],
 // which should be a [Breaker]. Every process must make the same calls of Compile, and of its executor's Submit, Wait
-// and Trace, with the same arguments, and each gets the same results. A group notices for itself that a rank of
+// and Trace, with the same arguments, and each gets the same choices. Only rank 0's process visits a
+// trace's operations. A group notices for itself that a rank of
 // another process has died or hangs.
 func NewPartialBackend(ranks []device.Backend, groups []device.Group) *Backend {
 	return &Backend{ranks: ranks, groups: groups}

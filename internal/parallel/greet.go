@@ -33,6 +33,10 @@ func Fingerprint(program *device.Program) string {
 				walk(v.Elem())
 			}
 		case reflect.Struct:
+			if m, ok := reflect.TypeAssert[device.Matrix](v); ok && m.Source != nil {
+				m.Data, m.Source = slices.Concat(m.Row(0, 0), m.Row(m.Stack-1, m.Rows-1)), nil
+				v = reflect.ValueOf(m)
+			}
 			for i := range v.NumField() {
 				walk(v.Field(i))
 			}

@@ -170,7 +170,6 @@ func (a *attention) attend(w *worker, u unit, segment int, state attended) bool 
 		state.heads[h] = softmax{peak: -math.MaxFloat32}
 	}
 	t, keys, values := &a.tokens[a.first+u.token], a.keys[u.keyHead], a.values[u.keyHead]
-	w.view = activations{cols: keys.width, floats: a.query(u.token, u.head)}
 	for at := start; at < end; at += blockRows {
 		rows := min(blockRows, end-at)
 		keyRows, valueRows := w.gathered, w.gathered // Only latent attention is sparse, and its keys are its values.
@@ -182,12 +181,10 @@ func (a *attention) attend(w *worker, u unit, segment int, state attended) bool 
 			}
 		}
 		w.block = cachedBlock(keys, keyRows, rows)
-		if selected != nil {
-			w.block.next = w.gathered
-		} else if at+blockRows < count {
+		if selected == nil && at+blockRows < count {
 			w.block.next = a.cache.from(keys, t, at+blockRows)
 		}
-		a.kernels.multiply(&w.product, &w.block, &w.view, a.counting[:u.heads], w.sums)
+		a.kernels.score(&w.product, &w.block, a.query(u.token, u.head), w.sums[:u.heads])
 		for h := range u.heads {
 			for i := rows; i < blockRows; i++ {
 				w.sums[h][i] = float32(math.Inf(-1))

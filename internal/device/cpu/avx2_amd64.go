@@ -133,6 +133,27 @@ func avx2DotsBF16x2(sums *float32, rows *byte, stride int, count int, cols int, 
 func avx2DotsBF16x3(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
 
 //go:noescape
+func avx2Turn(dst *byte, rows *byte, stride int, cols int)
+
+//go:noescape
+func avx2Score1(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx2Score2(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx2Score3(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx2Score4(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx2Score5(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx2Score6(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
 func avx2Soften(scores *float32, heads *float32, count int)
 
 //go:noescape
@@ -209,6 +230,8 @@ func avx2Kernels() *vector {
 			quant.F16:  {avx2DotsF16x1, avx2DotsF16x2, avx2DotsF16x3},
 			quant.BF16: {avx2DotsBF16x1, avx2DotsBF16x2, avx2DotsBF16x3},
 		},
+		turnKeys:     avx2Turn,
+		scoreHeads:   []scoreKernel{avx2Score1, avx2Score2, avx2Score3, avx2Score4, avx2Score5, avx2Score6},
 		softenRows:   avx2Soften,
 		mixHeads:     []mixKernel{avx2Mix1, avx2Mix2, avx2Mix3, avx2Mix4, avx2Mix5, avx2Mix6},
 		rectify:      avx2Rectify,

@@ -142,6 +142,45 @@ func avx512DotsBF16x5(sums *float32, rows *byte, stride int, count int, cols int
 func avx512DotsBF16x6(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
 
 //go:noescape
+func avx512Turn(dst *byte, rows *byte, stride int, cols int)
+
+//go:noescape
+func avx512Score1(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx512Score2(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx512Score3(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx512Score4(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx512Score5(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx512Score6(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx512Score7(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx512Score8(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx512Score9(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx512Score10(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx512Score11(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
+func avx512Score12(scores *float32, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+
+//go:noescape
 func avx512Soften(scores *float32, heads *float32, count int)
 
 //go:noescape
@@ -161,6 +200,24 @@ func avx512Mix5(out *float32, width int, weights *float32, heads *float32, value
 
 //go:noescape
 func avx512Mix6(out *float32, width int, weights *float32, heads *float32, values *byte, stride int, rows int)
+
+//go:noescape
+func avx512Mix7(out *float32, width int, weights *float32, heads *float32, values *byte, stride int, rows int)
+
+//go:noescape
+func avx512Mix8(out *float32, width int, weights *float32, heads *float32, values *byte, stride int, rows int)
+
+//go:noescape
+func avx512Mix9(out *float32, width int, weights *float32, heads *float32, values *byte, stride int, rows int)
+
+//go:noescape
+func avx512Mix10(out *float32, width int, weights *float32, heads *float32, values *byte, stride int, rows int)
+
+//go:noescape
+func avx512Mix11(out *float32, width int, weights *float32, heads *float32, values *byte, stride int, rows int)
+
+//go:noescape
+func avx512Mix12(out *float32, width int, weights *float32, heads *float32, values *byte, stride int, rows int)
 
 //go:noescape
 func avx512Rectify(total *float32, scores *float32, weights *float32, count int)
@@ -218,8 +275,10 @@ func avx512Kernels() *vector {
 			quant.F16:  {avx512DotsF16x1, avx512DotsF16x2, avx512DotsF16x3, avx512DotsF16x4, avx512DotsF16x5, avx512DotsF16x6},
 			quant.BF16: {avx512DotsBF16x1, avx512DotsBF16x2, avx512DotsBF16x3, avx512DotsBF16x4, avx512DotsBF16x5, avx512DotsBF16x6},
 		},
+		turnKeys:     avx512Turn,
+		scoreHeads:   []scoreKernel{avx512Score1, avx512Score2, avx512Score3, avx512Score4, avx512Score5, avx512Score6, avx512Score7, avx512Score8, avx512Score9, avx512Score10, avx512Score11, avx512Score12},
 		softenRows:   avx512Soften,
-		mixHeads:     []mixKernel{avx512Mix1, avx512Mix2, avx512Mix3, avx512Mix4, avx512Mix5, avx512Mix6},
+		mixHeads:     []mixKernel{avx512Mix1, avx512Mix2, avx512Mix3, avx512Mix4, avx512Mix5, avx512Mix6, avx512Mix7, avx512Mix8, avx512Mix9, avx512Mix10, avx512Mix11, avx512Mix12},
 		rectify:      avx512Rectify,
 		gateValues:   avx512Gate,
 		squareValues: avx512Squares,

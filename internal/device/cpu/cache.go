@@ -24,6 +24,9 @@ func (c *compiler) addShelf(width int) shelf {
 	c.require(!c.kept, "it needs every token, but only the outputs are kept")
 	s := shelf{offset: c.cache.pageBytes, width: roundUp(width, widest)}
 	c.cache.pageBytes += device.PageSize * s.rowBytes()
+	for _, w := range c.workers {
+		need(&c.arena, &w.product.turned, widest*s.rowBytes())
+	}
 	return s
 }
 

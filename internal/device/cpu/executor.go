@@ -60,7 +60,6 @@ type worker struct {
 	row       []float32
 	decoded   []float32   // weights for an exact product
 	input     activations // for products whose input is the task's own
-	view      activations // of rows that lie elsewhere
 	gathered  []byte      // cached rows of selected positions
 	whole     attended
 	part      attended

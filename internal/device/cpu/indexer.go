@@ -133,8 +133,7 @@ func (x *indexer) score(w *worker, row, from, to int, best *shortlist) {
 		clear(total[:])
 		for head := 0; head < x.op.Heads; head += blockTokens {
 			heads := min(blockTokens, x.op.Heads-head)
-			w.view = activations{cols: w.input.cols, floats: w.input.floats[head*w.input.cols:]}
-			x.kernels.multiply(&w.product, &w.block, &w.view, x.counting[:heads], w.sums)
+			x.kernels.score(&w.product, &w.block, w.input.floats[head*w.input.cols:], w.sums[:heads])
 			x.kernels.addRectified(total, w.sums, x.weights.row(row)[head:][:heads])
 		}
 		for i, score := range total[:w.block.rows] {

@@ -29,6 +29,9 @@ type kernels interface {
 	// anything in the rest of sums[i].
 	multiply(s *productScratch, b *block, in *activations, tokens []int32, sums []sumRow)
 
+	// score sets scores[h][r] to the product of row h of queries and row r of keys: F16 rows of a multiple of [widest]
+	// values, whose data goes on to the end of a full block. It may leave anything in the rest of scores[h].
+	score(s *productScratch, keys *block, queries []float32, scores []sumRow)
 	// soften takes one step of a running softmax for each head: scores become weights relative to the new peak.
 	soften(scores []sumRow, heads []softmax)
 	// mix sets row h of out, width values, to itself times heads[h].decay plus the sum over the rows r of values
@@ -114,6 +117,7 @@ type softmax struct {
 type productScratch struct {
 	tile   []float32 // unpacked weights: tileFloats values, aligned to a cache line
 	padded []byte    // a copy of a block's last rows, where they do not fill a vector
+	turned []byte    // [widest] cached rows, transposed
 	inputs [blockTokens]*byte
 }
 

@@ -42,7 +42,12 @@ const decodeCols = 1024
 type fourRows [4][decodeCols]float32
 
 func (portable) multiply(s *productScratch, b *block, in *activations, tokens []int32, sums []sumRow) {
-	clear(sums[:len(tokens)])
+	setProducts(s, b, sums[:len(tokens)], func(i int) []float32 { return in.floatRow(int(tokens[i])) })
+}
+
+// setProducts sets sums[i][r] to the product of the block's row r and input(i).
+func setProducts(s *productScratch, b *block, sums []sumRow, input func(i int) []float32) {
+	clear(sums)
 	weights := (*fourRows)(unsafe.Pointer((*[len(fourRows{}) * decodeCols]float32)(s.tile)))
 	for row := 0; row < b.rows; row += len(weights) {
 		for col := 0; col < b.cols; col += decodeCols {
@@ -50,8 +55,8 @@ func (portable) multiply(s *productScratch, b *block, in *activations, tokens []
 			for i := range weights { // Past the block's end, its last row stands in.
 				quant.Decode(b.kind, weights[i][:cols], b.data[min(row+i, b.rows-1)*b.stride+b.kind.RowBytes(col):])
 			}
-			for i, token := range tokens {
-				weights.addDots((*[4]float32)(sums[i][row:]), in.floatRow(int(token))[col:][:cols])
+			for i := range sums {
+				weights.addDots((*[4]float32)(sums[i][row:]), input(i)[col:][:cols])
 			}
 		}
 	}
@@ -76,6 +81,10 @@ func dot(a, b []float32) (sum float32) {
 }
 
 func exp(x float32) float32 { return float32(math.Exp(float64(x))) }
+
+func (portable) score(s *productScratch, keys *block, queries []float32, scores []sumRow) {
+	setProducts(s, keys, scores, func(head int) []float32 { return queries[head*keys.cols:] })
+}
 
 func (portable) soften(scores []sumRow, heads []softmax) {
 	for h := range heads {

@@ -17,6 +17,8 @@ type vector struct {
 	quantiseGroups func(dst *byte, src *float32, groups int)
 	dots           map[quant.Type][]dotsKernel // for 1 token, 2 and so on
 
+	turnKeys   func(dst, rows *byte, stride, cols int)
+	scoreHeads []scoreKernel // for 1 head, 2 and so on
 	softenRows func(scores, heads *float32, count int)
 	mixHeads   []mixKernel // for 1 head, 2 and so on
 	rectify    func(total, scores, weights *float32, count int)
@@ -29,7 +31,10 @@ type vector struct {
 	halveValues  func(dst *byte, x *float32, count int)
 }
 
-type mixKernel func(out *float32, width int, weights, heads *float32, values *byte, stride, rows int)
+type (
+	scoreKernel func(scores, queries *float32, keys *byte, cols int, ahead uintptr, step int)
+	mixKernel   func(out *float32, width int, weights, heads *float32, values *byte, stride, rows int)
+)
 
 // span returns the address of the first count elements, having checked that they are there.
 func span[T any](s []T, count int) *T {
@@ -50,6 +55,23 @@ func (v *vector) quantises(kind quant.Type) bool { return v.quantised[kind] != n
 
 func (v *vector) quantise(dst []group, src []float32) {
 	v.quantiseGroups(bytesOf(&dst[0]), span(src, len(dst)*groupSize), len(dst))
+}
+
+// score gives each key a lane, so that no sum crosses lanes. It prefetches the next block, a share in each call.
+func (v *vector) score(s *productScratch, keys *block, queries []float32, scores []sumRow) {
+	panel, cols := 2*v.lanes, keys.cols
+	turned, ahead, step := span(s.turned, 2*panel*cols), keys.ahead(keys.rows), 0
+	if keys.next != nil {
+		step = min(ceilDiv(8*panel, ceilDiv(len(scores), len(v.scoreHeads))), 64)
+	}
+	for row := 0; row < keys.rows; row += panel {
+		v.turnKeys(turned, span(keys.data[row*keys.stride:], (panel-1)*keys.stride+2*cols), keys.stride, cols)
+		for h := 0; h < len(scores); {
+			n := share(len(scores)-h, len(v.scoreHeads))
+			v.scoreHeads[n-1](&scores[h : h+n][0][row], span(queries[h*cols:], n*cols), turned, cols, ahead, step)
+			h, ahead = h+n, ahead+uintptr(cols/4*step)
+		}
+	}
 }
 
 func (v *vector) soften(scores []sumRow, heads []softmax) {

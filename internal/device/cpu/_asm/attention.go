@@ -6,12 +6,81 @@ import (
 	"github.com/mmcloughlin/avo/operand"
 )
 
-// mixHeads is the most heads of a mix kernel: with two vectors of columns, their sums fill AVX2's registers.
-const mixHeads = 6
+// attentionHeads is the most heads of a score or a mix kernel: with two vectors for each, their sums fill the registers.
+func (m *machine) attentionHeads() int { return 6 * m.lanes / 8 }
 
 func (m *machine) attentionKernels() string {
-	return fmt.Sprintf("softenRows: %s,\nmixHeads: []mixKernel%s,\nrectify: %s,\n",
-		m.softenKernel(), series(mixHeads, m.mixKernel), m.rectifyKernel())
+	return fmt.Sprintf("turnKeys: %s,\nscoreHeads: []scoreKernel%s,\nsoftenRows: %s,\nmixHeads: []mixKernel%s,\nrectify: %s,\n",
+		m.turnKernel(), series(m.attentionHeads(), m.scoreKernel), m.softenKernel(), series(m.attentionHeads(), m.mixKernel), m.rectifyKernel())
+}
+
+// turnKernel transposes a panel of F16 rows, as many as two vectors have lanes, so that each row gets a lane.
+func (m *machine) turnKernel() string {
+	return m.kernel("Turn", "(dst, rows *byte, stride, cols int)", func() {
+		dst, start, stride, eight := m.pointer("dst"), m.integer("rows"), m.integer("stride"), m.integer("stride")
+		m.SHLQ(operand.U8(3), eight)
+		triple := m.triple(eight)
+		m.loop(m.integer("cols"), 8, func() {
+			row, v := m.copyOf(start), make([]vector, 8)
+			for i := range v {
+				v[i] = m.quarters(fourRows(row, eight, triple)[:m.lanes/4])
+				m.ADDQ(stride, row)
+			}
+			for _, merge := range [][2]func(...op){{m.VPUNPCKLWD, m.VPUNPCKHWD}, {m.VPUNPCKLDQ, m.VPUNPCKHDQ}, {m.VPUNPCKLQDQ, m.VPUNPCKHQDQ}} {
+				merged := make([]vector, 8)
+				for i := range 4 {
+					merged[i], merged[4+i] = m.apply(merge[0], v[2*i+1], v[2*i]), m.apply(merge[1], v[2*i+1], v[2*i])
+				}
+				v = merged
+			}
+			for i, col := range []int{0, 4, 2, 6, 1, 5, 3, 7} {
+				m.store(v[i], dst.Offset(col*m.vectorBytes()))
+			}
+			m.advance(dst.Base, 8*m.vectorBytes())
+			m.advance(start, 16)
+		})
+	})
+}
+
+// addOuter adds to each head's sums its weight times two vectors of F16.
+func (m *machine) addOuter(sums [][2]vector, weight func(head int) mem, halves mem) {
+	first, second := m.apply(m.VCVTPH2PS, halves), m.apply(m.VCVTPH2PS, halves.Offset(2*m.lanes))
+	for head := range sums {
+		factor := m.broadcast(weight(head))
+		m.VFMADD231PS(first, factor, sums[head][0])
+		m.VFMADD231PS(second, factor, sums[head][1])
+	}
+}
+
+// scoreKernel sets the scores of some heads with a turned panel. For each four columns it prefetches at ahead, and
+// moves that on by step.
+func (m *machine) scoreKernel(heads int) string {
+	return m.kernel(fmt.Sprint("Score", heads), "(scores, queries *float32, keys *byte, cols int, ahead uintptr, step int)", func() {
+		keys, stride, ahead := m.pointer("keys"), m.integer("cols"), m.pointer("ahead")
+		m.SHLQ(operand.U8(2), stride)
+		queries, bases := m.strided(m.integer("queries"), stride, heads)
+		sums := make([][2]vector, heads)
+		for head := range sums {
+			sums[head] = [2]vector{m.zero(), m.zero()}
+		}
+		const unroll = 4
+		m.loop(m.integer("cols"), unroll, func() {
+			for col := range unroll {
+				m.addOuter(sums, func(head int) mem { return queries[head].Offset(4 * col) }, keys.Offset(col*m.vectorBytes()))
+			}
+			m.PREFETCHT1(ahead)
+			m.ADDQ(m.argument("step"), ahead.Base)
+			m.advance(keys.Base, unroll*m.vectorBytes())
+			for _, base := range bases {
+				m.advance(base, 4*unroll)
+			}
+		})
+		scores := m.pointer("scores")
+		for head := range sums {
+			m.store(sums[head][0], scores.Offset(head*sumRowBytes))
+			m.store(sums[head][1], scores.Offset(head*sumRowBytes+m.vectorBytes()))
+		}
+	})
 }
 
 // sumRow returns the places of a row of sums, vector by vector.
@@ -70,12 +139,7 @@ func (m *machine) mixKernel(heads int) string {
 			})
 			row, weights := mem{Base: m.copyOf(values)}, m.pointer("weights")
 			m.loop(m.integer("rows"), 1, func() {
-				first, second := m.apply(m.VCVTPH2PS, row), m.apply(m.VCVTPH2PS, row.Offset(2*m.lanes))
-				for head := range sums {
-					weight := m.broadcast(weights.Offset(head * sumRowBytes))
-					m.VFMADD231PS(first, weight, sums[head][0])
-					m.VFMADD231PS(second, weight, sums[head][1])
-				}
+				m.addOuter(sums, func(head int) mem { return weights.Offset(head * sumRowBytes) }, row)
 				m.ADDQ(stride, row.Base)
 				m.advance(weights.Base, 4)
 			})

@@ -208,3 +208,32 @@ func (m *machine) triple(r reg.Register) reg.Register {
 	m.LEAQ(mem{Base: r, Index: r, Scale: 2}, result)
 	return result
 }
+
+// strided addresses at least count rows that lie stride bytes apart, and returns the registers that move them.
+func (m *machine) strided(base, stride reg.Register, count int) (starts []mem, bases []reg.Register) {
+	triple := m.triple(stride)
+	for {
+		bases, starts = append(bases, base), append(starts, fourRows(base, stride, triple)...)
+		if len(starts) >= count {
+			return starts, bases
+		}
+		next := m.GP64()
+		m.LEAQ(mem{Base: base, Index: stride, Scale: 4}, next)
+		base = next
+	}
+}
+
+// quarters fills each 128 bits of a vector from a place of its own.
+func (m *machine) quarters(places []mem) vector {
+	v := m.vector()
+	if m.wide() {
+		m.VBROADCASTI32X4(places[0], v)
+		for quarter := 1; quarter < 4; quarter++ {
+			m.VINSERTI32X4(operand.U8(quarter), places[quarter], v, v)
+		}
+		return v
+	}
+	m.VBROADCASTI128(places[0], v)
+	m.VINSERTI128(operand.U8(1), places[1], v, v)
+	return v
+}

@@ -25,12 +25,6 @@ func avx2TileEight5(sums *float32, tile *float32, groups int, inputs **byte, off
 func avx2TileEight6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2DirectQ80(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
-
-//go:noescape
-func avx2UnpackQ80(tile *float32, rows *byte, stride int, blocks int, spare *float32)
-
-//go:noescape
 func avx2TileFour1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
@@ -47,12 +41,6 @@ func avx2TileFour5(sums *float32, tile *float32, groups int, inputs **byte, offs
 
 //go:noescape
 func avx2TileFour6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
-
-//go:noescape
-func avx2DirectQ4K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
-
-//go:noescape
-func avx2UnpackQ4K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
 func avx2TileFive1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
@@ -73,12 +61,6 @@ func avx2TileFive5(sums *float32, tile *float32, groups int, inputs **byte, offs
 func avx2TileFive6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx2DirectQ5K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
-
-//go:noescape
-func avx2UnpackQ5K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
-
-//go:noescape
 func avx2TileSix1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
@@ -95,12 +77,6 @@ func avx2TileSix5(sums *float32, tile *float32, groups int, inputs **byte, offse
 
 //go:noescape
 func avx2TileSix6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
-
-//go:noescape
-func avx2DirectQ6K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
-
-//go:noescape
-func avx2UnpackQ6K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
 func avx2Quantise(dst *byte, src *float32, groups int)

@@ -25,12 +25,6 @@ func avx512TileEight5(sums *float32, tile *float32, groups int, inputs **byte, o
 func avx512TileEight6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512DirectQ80(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
-
-//go:noescape
-func avx512UnpackQ80(tile *float32, rows *byte, stride int, blocks int, spare *float32)
-
-//go:noescape
 func avx512TileFour1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
@@ -49,18 +43,6 @@ func avx512TileFour5(sums *float32, tile *float32, groups int, inputs **byte, of
 func avx512TileFour6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
-func avx512DirectQ4K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
-
-//go:noescape
-func avx512UnpackQ4K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
-
-//go:noescape
-func avx512DirectQ5K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
-
-//go:noescape
-func avx512UnpackQ5K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
-
-//go:noescape
 func avx512TileSix1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
@@ -77,12 +59,6 @@ func avx512TileSix5(sums *float32, tile *float32, groups int, inputs **byte, off
 
 //go:noescape
 func avx512TileSix6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
-
-//go:noescape
-func avx512DirectQ6K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
-
-//go:noescape
-func avx512UnpackQ6K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
 func avx512Quantise(dst *byte, src *float32, groups int)

@@ -89,7 +89,8 @@ type group struct {
 	sum    float32 // scale times the sum of values, for weights that have a minimum
 	// The integer instructions want unsigned weights. The assembly keeps here the sums that take their offset out
 	// again: one for each half of the group, and one for the whole.
-	_ [3]int32
+	_        [3]int32
+	halfSums [2]float32 // like sum, for each half
 }
 
 // activations are the input rows of a product, in the forms that its matrices need.
@@ -122,7 +123,7 @@ type productScratch struct {
 }
 
 // tileFloats is the size of a tile, which must stay in the first-level cache.
-const tileFloats = 6 << 10
+const tileFloats = 6<<10 + 512
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }
 

@@ -157,7 +157,7 @@ func TestQuantiseMatchesPortable(t *testing.T) {
 		k.quantise(got, values)
 		portable{}.quantise(want, values)
 		for i, g := range got {
-			if w := want[i]; g.values != w.values || g.scale != w.scale || g.sum != w.sum {
+			if w := want[i]; g.values != w.values || g.scale != w.scale || g.sum != w.sum || g.halfSums != w.halfSums {
 				t.Errorf("group %d is %+v, want %+v", i, g, w)
 			}
 		}

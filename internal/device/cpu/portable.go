@@ -22,12 +22,13 @@ func (portable) quantise(dst []group, src []float32) {
 			peak = max(peak, x, -x)
 		}
 		g := group{scale: peak / 127}
-		inverse, sum := 127/max(peak, tiniestPeak), 0
+		inverse, sums := 127/max(peak, tiniestPeak), [2]int{}
 		for j, x := range values {
 			g.values[j] = int8(math.RoundToEven(float64(x * inverse)))
-			sum += int(g.values[j])
+			sums[2*j/groupSize] += int(g.values[j])
 		}
-		g.sum = g.scale * float32(sum)
+		g.sum = g.scale * float32(sums[0]+sums[1])
+		g.halfSums = [2]float32{g.scale * float32(sums[0]), g.scale * float32(sums[1])}
 		dst[i] = g
 	}
 }

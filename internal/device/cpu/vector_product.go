@@ -24,7 +24,7 @@ type (
 
 const (
 	// spareFloats is the part of the tile's memory in which unpacking sets vectors aside.
-	spareFloats = 32 * 16
+	spareFloats = 64 * 16
 	// streams is the number of parts, read side by side, in which the kernels prefetch quantised weights.
 	streams = 2
 	// windowBytes is the least distance at which prefetching hides the memory's delay.

@@ -8,6 +8,8 @@ const (
 	fiveBits  codeKind = "Five"  // likewise
 	sixBits   codeKind = "Six"   // scale * (code - 32), with a scale for each 16 values
 	eightBits codeKind = "Eight" // scale * (code - 128)
+	twoBits   codeKind = "Two"   // scale * code - minimum, with both for each 16 values. Codes may reach 31.
+	sevenBits codeKind = "Seven" // likewise, with codes up to 127
 )
 
 // A run is the part of a group that is summed as integers before it is scaled.
@@ -18,13 +20,15 @@ type run struct {
 	factor       float32
 	shift        int   // with mask, the bits of the codes that it takes
 	mask         uint8 // 0 for all
+	widen        bool  // AVX2 takes each product to 32 bits before it is added
 }
 
 // A layout is how one machine sums a group of one kind.
 type layout struct {
-	name    codeKind
-	runs    []run
-	minimum bool
+	name codeKind
+	runs []run
+	// minimums lists, for each minimum of a group, the field of the activations' group that it multiplies.
+	minimums []int
 	// centre is what the bias takes from codes that should have kept it. It goes back in through the minimum.
 	centre float32
 }
@@ -33,7 +37,12 @@ type layout struct {
 // two products of each four: so 2 * count * 127 * the largest weight must be below 2^15. Sums wrap, so only the
 // total must fit, and a bias that centres the weights on zero doubles the length of a run.
 func (m *machine) layoutOf(kind codeKind) layout {
+	halfSums := []int{groupHalfSum, groupHalfSum + 4}
 	switch {
+	case kind == sevenBits && !m.wide():
+		return layout{name: kind, runs: []run{{count: 4, widen: true}, {first: 4, count: 4, scale: 1, widen: true}}, minimums: halfSums}
+	case kind == sevenBits || kind == twoBits:
+		return layout{name: twoBits, runs: []run{{count: 4}, {first: 4, count: 4, scale: 1}}, minimums: halfSums}
 	case kind == sixBits:
 		return layout{name: kind, runs: []run{{count: 4, bias: groupHalfBias}, {first: 4, count: 4, bias: groupHalfBias + 4, scale: 1}}}
 	case kind == eightBits && m.wide():
@@ -41,13 +50,13 @@ func (m *machine) layoutOf(kind codeKind) layout {
 	case kind == eightBits: // code - 128 is 8 * (its high five bits - 16) + its low three.
 		return layout{name: kind, runs: []run{{count: 8, bias: groupBias, factor: 8, shift: -3, mask: 31}, {count: 8, mask: 7}}}
 	case kind == fiveBits && !m.wide():
-		return layout{name: kind, runs: []run{{count: 8, bias: groupBias}}, minimum: true, centre: 16}
+		return layout{name: kind, runs: []run{{count: 8, bias: groupBias}}, minimums: []int{groupSum}, centre: 16}
 	}
-	return layout{name: fourBits, runs: []run{{count: 8}}, minimum: true}
+	return layout{name: fourBits, runs: []run{{count: 8}}, minimums: []int{groupSum}}
 }
 
 // A tile holds a panel, two vectors of rows, group after group. A group's slots are each run's codes and scale,
-// then the minimum, and each slot has a vector for either half of the panel.
+// then the minimums, and each slot has a vector for either half of the panel.
 const panelVectors = 2
 
 func (l layout) codeSlot(run, index int) int {
@@ -60,14 +69,9 @@ func (l layout) codeSlot(run, index int) int {
 
 func (l layout) scaleSlot(run int) int { return l.codeSlot(run, l.runs[run].first+l.runs[run].count) }
 
-func (l layout) minimumSlot() int { return l.scaleSlot(len(l.runs)-1) + 1 }
+func (l layout) minimumSlot(index int) int { return l.scaleSlot(len(l.runs)-1) + 1 + index }
 
-func (l layout) slots() int {
-	if l.minimum {
-		return l.minimumSlot() + 1
-	}
-	return l.minimumSlot()
-}
+func (l layout) slots() int { return l.minimumSlot(len(l.minimums)) }
 
 func (m *machine) slot(tile mem, slot, half int) mem {
 	return tile.Offset((slot*panelVectors + half) * m.vectorBytes())
@@ -79,13 +83,15 @@ type sink interface {
 	codes(group, index int, codes vector)
 	// finish takes a group's scales, and its minimum if its kind has one.
 	finish(group int, minimum vector, scales ...vector)
+	// finishHalves does the same for the kinds that have two minimums.
+	finishHalves(group int, minimums, scales [2]vector)
 }
 
 // A runSink takes the same once it is cut into runs.
 type runSink interface {
 	codes(group, run, index int, codes vector)
 	scale(group, run int, scale vector)
-	minimum(group int, minimum vector)
+	minimum(group, index int, minimum vector)
 }
 
 // A splitter is the sink that cuts groups into runs.
@@ -118,9 +124,14 @@ func (s splitter) finish(group int, minimum vector, scales ...vector) {
 	if s.layout.centre != 0 {
 		s.VFNMADD231PS(s.float(s.layout.centre), scales[0], minimum)
 	}
-	if s.layout.minimum {
-		s.out.minimum(group, minimum)
+	if minimum != nil {
+		s.out.minimum(group, 0, minimum)
 	}
+}
+
+func (s splitter) finishHalves(group int, minimums, scales [2]vector) {
+	s.finish(group, minimums[0], scales[:]...)
+	s.out.minimum(group, 1, minimums[1])
 }
 
 // startSum returns a run's sum before any product, or nil if that is zero.
@@ -133,7 +144,7 @@ func (m *machine) startSum(r run, group mem) vector {
 
 // addProducts adds to each of the sums, which may be nil, the products of its four codes and four activations in
 // each lane.
-func (m *machine) addProducts(sums, codes []vector, activations vector) {
+func (m *machine) addProducts(r run, sums, codes []vector, activations vector) {
 	if m.wide() {
 		for i := range sums {
 			if sums[i] == nil {
@@ -147,19 +158,26 @@ func (m *machine) addProducts(sums, codes []vector, activations vector) {
 	for i := range sums {
 		products[i] = m.apply(m.VPMADDUBSW, activations, codes[i])
 	}
+	add := m.VPADDW
+	if r.widen {
+		add = m.VPADDD
+		for _, product := range products {
+			m.VPMADDWD(m.everyWord(1), product, product)
+		}
+	}
 	for i := range sums {
 		if sums[i] == nil {
 			sums[i] = products[i]
 		} else {
-			m.VPADDW(products[i], sums[i], sums[i])
+			add(products[i], sums[i], sums[i])
 		}
 	}
 }
 
 // scaleSums turns runs' sums, in place, into floats times their weights' scales. Each step is done for all the
 // sums before the next, so that few instructions wait in the processor's queue.
-func (m *machine) scaleSums(sums []vector, scale func(i int) vector) {
-	if !m.wide() {
+func (m *machine) scaleSums(r run, sums []vector, scale func(i int) vector) {
+	if !m.wide() && !r.widen {
 		ones := m.load(m.everyWord(1))
 		for _, sum := range sums {
 			m.VPMADDWD(ones, sum, sum)

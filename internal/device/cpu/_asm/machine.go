@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/mmcloughlin/avo/attr"
 	"github.com/mmcloughlin/avo/build"
@@ -21,7 +22,7 @@ type machine struct {
 	*build.Context
 	name      string
 	lanes     int // 32-bit values in a vector
-	constants map[uint32]mem
+	constants map[string]mem
 	labels    int
 }
 
@@ -88,18 +89,16 @@ func (m *machine) loop(count op, step int, body func()) {
 
 // constant returns memory that holds the given bits in every lane.
 func (m *machine) constant(bits uint32) mem {
-	if m.constants == nil {
-		m.constants = map[uint32]mem{}
+	pair := uint64(bits)<<32 | uint64(bits)
+	return m.repeated(fmt.Sprintf("all%08x", bits), pair, pair)
+}
+
+// repeated returns memory that holds the same 128 bits throughout a vector.
+func (m *machine) repeated(name string, low, high uint64) mem {
+	if _, ok := m.constants[name]; !ok {
+		m.constants[name] = m.data(name, slices.Repeat([]uint64{low, high}, m.lanes/4)...)
 	}
-	if _, ok := m.constants[bits]; !ok {
-		pair := uint64(bits)<<32 | uint64(bits)
-		words := make([]uint64, m.lanes/2)
-		for i := range words {
-			words[i] = pair
-		}
-		m.constants[bits] = m.data(fmt.Sprintf("all%08x", bits), words...)
-	}
-	return m.constants[bits]
+	return m.constants[name]
 }
 
 func (m *machine) data(name string, words ...uint64) mem {

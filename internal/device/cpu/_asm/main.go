@@ -26,7 +26,7 @@ const (
 
 	groupSize                                      = 32
 	groupScale, groupSum, groupHalfBias, groupBias = 32, 36, 40, 48
-	groupBytes                                     = 52
+	groupHalfSum, groupBytes                       = 52, 60
 
 	softmaxPeak, softmaxTotal, softmaxDecay = 0, 4, 8
 	softmaxBytes                            = 12
@@ -42,10 +42,24 @@ func main() {
 
 // generate writes the machine's assembly, and a Go file that declares its functions and lists them in a table.
 func (m *machine) generate() error {
-	m.Context = build.NewContext()
-	m.ConstraintExpr("amd64,!noasm")
+	m.begin()
+	types := &machine{name: m.name, lanes: m.lanes} // The block types' own kernels have a file to themselves.
+	types.begin()
 	table := fmt.Sprintf("\nfunc %sKernels() *vector {\nreturn &vector{\nlanes: %d,\n%s%s%s%s}\n}\n",
-		m.name, m.lanes, m.quantisedKernels(), m.floatKernels(), m.attentionKernels(), m.elementKernels())
+		m.name, m.lanes, m.quantisedKernels(types), m.floatKernels(), m.attentionKernels(), m.elementKernels())
+	if err := types.write(m.name+"_types", "", ""); err != nil {
+		return err
+	}
+	return m.write(m.name, "\nimport \"github.com/lucid/lucid/internal/quant\"\n", table)
+}
+
+func (m *machine) begin() {
+	m.Context, m.constants = build.NewContext(), map[string]mem{}
+	m.ConstraintExpr("amd64,!noasm")
+}
+
+// write stores the assembly, and its declarations between imports and table.
+func (m *machine) write(name, imports, table string) error {
 	file, err := m.Result()
 	if err != nil {
 		return err
@@ -62,15 +76,14 @@ func (m *machine) generate() error {
 	if err != nil {
 		return err
 	}
-	imports := "package cpu\n\nimport \"github.com/lucid/lucid/internal/quant\"\n"
-	source, err := format.Source([]byte(strings.Replace(string(stubs), "package cpu\n", imports, 1) + table))
+	source, err := format.Source([]byte(strings.Replace(string(stubs), "package cpu\n", "package cpu\n"+imports, 1) + table))
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile("../"+m.name+"_amd64.s", assembly, 0o644); err != nil {
+	if err := os.WriteFile("../"+name+"_amd64.s", assembly, 0o644); err != nil {
 		return err
 	}
-	return os.WriteFile("../"+m.name+"_amd64.go", source, 0o644)
+	return os.WriteFile("../"+name+"_amd64.go", source, 0o644)
 }
 
 // checkInstructions refuses AVX-512 in an AVX2 kernel. Short of registers, avo would take the upper 16 unasked.

@@ -42,7 +42,11 @@ func (m *machine) quantiseKernel() string {
 			m.foldFour(m.VPADDW, halves, m.YMM)
 			swapped := y(m.VPERMQ, operand.U8(0x4e), halves)
 			whole := y(m.VPADDW, halves, swapped)
-			m.VMOVSS(y(m.VMULPS, scale, y(m.VCVTDQ2PS, y(m.VPMADDWD, m.everyWord(1), whole))).AsX(), dst.Offset(groupSum))
+			scaled := func(sums vector) vector {
+				return y(m.VMULPS, scale, y(m.VCVTDQ2PS, y(m.VPMADDWD, m.everyWord(1), sums)))
+			}
+			m.VMOVSS(scaled(whole).AsX(), dst.Offset(groupSum))
+			m.VMOVQ(scaled(y(m.VPUNPCKLDQ, swapped, halves)).AsX(), dst.Offset(groupHalfSum))
 
 			// The biases are those that layoutOf expects: in the form of the machine's sums.
 			times, centre := m.VPMULLW, int16(16)

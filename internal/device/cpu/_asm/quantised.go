@@ -11,7 +11,7 @@ import (
 // tileTokens is the most tokens of a tile kernel: with a panel of two vectors, their sums fill AVX2's registers.
 const tileTokens = 6
 
-func (m *machine) quantisedKernels() string {
+func (m *machine) quantisedKernels(types *machine) string {
 	var table strings.Builder
 	tiles := map[codeKind]string{}
 	for _, t := range blockTypes() {
@@ -20,7 +20,7 @@ func (m *machine) quantisedKernels() string {
 			tiles[l.name] = series(tileTokens, func(tokens int) string { return m.tileKernel(l, tokens) })
 		}
 		fmt.Fprintf(&table, "quant.%s: {\ndirect: %s,\nunpack: %s,\ntile: []tileKernel%s,\ntileGroupBytes: %d,\n},\n",
-			t.name, m.directKernel(t, l), m.unpackKernel(t, l), tiles[l.name], l.slots()*panelVectors*m.vectorBytes())
+			t.name, types.directKernel(t, l), types.unpackKernel(t, l), tiles[l.name], l.slots()*panelVectors*m.vectorBytes())
 	}
 	return fmt.Sprintf("quantised: map[quant.Type]*quantisedKernels{\n%s},\nquantiseGroups: %s,\n", &table, m.quantiseKernel())
 }
@@ -44,31 +44,30 @@ func (d *directSink) codes(group, run, index int, codes vector) {
 		sum = d.startSum(d.layout.runs[run], d.group(group))
 	}
 	sums := []vector{sum}
-	d.addProducts(sums, []vector{codes}, d.broadcast(d.group(group).Offset(4*index)))
+	d.addProducts(d.layout.runs[run], sums, []vector{codes}, d.broadcast(d.group(group).Offset(4*index)))
 	d.sums[[2]int{group, run}] = sums[0]
 }
 
 func (d *directSink) scale(group, run int, scale vector) {
 	sum := d.sums[[2]int{group, run}]
-	d.scaleSums([]vector{sum}, func(int) vector { return scale })
+	d.scaleSums(d.layout.runs[run], []vector{sum}, func(int) vector { return scale })
 	d.VFMADD213PS(d.total, d.broadcast(d.group(group).Offset(groupScale)), sum)
 	d.total = sum
 }
 
-func (d *directSink) minimum(group int, minimum vector) {
-	d.VFNMADD231PS(minimum, d.broadcast(d.group(group).Offset(groupSum)), d.total)
+func (d *directSink) minimum(group, index int, minimum vector) {
+	d.VFNMADD231PS(minimum, d.broadcast(d.group(group).Offset(d.layout.minimums[index])), d.total)
 }
 
 func (m *machine) directKernel(t blockType, l layout) string {
 	return m.kernel("Direct"+t.identifier(), "(sums *float32, rows *byte, stride, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)", func() {
 		in, ahead, total := m.newRows(), m.newStreams(), m.zero()
 		out := &directSink{machine: m, layout: l, groups: m.pointer("groups"), sums: map[[2]int]vector{}, total: total}
-		groups, bytes := t.values/groupSize, t.bytes*m.lanes/streamCount
-		m.loop(m.integer("blocks"), 1, func() {
-			t.unpack(m, in, &prefetcher{sink: splitter{m, l, out}, machine: m, streams: ahead, lines: streamCount * lines(bytes), calls: t.values / 4})
+		values := t.stepValues()
+		bytes := t.bytes * m.lanes / streamCount * values / t.values
+		in.eachStep(t, &prefetcher{sink: splitter{m, l, out}, machine: m, streams: ahead, lines: streamCount * lines(bytes), calls: values / 4}, func() {
 			m.VMOVAPS(out.total, total)
-			in.next(t.bytes)
-			m.advance(out.groups.Base, groups*groupBytes)
+			m.advance(out.groups.Base, values/groupSize*groupBytes)
 			m.advance(ahead[0].Base, bytes)
 		})
 		m.store(total, m.pointer("sums"))
@@ -89,16 +88,14 @@ func (s tileSink) put(group, slot int, v vector) {
 func (s tileSink) codes(group, run, index int, v vector) {
 	s.put(group, s.layout.codeSlot(run, index), v)
 }
-func (s tileSink) scale(group, run int, v vector) { s.put(group, s.layout.scaleSlot(run), v) }
-func (s tileSink) minimum(group int, v vector)    { s.put(group, s.layout.minimumSlot(), v) }
+func (s tileSink) scale(group, run int, v vector)     { s.put(group, s.layout.scaleSlot(run), v) }
+func (s tileSink) minimum(group, index int, v vector) { s.put(group, s.layout.minimumSlot(index), v) }
 
 func (m *machine) unpackKernel(t blockType, l layout) string {
 	return m.kernel("Unpack"+t.identifier(), "(tile *float32, rows *byte, stride, blocks int, spare *float32)", func() {
 		in, tile := m.newRows(), m.pointer("tile")
-		m.loop(m.integer("blocks"), 1, func() {
-			t.unpack(m, in, splitter{m, l, tileSink{m, l, tile}})
-			in.next(t.bytes)
-			m.advance(tile.Base, m.slot(tile, t.values/groupSize*l.slots(), 0).Disp)
+		in.eachStep(t, splitter{m, l, tileSink{m, l, tile}}, func() {
+			m.advance(tile.Base, m.slot(tile, t.stepValues()/groupSize*l.slots(), 0).Disp)
 		})
 	})
 }
@@ -142,7 +139,7 @@ func (m *machine) sumRun(l layout, run int, tile mem, inputs []mem) []vector {
 	for index := r.first; index < r.first+r.count; index++ {
 		codes := m.loadSlot(tile, l.codeSlot(run, index))
 		for token, group := range inputs {
-			m.addProducts(sums[token*panelVectors:][:panelVectors], codes, m.broadcast(group.Offset(4*index)))
+			m.addProducts(r, sums[token*panelVectors:][:panelVectors], codes, m.broadcast(group.Offset(4*index)))
 		}
 	}
 	return sums
@@ -165,11 +162,13 @@ func (m *machine) scaleRun(l layout, run int, sums []vector, tile mem, inputs []
 	}
 	total := func(i int) mem { return totals.Offset(i/panelVectors*sumRowBytes + i%panelVectors*m.vectorBytes()) }
 	scales := m.loadSlot(tile, l.scaleSlot(run))
-	m.scaleSums(sums, func(i int) vector { return scales[i%panelVectors] })
+	m.scaleSums(l.runs[run], sums, func(i int) vector { return scales[i%panelVectors] })
 	each(groupScale, func(i int, scale vector) { m.VFMADD213PS(total(i), scale, sums[i]) })
-	if l.minimum && run == len(l.runs)-1 {
-		minimums := m.loadSlot(tile, l.minimumSlot())
-		each(groupSum, func(i int, sum vector) { m.VFNMADD231PS(minimums[i%panelVectors], sum, sums[i]) })
+	if run == len(l.runs)-1 {
+		for index, field := range l.minimums {
+			minimums := m.loadSlot(tile, l.minimumSlot(index))
+			each(field, func(i int, sum vector) { m.VFNMADD231PS(minimums[i%panelVectors], sum, sums[i]) })
+		}
 	}
 	for i, sum := range sums {
 		m.store(sum, total(i))

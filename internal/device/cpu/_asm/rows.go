@@ -12,6 +12,10 @@ type rows struct {
 	starts []mem
 	bases  []reg.Register
 	spare  mem // the next free place for setAside
+
+	kind   blockType
+	moved  int          // bytes by which starts have passed the start of the block
+	cursor reg.Register // the step's place in a column, counted back from the column's end
 }
 
 func (m *machine) newRows() *rows {
@@ -29,7 +33,28 @@ func (m *machine) newRows() *rows {
 	}
 }
 
+// eachStep unpacks as many blocks as the argument blocks says, and calls after at the end of each step.
+func (r *rows) eachStep(t blockType, out sink, after func()) {
+	r.kind, r.cursor = t, r.GP64()
+	r.loop(r.integer("blocks"), 1, func() {
+		unpack := t.open(r.machine, r)
+		if t.steps > 1 {
+			r.MOVQ(operand.I32(-t.steps*r.vectorBytes()), r.cursor)
+			r.Label("step")
+		}
+		unpack(out)
+		after()
+		if t.steps > 1 {
+			r.advance(r.cursor, r.vectorBytes())
+			r.JNZ(operand.LabelRef("step"))
+		}
+		r.next(t.bytes - t.steps*r.moved)
+	})
+}
+
+// next moves on in each row. A step may do so, and the next step's offsets are then that much further on.
 func (r *rows) next(bytes int) {
+	r.moved += bytes
 	for _, base := range r.bases {
 		r.advance(base, bytes)
 	}
@@ -77,7 +102,7 @@ func (r *rows) halves(offset int) vector {
 }
 
 // spareVectors is the room that package cpu gives setAside.
-const spareVectors = 32
+const spareVectors = 64
 
 // setAside moves vectors to memory, since AVX2 has too few registers to hold a block.
 func (r *rows) setAside(vectors ...vector) (places []mem) {

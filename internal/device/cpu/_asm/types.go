@@ -8,17 +8,30 @@ type blockType struct {
 	name          string // as in package quant
 	values, bytes int    // of a block
 	codes         codeKind
-	// unpack reads one block of each of the rows. It gives out the codes of each group of 32 values, in any order,
-	// and finishes the groups in ascending order.
-	unpack func(m *machine, in *rows, out sink)
+	steps         int // the equal parts in which a block is unpacked, by a loop that keeps the code short
+	// open reads what the steps of one block of each of the rows share, and returns the routine for a step.
+	open func(m *machine, in *rows) step
+}
+
+// A step gives out the codes of each of its groups of 32 values, in any order, and finishes the groups in ascending
+// order. It counts them from 0.
+type step func(out sink)
+
+func (t blockType) stepValues() int { return t.values / t.steps }
+
+// atOnce opens a block that is unpacked in one step.
+func atOnce(unpack func(m *machine, in *rows, out sink)) func(*machine, *rows) step {
+	return func(m *machine, in *rows) step {
+		return func(out sink) { unpack(m, in, out) }
+	}
 }
 
 func blockTypes() []blockType {
 	return []blockType{
-		{"Q8_0", 32, 34, eightBits, unpackQ8},
-		{"Q4_K", 256, 144, fourBits, unpackQ4K},
-		{"Q5_K", 256, 176, fiveBits, unpackQ5K},
-		{"Q6_K", 256, 210, sixBits, unpackQ6K},
+		{"Q8_0", 32, 34, eightBits, 1, atOnce(unpackQ8)},
+		{"Q4_K", 256, 144, fourBits, 1, atOnce(unpackQ4K)},
+		{"Q5_K", 256, 176, fiveBits, 1, atOnce(unpackQ5K)},
+		{"Q6_K", 256, 210, sixBits, 1, atOnce(unpackQ6K)},
 	}
 }
 

@@ -5,25 +5,25 @@
 package cpu
 
 //go:noescape
-func avx512DirectQ80(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
+func avx512DirectQ80(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ80(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ4K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
+func avx512DirectQ4K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ4K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ5K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
+func avx512DirectQ5K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ5K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ6K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
+func avx512DirectQ6K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ6K(tile *float32, rows *byte, stride int, blocks int, spare *float32)

@@ -33,6 +33,27 @@ func BenchmarkMultiply(b *testing.B) {
 	}
 }
 
+// BenchmarkScoreAndMix times one thread on a page of latents that is in the cache.
+func BenchmarkScoreAndMix(b *testing.B) {
+	const cols, latent = 576, 512
+	for _, path := range Paths() {
+		for _, heads := range []int{fewHeads, 20, 64} {
+			b.Run(fmt.Sprintf("%s/heads=%d", path, heads), func(b *testing.B) {
+				k, page, queries := kernelsFor(path), randomBlock(quant.F16, blockRows, cols), randomFloats(heads*cols, 1, 1)
+				scratch, scores := scratchFor(page), make([]sumRow, heads)
+				scratch.turned = make([]byte, widest*page.stride)
+				states, out := make([]softmax, heads), make([]float32, heads*latent)
+				for b.Loop() {
+					k.score(scratch, page, queries, scores)
+					k.soften(scores, states)
+					k.mix(out, latent, scores, states, page)
+				}
+				b.ReportMetric(float64(b.N*heads*blockRows*(cols+latent))/float64(b.Elapsed()), "GMAC/s")
+			})
+		}
+	}
+}
+
 func syntheticProgram(t testing.TB, description string) *device.Program {
 	t.Helper()
 	shape, err := synth.Parse(description)

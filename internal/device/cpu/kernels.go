@@ -11,6 +11,8 @@ import (
 const (
 	// blockRows is the most rows that one call multiplies. A cache page's keys are such a block.
 	blockRows = device.PageSize
+	// tallRows is the most rows that one call multiplies by a single input.
+	tallRows = 8 * blockRows
 	// blockTokens is the most inputs that one call multiplies.
 	blockTokens = 132
 	// groupSize is the number of activations that share a scale.
@@ -26,7 +28,7 @@ type kernels interface {
 	// quantise rounds src, which is whole groups, to 8 bits.
 	quantise(dst []group, src []float32)
 	// multiply sets sums[i][r] to the product of the block's row r and the input's row tokens[i]. It may leave
-	// anything in the rest of sums[i].
+	// anything in the rest of sums[i]. For one token there may be [tallRows] rows: see [sumsOf].
 	multiply(s *productScratch, b *block, in *activations, tokens []int32, sums []sumRow)
 
 	// score sets scores[h][r] to the product of row h of queries and row r of keys: F16 rows of a multiple of [widest]
@@ -56,7 +58,12 @@ type kernels interface {
 // A sumRow holds one input's products with the rows of a block.
 type sumRow = [blockRows]float32
 
-// A block is at most [blockRows] rows of weights or of cached values.
+// sumsOf returns the first count sums of an input. Those of a tall block run on into the rows that follow.
+func sumsOf(sums []sumRow, input, count int) []float32 {
+	return unsafe.Slice(&sums[input : input+ceilDiv(count, blockRows)][0][0], count)
+}
+
+// A block is some rows of weights or of cached values.
 type block struct {
 	kind       quant.Type
 	rows, cols int

@@ -10,6 +10,7 @@ type latentAttention struct {
 	rope                 *ropeTable
 	nope, latent, turned int
 	keyForms, valueForms forms
+	keyCut, valueCut     cut
 	pieces               int // tasks for each head
 }
 
@@ -33,6 +34,8 @@ func (c *compiler) latentAttention(op *device.LatentAttention) func() {
 		c.needActivations(&w.input, l.keyForms, min(c.maxRows, blockTokens)*l.nope)
 		c.needActivations(&w.input, l.valueForms, min(c.maxRows, blockTokens)*l.latent)
 	}
+	l.keyCut, l.valueCut = c.cutOf(op.KeyUp, heads*l.latent), c.cutOf(op.ValueUp, heads*op.ValueUp.Rows)
+	l.keyCut.many, l.valueCut.many = blockRows, blockRows
 	l.pieces = min(ceilDiv(4*len(c.workers), heads), 4)
 
 	remember, ask, answer := c.overRows(l.remember), l.ask, l.answer
@@ -76,11 +79,11 @@ func (l *latentAttention) ask(w *worker, task int) {
 			clear(rest[l.turned:])
 		}
 	}
-	for row := from; row < to; row += blockRows {
-		w.block = blockOf(l.op.KeyUp, head, row, blockRows)
+	for row, height := from, l.keyCut.height(l.count); row < to; row += height {
+		w.block = blockOf(l.op.KeyUp, head, row, min(height, to-row))
 		l.kernels.multiply(&w.product, &w.block, &w.input, l.counting[:l.count], w.sums)
 		for token := range l.count {
-			l.kernels.scale(l.query(token, head)[row:], w.sums[token][:w.block.rows], l.op.Scale)
+			l.kernels.scale(l.query(token, head)[row:], sumsOf(w.sums, token, w.block.rows), l.op.Scale)
 		}
 	}
 }
@@ -93,11 +96,11 @@ func (l *latentAttention) answer(w *worker, task int) {
 	for token := range l.count {
 		l.store(&w.input, l.valueForms, token, 0, l.query(token, head)[:l.latent])
 	}
-	for row := from; row < to; row += blockRows {
-		w.block = blockOf(l.op.ValueUp, head, row, blockRows)
+	for row, height := from, l.valueCut.height(l.count); row < to; row += height {
+		w.block = blockOf(l.op.ValueUp, head, row, min(height, to-row))
 		l.kernels.multiply(&w.product, &w.block, &w.input, l.counting[:l.count], w.sums)
 		for token := range l.count {
-			copy(l.out.row(l.first + token)[head*width+row:], w.sums[token][:w.block.rows])
+			copy(l.out.row(l.first + token)[head*width+row:], sumsOf(w.sums, token, w.block.rows))
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"cmp"
 	"sort"
 
 	"github.com/lucid/lucid/internal/device"
@@ -25,7 +26,8 @@ type feedForward struct {
 	routed, shared           *device.GatedMLP
 	routedForms, sharedForms forms
 	residual                 *buffer
-	downHeight               int
+	gateCut, downCut         cut
+	gateHeight, downHeight   int // in the running step
 	first                    int // the expert that routed starts with
 	overwrite                bool
 }
@@ -33,10 +35,9 @@ type feedForward struct {
 func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, residual device.Buffer, f *feedForward) func() {
 	in, r, routed, shared := c.buffer(id, anyWidth), &c.routing, f.routed, f.shared
 	f.executor, f.residual = c.executor, c.buffer(residual, anyWidth)
-	f.downHeight = c.taskRows(f.residual.width)
 	var first []*device.Matrix
 	var both forms
-	hidden, visits := 0, 0
+	hidden, visits, gateRows := 0, 0, 0
 	add := func(mlp *device.GatedMLP, stack, used int) forms {
 		width, own := mlp.Gate.Rows, c.formsFor(mlp.Down)
 		c.matrix(mlp.Gate, in.width, width, stack)
@@ -45,6 +46,7 @@ func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, residual dev
 		first = append(first, mlp.Gate, mlp.Up)
 		both = forms{both.floats || own.floats, both.groups || own.groups}
 		hidden += c.maxRows * used * roundUp(width, groupSize)
+		gateRows += used * width
 		visits += stack + c.maxRows*used/blockTokens
 		return own
 	}
@@ -62,6 +64,11 @@ func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, residual dev
 	if shared != nil {
 		f.sharedForms = add(shared, 1, 1)
 	}
+	if c.err != nil {
+		return nil
+	}
+	f.gateCut, f.downCut = c.cutOf(first[0], gateRows), c.cutOf(cmp.Or(routed, shared).Down, f.residual.width)
+	f.gateCut.many = blockRows
 	c.needActivations(&c.hidden, both, hidden)
 	if cap(r.visits) < visits {
 		r.visits = make([]visit, 0, visits)
@@ -77,11 +84,11 @@ func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, residual dev
 // plan lists the visits, and returns the number of gating tasks.
 func (f *feedForward) plan() (tasks int) {
 	r, free := &f.routing, f.hidden
-	r.visits = r.visits[:0]
+	r.visits, f.gateHeight, f.downHeight = r.visits[:0], f.gateCut.height(f.rows), f.downCut.height(f.rows)
 	add := func(mlp *device.GatedMLP, index int, in forms, tokens []int32, weights []float32) {
 		for i := range ceilDiv(len(tokens), blockTokens) {
 			block, first := tokenBlock(tokens, i)
-			tasks += ceilDiv(mlp.Gate.Rows, blockRows)
+			tasks += ceilDiv(mlp.Gate.Rows, f.gateHeight)
 			free.cols = mlp.Gate.Rows
 			v := visit{mlp: mlp, index: index, tokens: block, forms: in, hidden: free, end: tasks}
 			if weights != nil {
@@ -112,16 +119,16 @@ func (f *feedForward) plan() (tasks int) {
 func (f *feedForward) gate(w *worker, task int) {
 	visits := f.routing.visits
 	v := &visits[sort.Search(len(visits), func(i int) bool { return task < visits[i].end })]
-	row := roundUp(v.mlp.Gate.Rows, blockRows) - (v.end-task)*blockRows
-	gate, up := blockOf(v.mlp.Gate, v.index, row, blockRows), blockOf(v.mlp.Up, v.index, row, blockRows)
+	row := roundUp(v.mlp.Gate.Rows, f.gateHeight) - (v.end-task)*f.gateHeight
+	gate, up := blockOf(v.mlp.Gate, v.index, row, f.gateHeight), blockOf(v.mlp.Up, v.index, row, f.gateHeight)
 	gate.next, up.next = up.data, blockOf(v.mlp.Gate, v.index, row+gate.rows, 0).data
 	w.block = gate
 	f.kernels.multiply(&w.product, &w.block, &f.input, v.tokens, w.sums)
 	w.block = up
 	f.kernels.multiply(&w.product, &w.block, &f.input, v.tokens, w.ups)
 	for i := range v.tokens {
-		values := w.sums[i][:gate.rows]
-		f.kernels.gate(values, w.ups[i][:gate.rows])
+		values := sumsOf(w.sums, i, gate.rows)
+		f.kernels.gate(values, sumsOf(w.ups, i, gate.rows))
 		f.store(&v.hidden, v.forms, i, row, values)
 	}
 }
@@ -148,7 +155,7 @@ func (f *feedForward) down(w *worker, task int) {
 			if v.weights != nil {
 				weight = v.weights[j]
 			}
-			f.kernels.addScaled(f.residual.row(int(token))[row:], w.sums[j][:w.block.rows], weight)
+			f.kernels.addScaled(f.residual.row(int(token))[row:], sumsOf(w.sums, j, w.block.rows), weight)
 		}
 	}
 }

@@ -52,6 +52,11 @@ func (n *namedKernels) multiply(s *productScratch, b *block, in *activations, to
 	n.kernels.multiply(s, b, in, tokens, sums)
 }
 
+func (n *namedKernels) score(s *productScratch, keys *block, queries []float32, scores []sumRow) {
+	n.note("score")
+	n.kernels.score(s, keys, queries, scores)
+}
+
 func (n *namedKernels) soften(scores []sumRow, heads []softmax) {
 	n.note("soften")
 	n.kernels.soften(scores, heads)

@@ -48,7 +48,7 @@ func (portable) multiply(s *productScratch, b *block, in *activations, tokens []
 
 // setProducts sets sums[i][r] to the product of the block's row r and input(i).
 func setProducts(s *productScratch, b *block, sums []sumRow, input func(i int) []float32) {
-	clear(sums)
+	clear(sums[:max(len(sums), ceilDiv(b.rows, blockRows))])
 	weights := (*fourRows)(unsafe.Pointer((*[len(fourRows{}) * decodeCols]float32)(s.tile)))
 	for row := 0; row < b.rows; row += len(weights) {
 		for col := 0; col < b.cols; col += decodeCols {
@@ -57,7 +57,7 @@ func setProducts(s *productScratch, b *block, sums []sumRow, input func(i int) [
 				quant.Decode(b.kind, weights[i][:cols], b.data[min(row+i, b.rows-1)*b.stride+b.kind.RowBytes(col):])
 			}
 			for i := range sums {
-				weights.addDots((*[4]float32)(sums[i][row:]), input(i)[col:][:cols])
+				weights.addDots((*[4]float32)(sumsOf(sums, i, row+len(weights))[row:]), input(i)[col:][:cols])
 			}
 		}
 	}

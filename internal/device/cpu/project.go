@@ -81,12 +81,29 @@ func tokenBlock(tokens []int32, index int) (block []int32, first int) {
 	return tokens[first:min(first+size, len(tokens))], first
 }
 
-// taskRows returns the rows of a task: a whole block, unless that would leave threads short of tasks.
-func (e *executor) taskRows(allRows int) int {
+// A cut says how many rows of a matrix make a task: a power of two, and whole groups of activations.
+type cut struct{ single, many int } // for one token, and for more
+
+// cutOf returns tasks that are large enough to be read at full speed, unless that would leave threads short of
+// them. The job has allRows rows like m's.
+func (e *executor) cutOf(m *device.Matrix, allRows int) cut {
+	const taskBytes = 128 << 10
+	const tasksEach = 2
+	c := cut{single: groupSize, many: blockRows}
 	if allRows < 4*blockRows*len(e.workers) {
-		return blockRows / 2
+		c.many = groupSize
 	}
-	return blockRows
+	for c.single < tallRows && c.single*m.RowBytes() < taskBytes && allRows >= tasksEach*2*c.single*len(e.workers) {
+		c.single *= 2
+	}
+	return c
+}
+
+func (c cut) height(tokens int) int {
+	if tokens == 1 {
+		return c.single
+	}
+	return c.many
 }
 
 // A product multiplies the executor's input by several matrices.
@@ -96,8 +113,9 @@ type product struct {
 	outs     []*buffer
 	add      bool // to the outputs
 	exact    bool // the input is never rounded, at the price of decoding quantised weights
-	height   int  // rows in a task
-	blocks   int  // of rows, over all the matrices
+	cut      cut
+	height   int // rows in a task of the running step
+	blocks   int // of rows, over all the matrices
 }
 
 func (c *compiler) project(in device.Buffer, norm *device.Norm, projections []device.Projection, add bool) func() {
@@ -115,20 +133,24 @@ func (c *compiler) product(in *buffer, norm *device.Norm, p *product) func() {
 		c.matrix(m, in.width, m.Rows, 1)
 		allRows += m.Rows
 	}
-	p.executor, p.height = c.executor, c.taskRows(allRows)
-	for _, m := range p.matrices {
-		p.blocks += ceilDiv(m.Rows, p.height)
+	if c.require(len(p.matrices) > 0, "it has no matrices"); c.err != nil {
+		return nil
 	}
+	p.executor, p.cut = c.executor, c.cutOf(p.matrices[0], allRows)
 	f := c.formsFor(p.matrices...)
 	if p.exact && f.groups {
-		f = forms{floats: true}
+		f, p.cut.single = forms{floats: true}, p.cut.many
 		for _, w := range c.workers {
-			need(&c.arena, &w.decoded, p.height*in.width)
+			need(&c.arena, &w.decoded, p.cut.many*in.width)
 		}
 	}
 	stage, task := c.stage(in, norm, f), p.task
 	return func() {
 		stage()
+		p.height, p.blocks = p.cut.height(p.rows), 0
+		for _, m := range p.matrices {
+			p.blocks += ceilDiv(m.Rows, p.height)
+		}
 		p.pool.run(p.blocks*ceilDiv(p.rows, blockTokens), task)
 	}
 }
@@ -146,7 +168,7 @@ func (p *product) task(w *worker, task int) {
 	}
 	p.kernels.multiply(&w.product, &w.block, &p.input, tokens, w.sums)
 	for i, token := range tokens {
-		dst, sums := p.outs[index].row(int(token))[row:], w.sums[i][:w.block.rows]
+		dst, sums := p.outs[index].row(int(token))[row:], sumsOf(w.sums, i, w.block.rows)
 		if p.add {
 			p.kernels.addScaled(dst, sums, 1)
 		} else {

@@ -11,7 +11,7 @@ import (
 // quantisedKernels multiply one quantised type. direct and unpack take as many rows as a vector has lanes, and a
 // tile holds a panel of twice that.
 type quantisedKernels struct {
-	direct         func(sums *float32, rows *byte, stride, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)
+	direct         func(sums *float32, rows *byte, stride, blocks int, groups *byte, spare *float32, count, skip int, limit, jump uintptr)
 	unpack         func(tile *float32, rows *byte, stride, blocks int, spare *float32)
 	tile           []tileKernel // for 1 token, 2 and so on
 	tileGroupBytes int
@@ -68,7 +68,7 @@ func (v *vector) multiply(s *productScratch, b *block, in *activations, tokens [
 	k := v.quantised[b.kind]
 	switch {
 	case k != nil && len(tokens) == 1:
-		v.multiplyDirect(k, s, b, in.groupRow(int(tokens[0])), &sums[0])
+		v.multiplyDirect(k, s, b, in.groupRow(int(tokens[0])), sumsOf(sums, 0, roundUp(b.rows, v.lanes)))
 	case k != nil:
 		v.multiplyTiles(k, s, b, in, tokens, sums[:len(tokens)])
 	default:
@@ -76,13 +76,24 @@ func (v *vector) multiply(s *productScratch, b *block, in *activations, tokens [
 	}
 }
 
-func (v *vector) multiplyDirect(k *quantisedKernels, s *productScratch, b *block, groups []group, sums *sumRow) {
-	values, _ := b.kind.Block()
-	input, spare := bytesOf(span(groups, b.cols/groupSize)), span(s.tile, spareFloats)
-	blocks := b.cols / values
-	for row := 0; row < b.rows; row += v.lanes {
-		ahead, gap := b.prefetchFor(row, v.lanes)
-		k.direct(span(sums[row:], v.lanes), &b.vectorOf(row, v.lanes, s)[0], b.stride, blocks, input, spare, ahead, gap)
+// multiplyDirect gives each lane a run of consecutive rows. Memory delivers several long streams much faster than it
+// does one, or many short ones.
+func (v *vector) multiplyDirect(k *quantisedKernels, s *productScratch, b *block, groups []group, sums []float32) {
+	values, bytes := b.kind.Block()
+	input, spare, blocks := bytesOf(span(groups, b.cols/groupSize)), span(s.tile, spareFloats), b.cols/values
+	whole := v.whole(b.rows)
+	if run := whole / v.lanes; run > 0 {
+		mixed, end := s.tile[spareFloats:][:whole], b.ahead(0)+uintptr(run*b.stride)
+		k.direct(&mixed[0], span(b.data, (whole-1)*b.stride+blocks*bytes), run*b.stride, blocks, input, spare,
+			run, b.stride-blocks*bytes, end, b.ahead(whole)-end)
+		for lane := range v.lanes {
+			for i, own := 0, sums[lane*run:][:run]; i < run; i++ {
+				own[i] = mixed[i*v.lanes+lane]
+			}
+		}
+	}
+	if whole < b.rows {
+		k.direct(span(sums[whole:], v.lanes), &b.vectorOf(whole, v.lanes, s)[0], b.stride, blocks, input, spare, 1, 0, 0, 0)
 	}
 }
 
@@ -132,7 +143,7 @@ func (v *vector) multiplyFloats(dots []dotsKernel, s *productScratch, b *block, 
 		rows := span(b.data[row*b.stride:], (count-1)*stride+b.kind.RowBytes(cols))
 		for i := 0; i < len(tokens); {
 			n := share(len(tokens)-i, len(dots))
-			dots[n-1](span(sums[i][row:], count), rows, stride, count, cols, &s.inputs[i], ahead)
+			dots[n-1](&sumsOf(sums, i, row+count)[row], rows, stride, count, cols, &s.inputs[i], ahead)
 			i += n
 		}
 	}
@@ -157,7 +168,7 @@ func (v *vector) multiplyFloats(dots []dotsKernel, s *productScratch, b *block, 
 	for row := range b.rows {
 		quant.Decode(b.kind, weights, b.data[row*b.stride+b.kind.RowBytes(cols):])
 		for i, token := range tokens {
-			sums[i][row] += dot(weights, in.floatRow(int(token))[cols:])
+			sumsOf(sums, i, b.rows)[row] += dot(weights, in.floatRow(int(token))[cols:])
 		}
 	}
 }

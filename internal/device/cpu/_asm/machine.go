@@ -233,6 +233,24 @@ func (m *machine) quarters(places []mem) vector {
 		return v
 	}
 	m.VBROADCASTI128(places[0], v)
-	m.VINSERTI128(operand.U8(1), places[1], v, v)
+	upper := m.vector() // A blend has more ports to choose from than an insertion.
+	m.VBROADCASTI128(places[1], upper)
+	m.VPBLENDD(operand.U8(0xf0), upper, v, v)
 	return v
+}
+
+// splitHalves converts the two F16 of each lane.
+func (m *machine) splitHalves(pairs vector) (low, high vector) {
+	if m.wide() {
+		narrow := func(v vector) vector {
+			words := m.YMM()
+			m.VPMOVDW(v, words)
+			return m.apply(m.VCVTPH2PS, words)
+		}
+		return narrow(pairs), narrow(m.shift(pairs, -16))
+	}
+	sorted := m.apply(m.VPERMQ, operand.U8(0xd8), m.apply(m.VPSHUFB, m.repeated("evenWordsFirst", 0x0d0c090805040100, 0x0f0e0b0a07060302), pairs))
+	upper := m.XMM()
+	m.VEXTRACTI128(operand.U8(1), sorted, upper)
+	return m.apply(m.VCVTPH2PS, sorted.AsX()), m.apply(m.VCVTPH2PS, upper)
 }

@@ -1,5 +1,7 @@
 package main
 
+import "github.com/mmcloughlin/avo/reg"
+
 // streamCount is the number of places at which quantised weights are prefetched side by side. Two read faster than
 // one or four, and so do prefetches that are spread evenly among the arithmetic.
 const streamCount = 2
@@ -31,17 +33,48 @@ func (m *machine) prefetchStreams(streams []mem, first, end int) {
 	}
 }
 
-// A prefetcher is a sink that spreads the prefetches of a block over its codes.
-type prefetcher struct {
+// lookAhead is how far in front of each lane the kernels for one token prefetch.
+const lookAhead = 512
+
+// A lookout is a sink that prefetches in front of each lane, a little with each code. Once the first lane's prefetches
+// reach the argument limit, all move by jump, to the rows that the next call will read.
+type lookout struct {
 	sink
-	machine      *machine
-	streams      []mem
-	lines, calls int // in a block
-	done         int // calls
+	in           *rows
+	ahead        reg.Register // in front of the first lane of four
+	lines, calls int          // in a step: for each lane, and of codes
+	done         int          // calls
 }
 
-func (p *prefetcher) codes(group, index int, codes vector) {
-	p.sink.codes(group, index, codes)
-	p.machine.prefetchStreams(p.streams, p.lines*p.done/p.calls, p.lines*(p.done+1)/p.calls)
-	p.done++
+func newLookout(out sink, in *rows, t blockType) *lookout {
+	// Steps need not move the rows, so each asks for a whole block.
+	return &lookout{sink: out, in: in, lines: lines(t.bytes), calls: t.stepValues() / 4}
+}
+
+func (l *lookout) codes(group, index int, codes vector) {
+	l.sink.codes(group, index, codes)
+	m, stride, triple := l.in.machine, l.in.starts[1].Index, l.in.starts[3].Index
+	all := l.lines * m.lanes
+	for i := all * l.done / l.calls; i < all*(l.done+1)/l.calls; i++ {
+		if i%(4*l.lines) == 0 {
+			l.aim(i == 0, stride)
+		}
+		m.PREFETCHT0(fourRows(l.ahead, stride, triple)[i%4].Offset(i / 4 % l.lines * cacheLine))
+	}
+	l.done++
+}
+
+// aim points ahead at the first four lanes, or moves it on to the next four.
+func (l *lookout) aim(first bool, stride reg.Register) {
+	m := l.in.machine
+	if !first {
+		m.LEAQ(mem{Base: l.ahead, Index: stride, Scale: 4}, l.ahead)
+		return
+	}
+	l.ahead = m.GP64()
+	m.LEAQ(l.in.starts[0].Offset(lookAhead), l.ahead)
+	jumped := m.copyOf(l.ahead)
+	m.ADDQ(m.argument("jump"), jumped)
+	m.CMPQ(l.ahead, m.argument("limit"))
+	m.CMOVQCC(jumped, l.ahead)
 }

@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"strings"
+
+	"github.com/mmcloughlin/avo/operand"
 )
 
 // A product of quantised weights has two forms. For one token the unpacked codes are multiplied at once. For more
@@ -59,18 +61,25 @@ func (d *directSink) minimum(group, index int, minimum vector) {
 	d.VFNMADD231PS(minimum, d.broadcast(d.group(group).Offset(d.layout.minimums[index])), d.total)
 }
 
+// directKernel multiplies count rows in each lane, and stores a vector of sums for each. A lane's rows lie skip bytes
+// from the end of one to the start of the next. See [lookout] for limit and jump.
 func (m *machine) directKernel(t blockType, l layout) string {
-	return m.kernel("Direct"+t.identifier(), "(sums *float32, rows *byte, stride, blocks int, groups *byte, spare *float32, ahead uintptr, gap int)", func() {
-		in, ahead, total := m.newRows(), m.newStreams(), m.zero()
-		out := &directSink{machine: m, layout: l, groups: m.pointer("groups"), sums: map[[2]int]vector{}, total: total}
-		values := t.stepValues()
-		bytes := t.bytes * m.lanes / streamCount * values / t.values
-		in.eachStep(t, &prefetcher{sink: splitter{m, l, out}, machine: m, streams: ahead, lines: streamCount * lines(bytes), calls: values / 4}, func() {
-			m.VMOVAPS(out.total, total)
-			m.advance(out.groups.Base, values/groupSize*groupBytes)
-			m.advance(ahead[0].Base, bytes)
+	const signature = "(sums *float32, rows *byte, stride, blocks int, groups *byte, spare *float32, count, skip int, limit, jump uintptr)"
+	return m.kernel("Direct"+t.identifier(), signature, func() {
+		in := m.newRows()
+		m.loop(m.argument("count"), 1, func() {
+			total := m.zero()
+			out := &directSink{machine: m, layout: l, groups: m.pointer("groups"), sums: map[[2]int]vector{}, total: total}
+			in.eachStep(t, newLookout(splitter{m, l, out}, in, t), func() {
+				m.VMOVAPS(out.total, total)
+				m.advance(out.groups.Base, t.stepValues()/groupSize*groupBytes)
+			})
+			m.store(total, m.pointer("sums"))
+			m.ADDQ(operand.U8(m.vectorBytes()), m.argument("sums"))
+			for _, base := range in.bases {
+				m.ADDQ(m.argument("skip"), base)
+			}
 		})
-		m.store(total, m.pointer("sums"))
 	})
 }
 

@@ -20,17 +20,8 @@ type rows struct {
 
 func (m *machine) newRows() *rows {
 	r := &rows{machine: m, spare: m.pointer("spare")}
-	base, stride := m.integer("rows"), m.integer("stride")
-	triple := m.triple(stride)
-	for {
-		r.bases, r.starts = append(r.bases, base), append(r.starts, fourRows(base, stride, triple)...)
-		if len(r.starts) == m.lanes {
-			return r
-		}
-		next := m.GP64()
-		m.LEAQ(mem{Base: base, Index: stride, Scale: 4}, next)
-		base = next
-	}
+	r.starts, r.bases = m.strided(m.integer("rows"), m.integer("stride"), m.lanes)
+	return r
 }
 
 // eachStep unpacks as many blocks as the argument blocks says, and calls after at the end of each step.
@@ -64,16 +55,11 @@ func (r *rows) next(bytes int) {
 func (r *rows) transposed(offset int) []vector {
 	var v [4]vector
 	for i := range v {
-		v[i] = r.vector()
-		if r.wide() {
-			r.VBROADCASTI32X4(r.starts[i].Offset(offset), v[i])
-			for quarter := 1; quarter < 4; quarter++ {
-				r.VINSERTI32X4(operand.U8(quarter), r.starts[i+4*quarter].Offset(offset), v[i], v[i])
-			}
-		} else {
-			r.VBROADCASTI128(r.starts[i].Offset(offset), v[i])
-			r.VINSERTI128(operand.U8(1), r.starts[i+4].Offset(offset), v[i], v[i])
+		var places []mem
+		for row := i; row < r.lanes; row += 4 {
+			places = append(places, r.starts[row].Offset(offset))
 		}
+		v[i] = r.quarters(places)
 	}
 	low01, high01 := r.apply(r.VPUNPCKLDQ, v[1], v[0]), r.apply(r.VPUNPCKHDQ, v[1], v[0])
 	low23, high23 := r.apply(r.VPUNPCKLDQ, v[3], v[2]), r.apply(r.VPUNPCKHDQ, v[3], v[2])

@@ -64,7 +64,7 @@ func unpackNibbles(m *machine, in *rows, out sink, start int, complete func(grou
 	}
 	scales := in.setAside(sixLow(header[1]), sixSplit(header[3], header[1]))
 	minimums := in.setAside(sixLow(header[2]), sixSplit(m.shift(header[3], -4), header[2]))
-	units := in.setAside(in.halves(0), in.halves(2))
+	units := in.setAside(m.splitHalves(header[0]))
 	multiple := func(packed []mem, group int, unit mem) vector {
 		byteOf := m.shift(m.load(packed[group/4]), -8*(group%4))
 		if group%4 < 3 {

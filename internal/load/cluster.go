@@ -97,6 +97,5 @@ func (c *Cluster) chooseDevices(options *Options) (hardware string, local int, e
 	if options.Threads == 0 {
 		options.Threads = max(1, cpu.DefaultThreads()/c.CoreSharers())
 	}
-	paths := cpu.Paths()
-	return "cpu: " + string(paths[len(paths)-1]), max(local, 1), nil
+	return "cpu: " + string(cpu.DefaultPath()), max(local, 1), nil
 }

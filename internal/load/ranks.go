@@ -73,10 +73,51 @@ func openRanks(m *model.Model, options Options, count int, whole bool) ([]device
 		}
 		options.log().Warn("no GPU, so the model runs on the CPU", "reason", err)
 	}
-	ranks, err := openEach(max(count, 1), func(int) (device.Backend, error) {
-		return cpu.New(cpu.Options{Threads: options.Threads, Ranks: count})
+	nodes := placeOnNodes(m, options, cpu.ThisHost(), count, whole)
+	ranks, err := openEach(len(nodes), func(i int) (device.Backend, error) {
+		return cpu.New(cpu.Options{Threads: options.Threads, Ranks: len(nodes), Node: nodes[i], Log: options.Log})
 	})
 	return ranks, cpuDefaults(), err
+}
+
+// placeOnNodes returns the NUMA node of each of the CPU's ranks, or nil for each if the system is to place them. A count
+// of 0 asks for a rank on each node, and else gets one rank.
+func placeOnNodes(m *model.Model, options Options, host cpu.Host, count int, whole bool) []*cpu.Node {
+	loose := make([]*cpu.Node, max(count, 1))
+	if len(host.Nodes) < 2 || count == 1 || !whole {
+		return loose
+	}
+	weights, err := rankWeights(m.Program, cmp.Or(count, len(host.Nodes)))
+	var nodes []*cpu.Node
+	if err == nil {
+		nodes, err = host.Place(weights, cmp.Or(options.Threads, host.Threads), cmp.Or(options.MemoryShare, defaultShare))
+	}
+	if err != nil {
+		options.log().Info("the NUMA nodes do not get slices of their own", "nodes", len(host.Nodes), "reason", err)
+		return loose
+	}
+	options.log().Info("each NUMA node holds its own slice of the weights; --tp 1 shares them", "nodes", len(host.Nodes), "ranks", len(nodes))
+	return nodes
+}
+
+// rankWeights returns the bytes of each rank's matrices.
+func rankWeights(program *device.Program, ranks int) ([]int64, error) {
+	weights := make([]int64, ranks)
+	for rank := range ranks {
+		share, err := parallel.NewShare(program, rank, ranks)
+		if err != nil {
+			return nil, err
+		}
+		seen := map[*device.Matrix]bool{}
+		for _, op := range share.Program.Ops {
+			for _, matrix := range device.Matrices(op) {
+				if !seen[matrix] {
+					seen[matrix], weights[rank] = true, weights[rank]+int64(matrix.Bytes())
+				}
+			}
+		}
+	}
+	return weights, nil
 }
 
 // GPUs returns the memory of each of this host's GPUs, in bytes.

@@ -9,19 +9,21 @@ import (
 	"github.com/lucid/lucid/internal/device"
 )
 
-// assembled holds copies of the matrices that have a Source, since the kernels need whole rows in place.
+// assembled holds copies of the matrices that have a Source, since the kernels need whole rows in place. For a back end
+// that keeps to one NUMA node it holds them all.
 type assembled struct{ memory []byte }
 
-// replaceSources returns the program with such matrices replaced by their copies.
-func (a *assembled) replaceSources(program *device.Program, threads int, available int64) (*device.Program, error) {
+// replace returns the program with such matrices replaced by their copies.
+func (a *assembled) replace(program *device.Program, b *Backend, available int64, progress func(done, total int64)) (*device.Program, error) {
+	var originals []*device.Matrix
 	copies, bytes := map[*device.Matrix]*device.Matrix{}, 0
 	program = program.WithMatrices(func(m *device.Matrix) *device.Matrix {
-		if m.Source == nil {
+		if m == nil || m.Source == nil && b.node == nil { // The compiler refuses what lacks a matrix.
 			return m
 		}
 		if copies[m] == nil {
 			copies[m] = &device.Matrix{Name: m.Name, Type: m.Type, Cols: m.Cols, Rows: m.Rows, Stack: m.Stack}
-			bytes += roundUp(m.Bytes(), claimAlignment)
+			originals, bytes = append(originals, m), bytes+roundUp(m.Bytes(), claimAlignment)
 		}
 		return copies[m]
 	})
@@ -29,18 +31,31 @@ func (a *assembled) replaceSources(program *device.Program, threads int, availab
 		return program, nil
 	}
 	if int64(bytes) > available {
-		return nil, fmt.Errorf("%d MiB of this checkpoint's weights must be put together in memory, and %d MiB are available: "+
-			"use a GGUF of the model, which runs straight from its files", bytes>>20, available>>20)
+		cure := "use a GGUF of the model, which runs straight from its files"
+		if b.node != nil {
+			cure = "with --tp 1 a GGUF runs straight from its files"
+		}
+		return nil, fmt.Errorf("%d MiB of this checkpoint's weights must be put together in memory, and %d MiB are available: %s", bytes>>20, available>>20, cure)
 	}
 	var err error
 	if a.memory, err = reserve(bytes); err != nil {
 		return nil, fmt.Errorf("cannot reserve %d MiB for the weights: %w", bytes>>20, err)
 	}
-	free := a.memory
-	for from, to := range copies {
+	if b.node != nil {
+		if err := bindMemory(a.memory, b.node.ID); err != nil {
+			b.log.Warn("the weights cannot be bound to their NUMA node, so some may lie on another", "node", b.node.ID, "reason", err)
+		}
+	}
+	free, forget := a.memory, newForgetter()
+	for _, from := range originals {
+		to := copies[from]
 		to.Data, free = free[:to.Bytes()], free[roundUp(to.Bytes(), claimAlignment):]
-		if err := CopyRows(to.Data, from, threads); err != nil {
+		if err := copyRows(to.Data, from, b.threads, b.node); err != nil {
 			return nil, err
+		}
+		forget(from.Data)
+		if b.node != nil && progress != nil {
+			progress(int64(bytes-len(free)), int64(bytes))
 		}
 	}
 	return program, nil
@@ -54,11 +69,14 @@ func (a *assembled) release() error {
 }
 
 // CopyRows lays all of a matrix's rows end to end in dst, on the given number of threads.
-func CopyRows(dst []byte, m *device.Matrix, threads int) error {
+func CopyRows(dst []byte, m *device.Matrix, threads int) error { return copyRows(dst, m, threads, nil) }
+
+func copyRows(dst []byte, m *device.Matrix, threads int, node *Node) error {
 	rows, size, faults := m.Stack*m.Rows, m.RowBytes(), make([]error, threads)
 	var copying sync.WaitGroup
 	for thread := range threads {
 		copying.Go(func() {
+			node.enter()
 			debug.SetPanicOnFault(true)
 			defer func() {
 				if fault := recover(); fault != nil {

@@ -61,10 +61,4 @@ func (c *compiler) gather(op *device.Gather) func() {
 }
 
 // Beats changes with every task, which tells a slow step from one that hangs.
-func (e *executor) Beats() uint64 {
-	beats := uint64(e.pool.round.Load())<<32 + e.pool.unshared.Load()
-	for i := range e.pool.seats {
-		beats -= uint64(e.pool.seats[i].left.Load())
-	}
-	return beats
-}
+func (e *executor) Beats() uint64 { return e.pool.beats() }

@@ -3,6 +3,7 @@ package cpu
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"github.com/lucid/lucid/internal/device"
@@ -22,7 +23,7 @@ type compiler struct {
 	err      error // the first fault found
 }
 
-func compile(program *device.Program, options device.Options, k kernels, threads int, available int64) (_ *executor, err error) {
+func (b *Backend) compile(program *device.Program, options device.Options, available int64) (_ *executor, err error) {
 	if err := checkOptions(&options); err != nil {
 		return nil, err
 	}
@@ -32,15 +33,15 @@ func compile(program *device.Program, options device.Options, k kernels, threads
 			err = errors.Join(err, assembled.release())
 		}
 	}()
-	if program, err = assembled.replaceSources(program, threads, available); err != nil {
+	if program, err = assembled.replace(program, b, available, options.Progress); err != nil {
 		return nil, err
 	}
-	e := &executor{kernels: k, group: options.Group, limits: options.Limits, vocabulary: program.Vocabulary, buffers: make([]buffer, len(program.Widths))}
+	e := &executor{kernels: kernelsFor(b.path), group: options.Group, limits: options.Limits, vocabulary: program.Vocabulary, buffers: make([]buffer, len(program.Widths))}
 	e.trunk, e.assembled = program.Trunk(), assembled
 	for i, width := range program.Widths {
 		e.buffers[i].width = width
 	}
-	for range threads {
+	for range b.threads {
 		e.workers = append(e.workers, new(worker))
 	}
 	c := &compiler{executor: e, arena: arena{index: map[any]int{}}, maxRows: options.Tokens, seen: map[*device.Matrix]bool{}}
@@ -54,11 +55,17 @@ func compile(program *device.Program, options device.Options, k kernels, threads
 			return nil, fmt.Errorf("operation %d (%s, layer %d): %w", i, op.Where().Name, op.Where().Layer, c.err)
 		}
 	}
-	if err := c.place(options, available); err != nil {
+	if b.node != nil {
+		options.Progress = nil // The copying has told of it.
+	}
+	if err := c.place(options, available, b.log); err != nil {
 		return nil, err
 	}
-	e.pool, e.batches, e.results = newPool(e.workers), make(chan *device.Batch), make(chan error)
-	go e.lead()
+	e.pool, e.batches, e.results = newPool(e.workers, b.node), make(chan *device.Batch), make(chan error)
+	go func() {
+		b.node.enter()
+		e.lead()
+	}()
 	return e, nil
 }
 
@@ -185,7 +192,7 @@ func (c *compiler) norm(n *device.Norm, width int) {
 }
 
 // place sizes the cache, takes the memory and loads the weights.
-func (c *compiler) place(options device.Options, available int64) error {
+func (c *compiler) place(options device.Options, available int64, log *slog.Logger) error {
 	var weights int64
 	for _, m := range c.matrices {
 		weights += int64(m.Bytes())
@@ -210,6 +217,10 @@ func (c *compiler) place(options device.Options, available int64) error {
 	c.memory, c.cache.data = memory, memory[scratch:]
 	c.arena.bind(memory)
 
+	if weights > room {
+		log.Warn("the weights do not fit in memory, so they are read from their files as they are needed, which is far slower",
+			"weights", fmt.Sprintf("%.2fGB", float64(weights)/1e9), "room", fmt.Sprintf("%.2fGB", float64(room)/1e9))
+	}
 	var done int64
 	for _, m := range c.matrices {
 		if weights <= room { // Otherwise the last would push out the first.

@@ -8,8 +8,11 @@ package cpu
 //go:generate go run -C _asm .
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
+	"os"
 	"slices"
 
 	"github.com/lucid/lucid/internal/device"
@@ -28,6 +31,15 @@ const (
 // Paths returns the paths that this build can run on this processor, slowest first.
 func Paths() []Path { return append([]Path{Portable}, vectorPaths()...) }
 
+// PathVariable names the environment variable with which a user chooses a slower path than the processor allows.
+const PathVariable = "LUCID_CPU_KERNELS"
+
+// DefaultPath returns the path that [PathVariable] names, which may be none of [Paths], or else the fastest.
+func DefaultPath() Path {
+	paths := Paths()
+	return cmp.Or(Path(os.Getenv(PathVariable)), paths[len(paths)-1])
+}
+
 // maxThreads is above any machine's core count, and stops a mistyped number from taking all memory for scratch.
 const maxThreads = 1024
 
@@ -35,11 +47,15 @@ const maxThreads = 1024
 type Options struct {
 	// Threads is the number of threads that run a step. Zero means [DefaultThreads].
 	Threads int
-	// Path forces a set of kernels. Empty means the fastest of [Paths].
+	// Path forces a set of kernels. Empty means [DefaultPath].
 	Path Path
 	// Ranks is the number of back ends, this one included, that divide those threads and the memory between them. Each
 	// has at least one thread. Zero means 1.
 	Ranks int
+	// Node, if set, is where the threads stay, and where a copy of the weights takes the place of their mapping.
+	Node *Node
+	// Log hears of whatever slows the back end down. It may be nil.
+	Log *slog.Logger
 }
 
 // A Backend is the [device.Backend] of the processor. Each of its executors has threads of its own.
@@ -47,6 +63,8 @@ type Backend struct {
 	threads int
 	ranks   int
 	path    Path
+	node    *Node
+	log     *slog.Logger
 }
 
 // New returns a back end, or says why the options cannot be met.
@@ -57,15 +75,12 @@ func New(options Options) (*Backend, error) {
 	if options.Threads == 0 {
 		options.Threads = DefaultThreads()
 	}
-	paths := Paths()
-	if options.Path == "" {
-		options.Path = paths[len(paths)-1]
+	path, ranks := cmp.Or(options.Path, DefaultPath()), max(options.Ranks, 1)
+	if !slices.Contains(Paths(), path) {
+		return nil, fmt.Errorf("cpu: this processor and build cannot run the %q kernels: choose one of %q, or unset %s", path, Paths(), PathVariable)
 	}
-	if !slices.Contains(paths, options.Path) {
-		return nil, fmt.Errorf("cpu: this processor and build cannot run the %q kernels: choose one of %q", options.Path, paths)
-	}
-	ranks := max(options.Ranks, 1)
-	return &Backend{threads: max(options.Threads/ranks, 1), ranks: ranks, path: options.Path}, nil
+	log := cmp.Or(options.Log, slog.New(slog.DiscardHandler))
+	return &Backend{threads: max(options.Threads/ranks, 1), ranks: ranks, path: path, node: options.Node, log: log}, nil
 }
 
 // Name implements [device.Backend].
@@ -81,7 +96,11 @@ func (b *Backend) Compile(program *device.Program, options device.Options) (devi
 	if options.FP8Cache {
 		return nil, errors.New("cpu: the fp8 cache needs a GPU: leave out --kv-cache-dtype")
 	}
-	e, err := compile(program, options, kernelsFor(b.path), b.threads, availableMemory()/int64(b.ranks))
+	available := availableMemory() / int64(b.ranks)
+	if b.node != nil {
+		available = min(available, b.node.Memory)
+	}
+	e, err := b.compile(program, options, available)
 	if err != nil {
 		return nil, fmt.Errorf("cpu: %w", err)
 	}

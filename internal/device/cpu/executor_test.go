@@ -126,7 +126,7 @@ func TestScratchDoesNotGrowWithTheContext(t *testing.T) {
 	scratch := func(context int) int {
 		limits := testLimits()
 		limits.Context = context
-		e, err := compile(program, device.Options{Limits: limits, MaxPages: 1}, portable{}, 2, unknownMemory)
+		e, err := newBackend(t, Options{Path: Portable, Threads: 2}).compile(program, device.Options{Limits: limits, MaxPages: 1}, unknownMemory)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -154,7 +154,7 @@ func TestCacheIsSizedFromMemory(t *testing.T) {
 			t.Errorf("%s: %d pages, want %d", c.why, got, c.want)
 		}
 	}
-	_, err := compile(groupedProgram(), device.Options{Limits: testLimits()}, portable{}, 1, 1<<10)
+	_, err := newBackend(t, Options{}).compile(groupedProgram(), device.Options{Limits: testLimits()}, 1<<10)
 	if err == nil || !strings.Contains(err.Error(), "free some memory") {
 		t.Errorf("with 1 KiB of memory the error is %v", err)
 	}

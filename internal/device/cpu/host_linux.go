@@ -9,18 +9,19 @@ import (
 
 func availableMemory() int64 { return linuxMemory(os.DirFS("/")) }
 
-func physicalCores() int {
+func physicalCores() int { return linuxCores(os.DirFS("/"), allowedProcessors()) }
+
+func allowedProcessors() (processors []int) {
 	var allowed unix.CPUSet
 	if unix.SchedGetaffinity(0, &allowed) != nil {
-		return 0
+		return nil
 	}
-	var processors []int
 	for id := 0; len(processors) < allowed.Count(); id++ {
 		if allowed.IsSet(id) {
 			processors = append(processors, id)
 		}
 	}
-	return linuxCores(os.DirFS("/"), processors)
+	return processors
 }
 
 // yieldCore lets the kernel run another thread that wants this core.

@@ -14,7 +14,7 @@ func testPool(t *testing.T, threads int) *pool {
 	for i := range workers {
 		workers[i] = new(worker)
 	}
-	p := newPool(workers)
+	p := newPool(workers, nil)
 	t.Cleanup(p.close)
 	return p
 }
@@ -76,4 +76,23 @@ func TestStuckWorkerHoldsUpOnlyItsOwnTask(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestPanicOfAnyTaskReachesTheCaller(t *testing.T) {
+	p := testPool(t, 3)
+	for bad := range 9 {
+		func() {
+			defer func() {
+				if cause := recover(); cause != bad {
+					t.Errorf("task %d panicked, and the caller got %v", bad, cause)
+				}
+			}()
+			p.run(9, func(_ *worker, task int) {
+				if task == bad {
+					panic(task)
+				}
+			})
+		}()
+		p.run(9, func(*worker, int) {}) // The pool is none the worse.
+	}
 }

@@ -1,0 +1,13 @@
+//go:build !linux
+
+package cpu
+
+import "errors"
+
+func nodes() []Node { return nil }
+
+func confineThread([]int) {}
+
+func bindMemory([]byte, int) error { return errors.ErrUnsupported }
+
+func newForgetter() func([]byte) { return func([]byte) {} }

@@ -166,7 +166,10 @@ func (e *exam) examineRunning() {
 		return
 	}
 	generation, written := e.checkGeneration(pairTokens, 1)
-	if e.add(generation); e.failed() || e.textErr != nil {
+	if e.add(generation); e.failed() {
+		return
+	}
+	if e.add(e.checkConcurrent()); e.failed() || e.textErr != nil {
 		return
 	}
 	e.add(checkTokenizer(e.Parts))

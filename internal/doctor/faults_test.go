@@ -304,6 +304,7 @@ func TestFaultsInTheModelAreNamed(t *testing.T) {
 		{"a wrong IndexShare pattern", sound,
 			load.Options{Overrides: []string{"glm-dsa.attention.indexer.top_k=32", "glm-dsa.attention.indexer.types=true,false,false,false"}},
 			[]string{"in the settings", "--override-kv glm-dsa.attention.indexer.types=true,true,true,true"}},
+		{"lost merges", sound, overridden("tokenizer.ggml.merges=Ġ t,h e"), []string{"text.tokenizer", "setting tokenizer.ggml.merges"}},
 		{"a misspelt override", sound, overridden("glm-dsa.rope.freq_bass=1"), []string{"in the settings", "did you mean"}},
 		{"a template that drops answers", func(t *testing.T) *checkpoint.Checkpoint { return random(t, small) },
 			load.Options{ChatTemplate: template("{{ messages[-1].content }}")}, []string{"text.template", "tokenizer or template", "loses the message"}},

@@ -1,7 +1,9 @@
 package doctor
 
 import (
+	"cmp"
 	"io/fs"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -54,7 +56,28 @@ func checkTokenizer(parts *load.Parts) Check {
 			return failure(name, Text, place, cureText, "%.60q comes back from its tokens as %.60q", sample, back)
 		}
 	}
+	if whole, all, example := wholeWords(words); all >= 100 && whole < all/2 {
+		return failure(name, Text, Place{Setting: "tokenizer.ggml.merges"}, cureText,
+			"only %d of %d words of its own vocabulary are built by its merges, and %q is not, so merges are lost or out of order", whole, all, example)
+	}
 	return outcome(name, Pass, "prose, code, digits and other scripts come back from their tokens unchanged")
+}
+
+// wholeWords counts the vocabulary's first words, and those of them that the merges build. Text may survive the round trip
+// in pieces that the model has never seen. A letter is added to each, since some tokenizers look whole words up.
+func wholeWords(words *tokenizer.Tokenizer) (whole, all int, broken string) {
+	const most, pieces = 1000, 4
+	word := regexp.MustCompile(`^ [a-z]{5,}$`)
+	for id := int32(0); int(id) < words.Size() && all < most; id++ {
+		if text := words.Text(id); words.Kind(id) == tokenizer.Normal && word.MatchString(text) {
+			if all++; len(words.EncodePlain("a"+text+"q")) <= pieces {
+				whole++
+			} else {
+				broken = cmp.Or(broken, text)
+			}
+		}
+	}
+	return whole, all, broken
 }
 
 // checkTemplate renders a short conversation, and looks at how it opens and how the model's turn ends.

@@ -88,6 +88,13 @@ func unlistedFaults() []fault {
 		{name: "min-p ignored", subtle: true, ranks: everyOutput(func(o *device.Output) { o.Sampling.MinP = 0 }),
 			want: []string{operations, "operation sample"}},
 
+		{name: "the scheduler gives requests one page", subtle: true, ranks: []saboteur{{submit: func(b *device.Batch) {
+			if !slices.ContainsFunc(b.Outputs, func(o device.Output) bool { return o.Scored }) { // as only an engine's steps are
+				for i := range b.Sequences {
+					b.Sequences[i].Pages[0] = b.Sequences[0].Pages[0]
+				}
+			}
+		}}}, want: []string{"pairs.concurrent"}},
 		{name: "a graph with a wrong first layer", subtle: true, ranks: fickle(0, "ffn", asGraph),
 			want: []string{"pairs.decode", "in the engine: layer 0", "first differs in layer 1"}},
 		{name: "a graph with wrong last experts", subtle: true, ranks: fickle(1, "experts", asGraph),

@@ -20,10 +20,10 @@ type machine struct {
 }
 
 func newCosts(config *Config) costs {
-	// These fit Flash's decode, at 1 to 32 streams, and prefill: on two AVX2 cores, and on an H100.
+	// These fit the times of Flash's decode steps: of 1 to 32 tokens on two AVX2 cores, and of 1 to 200 on an H100.
 	m := machine{products: 6, operation: 5e4}
 	if config.Overlap {
-		m = machine{products: 64, operation: 6e6}
+		m = machine{products: 40, operation: 6e6}
 	}
 	program := config.Program
 	if program == nil {

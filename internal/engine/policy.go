@@ -117,7 +117,12 @@ type odds [mtpKinds + lookupKinds]struct{ tried, right float64 }
 // of returns the chance of a kind of draft. It starts from a guess, which weighs as much as a few tries.
 func (o *odds) of(kind int) float64 {
 	const weight = 4
-	guess := [len(o)]float64{0.8, 0.7, 0.6, 0.6, 0.3, 0.5, 0.7, 0.85}[kind]
+	guess := 0.8
+	if kind >= mtpKinds {
+		guess = [lookupKinds]float64{0.3, 0.5, 0.7, 0.85}[kind-mtpKinds]
+	} else if kind > 0 { // so that a block that does well gets to try more
+		guess = 0.93 * o.of(kind-1)
+	}
 	return (o[kind].right + weight*guess) / (o[kind].tried + weight)
 }
 

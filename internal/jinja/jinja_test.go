@@ -65,6 +65,9 @@ func (g goldens) variables(t *testing.T) map[string]Value {
 }
 
 func TestEqualsJinja2(t *testing.T) {
+	if path := os.Getenv("LUCID_TEST_RENDERINGS"); path != "" {
+		checkPublishers(t, path)
+	}
 	g := readGoldens(t)
 	for name, want := range g.Outputs {
 		for _, lineEnd := range []string{"\n", "\r\n"} {
@@ -75,6 +78,35 @@ func TestEqualsJinja2(t *testing.T) {
 				t.Errorf("%s: %v\n got %q\nwant %q", name, err, got.Text, *want)
 			}
 		}
+	}
+}
+
+// checkPublishers compares with a file from tools/goldens/renderings.py. Where jinja2 fails, so may lucid, or else it goes on
+// with what it adds to the sandbox.
+func checkPublishers(t *testing.T, path string) {
+	var file struct {
+		Sources map[string]string
+		Sets    []goldens
+	}
+	data, err := os.ReadFile(path)
+	must(t, err)
+	must(t, json.Unmarshal(data, &file))
+	for name, source := range file.Sources {
+		t.Run(name, func(t *testing.T) {
+			equal, extended := 0, strings.Contains(source, ".append(") || strings.Contains(source, ".pop(") || strings.Contains(source, "from_json")
+			for i, g := range file.Sets {
+				switch got, err := g.render(t, source); {
+				case g.Outputs[name] == nil && err == nil && !extended:
+					t.Fatalf("conversation %d: got %q, want an error", i, got.Text)
+				case g.Outputs[name] == nil:
+				case err != nil || got.Text != *g.Outputs[name]:
+					t.Fatalf("conversation %d: %v\n got %q\nwant %q", i, err, got.Text, *g.Outputs[name])
+				default:
+					equal++
+				}
+			}
+			t.Logf("%d of %d conversations render, and are equal", equal, len(file.Sets))
+		})
 	}
 }
 

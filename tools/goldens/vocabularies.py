@@ -10,6 +10,7 @@ transformers, and one with tiktoken.model by tiktoken. The results are too large
 import base64
 import json
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -28,7 +29,8 @@ def corpus() -> list[str]:
     known = [chr(c) for c in range(1, sys.maxunicode) if unicodedata.category(chr(c)) not in ("Cn", "Co", "Cs")]
     fragments = FRAGMENTS + [word for text in TEXTS[:-4] for word in text.split(" ")] + known[::1000]
     noise = "".join(rng.choices(fragments, k=40_000))
-    characters = "".join(rng.choice(["", " ", "a", "A", "1", "."]) + c for c in known)
+    # Two marks never meet, because Hugging Face's NFC does not know the order of the newer ones.
+    characters = "".join(rng.choice([*" aA1.", " " if unicodedata.combining(c) else ""]) + c for c in known)
     return [*TEXTS, "\n".join(path.read_text() for path in sorted(files)), noise, characters]
 
 
@@ -60,8 +62,10 @@ def main(out: Path, paths: list[Path]) -> None:
     everything = corpus()
     for path in paths:
         texts = everything
-        if path.suffix == ".gguf":  # llama.cpp never normalises, and its tool takes no NUL or empty text.
-            texts = [unicodedata.normalize("NFC", text).replace("\0", "") for text in texts if text]
+        if path.suffix == ".gguf":
+            # Unlike Hugging Face, llama.cpp never normalises, takes ~ for no symbol and Qwen's </s> for a control
+            # token. Its tool reads no NUL and no empty text.
+            texts = [unicodedata.normalize("NFC", re.sub("\0|~|</s>", "", text)) for text in texts if text]
             ids = [by_llama_cpp(path, text) for text in texts]
         elif (path / "tokenizer.json").exists():
             ids = by_transformers(path, texts)

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -337,6 +338,11 @@ func BenchmarkRender(b *testing.B) {
 	for i := range letters {
 		letters[i] = 'a' + letters[i]%26
 	}
+	var joined strings.Builder
+	words, random := regexp.MustCompile(`[a-z]+`).FindAllString(string(code), -1), rand.New(rand.NewPCG(1, 1))
+	for joined.Len() < len(letters) {
+		joined.WriteString(words[random.IntN(len(words))])
+	}
 	for _, megabytes := range []int{1, 10} {
 		size := megabytes * 1e6
 		for _, input := range []struct {
@@ -346,6 +352,7 @@ func BenchmarkRender(b *testing.B) {
 			{"tool rounds", slices.Repeat(round, size/(3*len(text)))},
 			{"one word", []Message{user(strings.Repeat("conversation", size/12))}},
 			{"random letters", []Message{user(string(letters[:size]))}},
+			{"joined words", []Message{user(joined.String()[:size])}},
 			{"spaces", []Message{user(strings.Repeat(" ", size))}},
 		} {
 			b.Run(fmt.Sprintf("%s/%d MB", input.name, megabytes), func(b *testing.B) {

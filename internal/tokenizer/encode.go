@@ -22,7 +22,7 @@ func (t *Tokenizer) EncodePlain(text string) []int32 {
 //
 // Some vocabularies add runs of white space as tokens. Those carry no structure and are recognised everywhere.
 func (t *Tokenizer) EncodeQuoted(text string, quoted []Span) []int32 {
-	e := encoder{Tokenizer: t, ids: make([]int32, 0, len(text)/4+8), seen: map[string]Span{}}
+	e := encoder{Tokenizer: t, ids: make([]int32, 0, len(text)/3+8), seen: map[string]Span{}}
 	done := 0
 	for at := 0; at < len(text); at++ {
 		if !t.added.starts[text[at]] {

@@ -10,6 +10,9 @@ import (
 // noMerge is the rank of a pair that does not merge.
 const noMerge int32 = math.MaxInt32
 
+// fibonacci spreads a number over the high bits of its product.
+const fibonacci = 0x9E3779B97F4A7C15
+
 // mergeTable finds the rank of a pair of tokens. It is the inner loop of encoding, so it is a flat table with open
 // addressing, where a Go map would take twice as long to fill and to search.
 type mergeTable struct {
@@ -47,7 +50,7 @@ func (m *mergeTable) find(left, right int32) (rank, result int32) {
 }
 
 func (m *mergeTable) hash(left, right int32) uint64 {
-	return (uint64(left)<<32 | uint64(right)) * 0x9E3779B97F4A7C15 >> (m.shift & 63)
+	return (uint64(left)<<32 | uint64(right)) * fibonacci >> (m.shift & 63)
 }
 
 // slot returns the slot of a pair, or the free one where it belongs.
@@ -72,10 +75,16 @@ type merger struct {
 
 	nodes []node // For mergeLong.
 	queue mergeQueue
+
+	recent *[1 << recentBits]mergedUnits // For mergeUnits, by hash.
 }
 
+type mergedUnits struct{ units, tokens []int32 }
+
 const (
-	stride        = 32  // The fewest bytes that appendTokens takes at a time.
+	stride        = 32   // The fewest bytes that appendTokens takes at a time.
+	longPiece     = 1024 // The fewest bytes left for which strides are remembered.
+	recentBits    = 8
 	maxShortPiece = 128 // About where a queue begins to beat searching all pairs for each merge.
 )
 
@@ -97,13 +106,34 @@ func (m *merger) appendTokens(ids []int32, t *Tokenizer, piece string) []int32 {
 			end++
 		}
 		m.units = t.appendUnits(m.units, piece[:end])
-		if merged := m.units[:m.merge(&t.merges, m.units)]; kept == first || merged[0] == ids[kept] {
+		if merged := m.mergeUnits(&t.merges, len(piece) > longPiece); kept == first || merged[0] == ids[kept] {
 			ids, piece, overlap = append(ids[:kept], merged...), piece[end:], 2
 		} else {
 			overlap *= 2
 		}
 	}
 	return ids
+}
+
+// mergeUnits merges the units, and returns the tokens. A piece that repeats itself, as a rule or an indent does, has the
+// longest tokens and so the dearest strides, but few different ones. So it may be worth remembering them.
+func (m *merger) mergeUnits(table *mergeTable, remember bool) []int32 {
+	if !remember {
+		return m.units[:m.merge(table, m.units)]
+	}
+	hash := uint64(len(m.units))
+	for _, unit := range m.units {
+		hash = hash*31 + uint64(unit)
+	}
+	if m.recent == nil {
+		m.recent = new([1 << recentBits]mergedUnits)
+	}
+	known := &m.recent[hash*fibonacci>>(64-recentBits)]
+	if !slices.Equal(known.units, m.units) {
+		known.units = append(known.units[:0], m.units...)
+		known.tokens = append(known.tokens[:0], m.units[:m.merge(table, m.units)]...)
+	}
+	return known.tokens
 }
 
 // appendUnits appends the tokens that merging starts from.

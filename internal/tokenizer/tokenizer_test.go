@@ -65,6 +65,9 @@ func TestAllWaysOfMergingAgree(t *testing.T) {
 		var m merger
 		for range 10 {
 			text := "a" + randomText(random, words, 80)
+			if random.IntN(20) == 0 {
+				text = strings.Repeat(text[:min(len(text), 9)], longPiece/2) + text
+			}
 			merged := func(text string, merge func(*mergeTable, []int32) int) (ids []int32) {
 				for _, c := range text {
 					ids = append(ids, c-'a')

@@ -70,7 +70,8 @@ def words(digits: str) -> dict[str, Any]:
 
 
 def cased_words(without: str, ending: str) -> str:
-    upper, lower = rf"[\p{{Lu}}\p{{Lt}}\p{{Lm}}\p{{Lo}}\p{{M}}{without}]", rf"[\p{{Ll}}\p{{Lm}}\p{{Lo}}\p{{M}}{without}]"
+    upper = rf"[\p{{Lu}}\p{{Lt}}\p{{Lm}}\p{{Lo}}\p{{M}}{without}]"
+    lower = rf"[\p{{Ll}}\p{{Lm}}\p{{Lo}}\p{{M}}{without}]"
     before = r"[^\r\n\p{L}\p{N}]?"
     return f"{before}{upper}*{lower}+{ending}|{before}{upper}+{lower}*{ending}|"
 

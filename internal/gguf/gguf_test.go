@@ -165,7 +165,7 @@ func TestLyingHeadersAreRefusedInLittleMemory(t *testing.T) {
 		{"claims 1099511627776 tensors", header(t, 3, 1<<40, 0)},
 		{"18446744073709551615 keys", header(t, 3, 0, -1)},
 		{"name of key 1 is 0 bytes", header(t, 3, 0, 10000)},
-		{"name of tensor 1 is 0 bytes", header(t, 3, 60000, 0)},
+		{"name of tensor 1 is 0 bytes", header(t, 3, 16000, 0)},
 		{"name of key 1 is 18446744073709551615 bytes", header(t, 3, 0, 1, -1)},
 		{`"\x1b[2J"`, header(t, 3, 0, 1, "\x1b[2J", u32, one)},
 		{"key k appears twice", header(t, 3, 0, 2, "k", u32, one, "k", u32, one)},
@@ -232,6 +232,9 @@ func checkSafe(t *testing.T, data []byte) {
 	file, err := gguf.Parse(data)
 	if err != nil {
 		return
+	}
+	if size := gguf.HeaderSize(data); size > len(data) || gguf.HeaderSize(data[:size-1]) != size {
+		t.Errorf("the header has %d bytes, but one fewer call for %d", size, gguf.HeaderSize(data[:size-1]))
 	}
 	for key, value := range file.Metadata {
 		if value.Decode() == nil {

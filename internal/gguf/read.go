@@ -16,9 +16,9 @@ import (
 
 // These bound the time and memory that a lying header can take. GLM-5's is 9.4 MB, with 69 keys and 1,809 tensors.
 const (
-	maxHeaderBytes = 64 << 20
+	maxHeaderBytes = 32 << 20
 	maxKeys        = 1 << 14
-	maxTensors     = 1 << 16
+	maxTensors     = 1 << 14
 	maxNameBytes   = 256
 	maxItems       = 1 << 21 // in an array. GLM-5 has 321,649 merges.
 )

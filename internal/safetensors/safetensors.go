@@ -11,7 +11,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
-	"iter"
 	"math/bits"
 	"slices"
 	"strings"
@@ -92,11 +91,13 @@ func parseHeader(header []byte) ([]Tensor, error) {
 	var tensors []Tensor
 	seen := map[string]bool{}
 	for key, entry := range members(header) {
-		var name string
-		if len(key) > maxEntryBytes || json.Unmarshal(key, &name) != nil || strings.ContainsFunc(name, unicode.IsControl) {
-			return nil, fmt.Errorf("a tensor is named %q", cmp.Or(name, string(key[:min(len(key), 80)])))
+		if len(key) > maxEntryBytes {
+			return nil, fmt.Errorf("a tensor is named %q and %d bytes more", key[1:81], len(key)-82)
 		}
+		name := unquote(key)
 		switch {
+		case strings.ContainsFunc(name, unicode.IsControl):
+			return nil, fmt.Errorf("a tensor is named %.80q", name)
 		case seen[name]:
 			return nil, fmt.Errorf("tensor %s appears twice", name)
 		case len(tensors) == maxTensors:
@@ -115,44 +116,28 @@ func parseHeader(header []byte) ([]Tensor, error) {
 	return tensors, nil
 }
 
-// members yields the text of each key and value of a valid JSON object. A json.Decoder would copy a long value thrice.
-func members(object []byte) iter.Seq2[[]byte, []byte] {
-	return func(yield func(key, value []byte) bool) {
-		depth, start, colon, quoted := 0, 1, 0, false
-		for at := 1; at < len(object); at++ {
-			switch c := object[at]; {
-			case c == '"':
-				quoted = !quoted
-			case c == '\\':
-				at++
-			case quoted:
-			case depth == 0 && c == ':':
-				colon = at
-			case depth == 0 && (c == ',' || c == '}'):
-				if colon < start || !yield(bytes.TrimSpace(object[start:colon]), bytes.TrimSpace(object[colon+1:at])) {
-					return
-				}
-				start = at + 1
-			case c == '{' || c == '[':
-				depth++
-			case c == '}' || c == ']':
-				depth--
-			}
-		}
-	}
-}
-
 func parseEntry(name string, text []byte) (Tensor, error) {
 	if len(text) > maxEntryBytes {
 		return Tensor{}, fmt.Errorf("its entry is %d bytes long", len(text))
 	}
 	var entry struct {
-		DType   string  `json:"dtype"`
-		Shape   []int   `json:"shape"`
-		Offsets []int64 `json:"data_offsets"`
+		DType   string
+		Shape   []int
+		Offsets []int64
 	}
-	if err := json.Unmarshal(text, &entry); err != nil {
-		return Tensor{}, err
+	for key, value := range members(text) { // Reflection is slow, and a model can have 230,000 entries.
+		var err error
+		switch unquote(key) {
+		case "dtype":
+			entry.DType = unquote(value)
+		case "shape":
+			entry.Shape, err = integers[int](value)
+		case "data_offsets":
+			entry.Offsets, err = integers[int64](value)
+		}
+		if err != nil {
+			return Tensor{}, err
+		}
 	}
 	if len(entry.Offsets) != 2 || entry.Offsets[0] < 0 || entry.Offsets[1] < entry.Offsets[0] || entry.Offsets[1] > maxBytes {
 		return Tensor{}, fmt.Errorf("data_offsets %v are impossible", entry.Offsets)

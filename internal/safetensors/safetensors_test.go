@@ -56,6 +56,8 @@ func TestLyingHeadersAreRefused(t *testing.T) {
 		"[-1 0] is impossible":            one("-1,0", "0,0"),
 		"4294967296] is impossible":       one("4294967296,4294967296", "0,0"),
 		"it has 17 dimensions":            one(strings.Repeat("1,", 16)+"1", "0,4"),
+		"not a list of whole":             one("1.0", "0,4"),
+		"[] are impossible":               file(`{"t":[1,2]}`, 0),
 		"its entry is":                    one(strings.Repeat("1,", 1000)+"1", "0,4"),
 	} {
 		if _, err := safetensors.Parse(data); err == nil || !strings.Contains(err.Error(), want) {

@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/lucid/lucid/internal/gguf"
+	"github.com/lucid/lucid/internal/quant"
 )
 
 const weightBytes = 1 << 20
@@ -83,6 +84,21 @@ func TestPeekFetchesOnlyHeaders(t *testing.T) {
 			t.Errorf("with the model cached, got %+v and %v", preview, err)
 		}
 	}
+}
+
+func TestPeekFetchesRopeFactors(t *testing.T) {
+	layout, err := gguf.NewLayout(nil, []gguf.Tensor{
+		{Name: "token_embd.weight", Type: quant.F32, Shape: []int{weightBytes / 4}}, {Name: "rope_freqs.weight", Type: quant.F32, Shape: []int{8}},
+	})
+	must(t, err)
+	factors := bytes.Repeat([]byte{2}, 32)
+	h := newFakeHub(t, map[string][]byte{"m.gguf": append(withWeights(layout.Header), factors...)})
+	preview, err := h.resolver("").peek(t.Context())
+	must(t, err)
+	if got := preview.Files["m.gguf"].Data[layout.Size-33:]; got[0] != 0 || !bytes.Equal(got[1:], factors) {
+		t.Errorf("the file ends with %v", got)
+	}
+	must(t, preview.Files["m.gguf"].Close())
 }
 
 func TestPeekAtSafetensors(t *testing.T) {

@@ -92,7 +92,7 @@ func TestPeekFetchesRopeFactors(t *testing.T) {
 	})
 	must(t, err)
 	factors := bytes.Repeat([]byte{2}, 32)
-	h := newFakeHub(t, map[string][]byte{"m.gguf": append(withWeights(layout.Header), factors...)})
+	h := newFakeHub(t, map[string][]byte{"m.gguf": slices.Concat(layout.Header, bytes.Repeat([]byte{1}, int(layout.Size)-len(layout.Header)-32), factors)})
 	preview, err := h.resolver("").peek(t.Context())
 	must(t, err)
 	if got := preview.Files["m.gguf"].Data[layout.Size-33:]; got[0] != 0 || !bytes.Equal(got[1:], factors) {

@@ -77,7 +77,7 @@ func noFalseAlarms(t *testing.T, options load.Options) {
 		wantSound(t, c, options, Healthy)
 		if options.Device == load.CPU { // A model that can predict needs its tokenizer.
 			c = open(t, path)
-			c.Files = fstest.MapFS{}
+			c.Files, options.Context = fstest.MapFS{}, device.PageSize
 			report, err := Examine(t.Context(), c, Options{Load: options})
 			must(t, err)
 			wantFault(t, report, "text.tokenizer")

@@ -80,10 +80,7 @@ type sketches []map[site]sketch
 // sketchStep traces a step, and adds the rows of its last sequence at the positions that keep accepts.
 func (e *exam) sketchStep(all sketches, batch *device.Batch, keep func(position int) bool) ([]device.Choice, error) {
 	program, own := e.Model.Program, batch.Sequences[len(batch.Sequences)-1]
-	tokens := make([]int, len(batch.Tokens)) // that the buffers' rows belong to
-	for i := range tokens {
-		tokens[i] = i
-	}
+	tokens := spread(len(batch.Tokens), len(batch.Tokens)) // that the buffers' rows belong to
 	return e.Executor.Trace(batch, func(index int, taps device.Taps) error {
 		op := program.Ops[index]
 		if _, keeps := op.(*device.KeepOutputs); keeps {
@@ -263,7 +260,7 @@ func placeByCache(check Check, program *device.Program, reader int) Check {
 		check.Detail += fmt.Sprintf(". They leave the same cache, so it lies between the attention of layer %d and the logits", layer)
 	} else if first := program.Ops[reader].Where().Layer; first > 0 {
 		layer = first - 1
-		check.Detail += fmt.Sprintf(". Their cache first differs in layer %d, so it lies between the attention of layer %d and that one's", first, layer)
+		check.Detail += fmt.Sprintf(". Their cache first differs in layer %d, so it lies between the attention of layers %[2]d and %[1]d", first, layer)
 	} else {
 		check.Detail += ". Their cache differs in layer 0, so it lies in the step's tokens, positions or pages, or in that layer"
 	}

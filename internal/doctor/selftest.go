@@ -142,10 +142,10 @@ func compileBeside(backend device.Backend, program *device.Program, limits devic
 
 // timeToken returns how long one token takes. It runs none unless an estimate says that there is time, and runs a second
 // if there is time for so many, since the first also paid for mapping the weights.
-func (e *exam) timeToken(deadline time.Time, many time.Duration) (time.Duration, error) {
+func (e *exam) timeToken(deadline time.Time, many float64) (time.Duration, error) {
 	token, err := e.estimateToken()
-	for _, needed := range []time.Duration{2, many} {
-		if err != nil || needed*token > time.Until(deadline) {
+	for _, needed := range []float64{2, many} {
+		if err != nil || needed*token.Seconds() > time.Until(deadline).Seconds() {
 			break
 		}
 		began := time.Now()

@@ -87,7 +87,7 @@ func (t *tracer) outputRows(taps device.Taps, own device.Buffer) (rows []float32
 	if len(t.batch.Outputs) == 0 {
 		return nil
 	}
-	values, width := taps.Values(own), t.Share.Program.Widths[own]
+	values, width := taps.Values(own), t.Program.Widths[own]
 	if len(values) != len(t.batch.Tokens)*width { // the others have been dropped already
 		return values
 	}

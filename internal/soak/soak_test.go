@@ -1,0 +1,251 @@
+//go:build soak
+
+package soak
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/pprof"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/lucid/lucid/internal/engine"
+	"github.com/lucid/lucid/internal/generate/generatetest"
+	"github.com/lucid/lucid/internal/load"
+	"github.com/lucid/lucid/internal/pico"
+	"github.com/lucid/lucid/internal/server"
+)
+
+var (
+	length    = flag.Duration("for", 10*time.Minute, "how long the clients keep sending")
+	onDevice  = flag.String("device", load.Auto, "auto, cpu or cuda")
+	threads   = flag.Int("threads", 0, "on the CPU; 0 is one for each core")
+	drafts    = flag.Int("speculate", engine.AutoDrafts, "drafts in a step; -1 is serve's default")
+	different = flag.Int("requests", 360, "the number of different requests, at least 12")
+	seed      = flag.Uint64("seed", 1, "of the requests and of the clients' choices")
+)
+
+const (
+	clients = 200
+	// The cache holds under a tenth of what the clients want, and has fewer pages than there are seats in the batch.
+	cachePages, sequences = 40, 64
+	// patience is how long an answer may take before it counts as starved.
+	patience = 10 * time.Minute
+)
+
+type soak struct {
+	t                             *testing.T
+	url                           string
+	client                        *http.Client
+	good                          []*request
+	finished, abandoned, refusals atomic.Int64
+	picked, slowest               atomic.Int64
+}
+
+// Write takes the server's errors, among which is every 5xx, even one whose client has left.
+func (s *soak) Write(line []byte) (int, error) {
+	s.t.Errorf("the server logged %s", line)
+	return len(line), nil
+}
+
+func TestSoak(t *testing.T) {
+	s := &soak{t: t, client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: clients}}}
+	model := s.start()
+	s.good = goodRequests(*different, rand.New(rand.NewPCG(*seed, 0)))
+	for _, r := range s.good {
+		var err error
+		if r.alone, err = s.send(t.Context(), r, -1); err != nil || r.alone == "" {
+			t.Fatalf("%s %s, alone: %q, %v", r.path, r.body, r.alone, err)
+		}
+	}
+	first, before := s.settle(model, 0), model.Engine.Stats()
+
+	ends := time.Now().Add(*length)
+	var running sync.WaitGroup
+	for i := range clients {
+		random := rand.New(rand.NewPCG(*seed, uint64(1+i)))
+		act := s.ask
+		if i%10 < 2 {
+			act = s.leave
+		} else if i%10 == 2 {
+			act = s.blunder
+		}
+		running.Go(func() {
+			for time.Now().Before(ends) && !t.Failed() {
+				act(random)
+			}
+		})
+	}
+	running.Wait()
+	last, after := s.settle(model, first.goroutines), model.Engine.Stats()
+
+	t.Logf("%s for %v: %d answers compared, %d abandoned, %d bad requests refused; the slowest answer took %v",
+		model.Device, *length, s.finished.Load(), s.abandoned.Load(), s.refusals.Load(), time.Duration(s.slowest.Load()).Round(time.Millisecond))
+	t.Logf("%d tokens generated, %d preemptions, %d of %d prompt tokens cached, %d of %d drafts accepted", after.GeneratedTokens-before.GeneratedTokens,
+		after.Preemptions, after.CachedTokens, after.PromptTokens, after.AcceptedTokens, after.DraftedTokens)
+	t.Logf("before: %v", first)
+	t.Logf("after:  %v", last)
+	if after.Preemptions == 0 || s.finished.Load() == 0 || s.abandoned.Load() == 0 || s.refusals.Load() == 0 || after.Failed > 0 {
+		t.Errorf("the load was not as it is meant to be: %+v", after)
+	}
+	// Go keeps a record of each goroutine that has ever run at once, and the device's scratch is resident once a large
+	// batch has touched it.
+	const heapSlack, residentSlack = 2 << 20, 32 << 20
+	if last.goroutines > first.goroutines || last.files > first.files || last.heap > first.heap+heapSlack || last.resident > first.resident+residentSlack {
+		t.Error("the process holds more than it did")
+		_ = pprof.Lookup("goroutine").WriteTo(t.Output(), 1)
+	}
+}
+
+// start serves pico-glm5 as `lucid serve --deterministic` does, but with a small cache.
+func (s *soak) start() *load.Runtime {
+	t := s.t
+	options := load.Options{Device: *onDevice, Threads: *threads, Speculate: *drafts, Deterministic: true, MaxPages: cachePages, MaxSequences: sequences}
+	source, err := load.Open(t.Context(), pico.Dir(), options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	model, err := load.Start(source, options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(errors.Join(err, model.Close()))
+	}
+	s.url = "http://" + listener.Addr().String()
+	handler := server.New(model.Generator, server.Options{Logger: slog.New(slog.NewTextHandler(s, &slog.HandlerOptions{Level: slog.LevelError}))})
+	served := make(chan error)
+	go func() { served <- server.Serve(t.Context(), listener, handler, patience) }()
+	t.Cleanup(func() {
+		if err := errors.Join(<-served, model.Close()); err != nil {
+			t.Error(err)
+		}
+	})
+	return model
+}
+
+var errLeft = errors.New("the client left")
+
+// send returns the essence of an answer. It leaves after so many lines of it, unless that is negative.
+func (s *soak) send(ctx context.Context, r *request, lines int) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	post, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url+r.path, strings.NewReader(r.body))
+	if err != nil {
+		return "", err
+	}
+	response, err := s.client.Do(post)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	var body strings.Builder
+	for reader := bufio.NewReader(response.Body); err == nil; lines-- {
+		if lines == 0 && response.StatusCode == r.status {
+			return "", errLeft
+		}
+		var line string
+		line, err = reader.ReadString('\n')
+		body.WriteString(line)
+	}
+	switch {
+	case response.StatusCode != r.status:
+		return "", fmt.Errorf("got %d, want %d: %s", response.StatusCode, r.status, &body)
+	case !errors.Is(err, io.EOF):
+		return "", err
+	case r.status != http.StatusOK:
+		return "", nil
+	}
+	return essence(body.String())
+}
+
+// pick gives waves of long requests. They grow together while none finishes, which is what causes preemptions.
+func (s *soak) pick(random *rand.Rand) *request {
+	wave := s.picked.Add(1)%200 < 30
+	for {
+		if r := s.good[random.IntN(len(s.good))]; r.long || !wave {
+			return r
+		}
+	}
+}
+
+func (s *soak) judge(r *request, answer string, err error) {
+	if s.finished.Add(1); err != nil || answer != r.alone {
+		s.t.Errorf("%s %s: %v\nunder load:\n%s\nalone:\n%s", r.path, r.body, err, answer, r.alone)
+	}
+}
+
+func (s *soak) ask(random *rand.Rand) {
+	r, began := s.pick(random), time.Now()
+	answer, err := s.send(s.t.Context(), r, -1)
+	s.judge(r, answer, err)
+	for took, known := int64(time.Since(began)), int64(0); took > known && !s.slowest.CompareAndSwap(known, took); {
+		known = s.slowest.Load()
+	}
+}
+
+// leave closes its connection at a random time, which mostly finds the request queued, or at a random line of the answer.
+func (s *soak) leave(random *rand.Rand) {
+	r, wait, lines := s.pick(random), patience, 1+random.IntN(40)
+	if random.IntN(2) == 0 {
+		wait, lines = time.Duration(random.Int64N(s.slowest.Load()+int64(time.Second))), -1
+	}
+	ctx, cancel := context.WithCancel(s.t.Context())
+	defer cancel()
+	defer time.AfterFunc(wait, cancel).Stop()
+	if answer, err := s.send(ctx, r, lines); errors.Is(err, errLeft) || errors.Is(err, context.Canceled) {
+		s.abandoned.Add(1)
+	} else {
+		s.judge(r, answer, err)
+	}
+}
+
+func (s *soak) blunder(random *rand.Rand) {
+	r := badRequest(s.good, random)
+	if _, err := s.send(s.t.Context(), r, -1); err != nil {
+		s.t.Errorf("%s %.300s: %v", r.path, r.body, err)
+	}
+	s.refusals.Add(1)
+	time.Sleep(time.Duration(random.Int64N(int64(time.Second)))) // or these clients would be nearly all the load
+}
+
+// holdings are what the process has taken. Only Linux tells the last two.
+type holdings struct{ goroutines, heap, files, resident int }
+
+func (h holdings) String() string {
+	return fmt.Sprintf("%d goroutines, %d open files, %.1f MB of heap, %.1f MB resident", h.goroutines, h.files, float64(h.heap)/1e6, float64(h.resident)/1e6)
+}
+
+// settle waits until the engine holds no request and no page, and gives the goroutines time to fall to a number.
+func (s *soak) settle(model *load.Runtime, goroutines int) holdings {
+	generatetest.Await(s.t, model.Engine, "an idle engine", generatetest.Idle)
+	for tries := 0; tries < 10 || runtime.NumGoroutine() > goroutines && goroutines > 0 && tries < 300; tries++ {
+		s.client.CloseIdleConnections()
+		time.Sleep(100 * time.Millisecond)
+	}
+	runtime.GC() // pools are emptied by the second collection
+	debug.FreeOSMemory()
+	var memory runtime.MemStats
+	runtime.ReadMemStats(&memory)
+	files, _ := os.ReadDir("/proc/self/fd")
+	var size, pages int
+	if text, err := os.ReadFile("/proc/self/statm"); err == nil {
+		_, _ = fmt.Sscan(string(text), &size, &pages)
+	}
+	return holdings{goroutines: runtime.NumGoroutine(), heap: int(memory.HeapAlloc), files: len(files), resident: pages * os.Getpagesize()}
+}

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/lucid/lucid/internal/chat"
+	"github.com/lucid/lucid/internal/engine"
 	"github.com/lucid/lucid/internal/generate"
 	"github.com/lucid/lucid/internal/load"
 )
@@ -45,7 +46,7 @@ type Model struct {
 func Open(ctx context.Context, name string, config Config) (*Model, error) {
 	options := load.Options{
 		Device: config.Device, Threads: config.Threads, Context: config.Context, MaxSequences: config.MaxSequences, Log: config.Logger,
-		TensorParallel: config.TensorParallel,
+		TensorParallel: config.TensorParallel, Speculate: engine.AutoDrafts,
 	}
 	if options.Log == nil {
 		options.Log = slog.Default()

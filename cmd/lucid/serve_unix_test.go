@@ -41,8 +41,10 @@ func TestAFileCutShortEndsTheServer(t *testing.T) {
 		streaming bool
 		flags     []string
 	}{
-		"too little to fault": {cut: 100, streaming: true},
-		"while idle":          {cut: 100},
+		"to nothing, under a stream":      {streaming: true, flags: []string{"--threads", "2"}},
+		"to nothing, under several ranks": {streaming: true, flags: []string{"--threads", "2", "--tp", "2"}},
+		"too little to fault":             {cut: 100, streaming: true},
+		"while idle":                      {cut: 100},
 	} {
 		t.Run(name, func(t *testing.T) {
 			folder := filepath.Join(t.TempDir(), "model")

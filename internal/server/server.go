@@ -5,6 +5,7 @@ package server
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lucid/lucid/internal/engine"
 	"github.com/lucid/lucid/internal/generate"
 	"github.com/lucid/lucid/internal/server/anthropic"
 	"github.com/lucid/lucid/internal/server/metrics"
@@ -171,6 +173,9 @@ func (s *server) handler(route wire.Handler) http.Handler {
 		var fault *wire.Error
 		if err := recovering(route, call); err != nil {
 			fault = classify(call.Context(), err)
+			if failure, ok := errors.AsType[*engine.PanicError](err); ok {
+				call.Log = append(call.Log, slog.String("stack", string(failure.Stack)))
+			}
 			sendError(call, fault)
 		}
 		s.log(call, fault, time.Since(started))

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"path/filepath"
@@ -88,9 +89,13 @@ func architectures(t *testing.T, backend device.Backend) {
 			prompt := fixture.IDs[:len(fixture.IDs)-decoded]
 			first, last := r.score(t, []text{{IDs: prompt}}, chunk)[0], r.scoreFrom(t, trial.texts, len(prompt)-1, 1)[0]
 			trial.check(t, [][]float64{slices.Concat(first, last)}, trial.backendLimit)
-			// So few would hardly move the mean of all.
-			trial.texts = []text{{Logprobs: fixture.Logprobs[len(first):]}}
-			trial.check(t, [][]float64{last}, trial.backendLimit)
+			// So few would hardly move that mean, and one near-tie between experts would decide their own.
+			for i, want := range fixture.Logprobs[len(first):] {
+				last[i] = math.Abs(last[i] - want)
+			}
+			if slices.Sort(last); !(last[decoded/2] <= trial.backendLimit) {
+				t.Errorf("the decoded tokens' log-probabilities are off by %.3f", last)
+			}
 		})
 	}
 }

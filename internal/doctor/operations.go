@@ -98,13 +98,13 @@ func (e *exam) checkOperations(effort effort) Check {
 		e.report.peaks = append(e.report.peaks, watch.peaks[layer])
 	}
 
-	if least := time.Now().Add(time.Second); !effort.deadline.IsZero() && effort.deadline.Before(least) && !effort.optional {
+	if least := time.Now().Add(overtime); !effort.deadline.IsZero() && effort.deadline.Before(least) && !effort.optional {
 		effort.deadline = least // or slow steps would have been run for nothing
 	}
 	judge := oracle{effort: effort, schedule: plan, fp8: e.options.FP8Cache}
-	findings, err := e.judgeAll(judge, watch, ops)
+	findings, err := e.judgeAll(judge, watch, ops, novel)
 	quarrel, _ := errors.AsType[*parallel.ChoiceError](stepErr)
-	worst, rows := 0.0, 0
+	worst, rows, kinds := 0.0, 0, 0
 	for _, index := range slices.Sorted(maps.Keys(findings)) {
 		if f := findings[index]; f.fault != "" {
 			if err = watch.shelf.fetch(index); err != nil {
@@ -117,6 +117,9 @@ func (e *exam) checkOperations(effort effort) Check {
 			return check
 		}
 		worst, rows = max(worst, findings[index].nmse), max(rows, len(watch.records[index].rows))
+		if slices.Contains(ops[:novel], index) {
+			kinds++
+		}
 	}
 	switch {
 	case err != nil:
@@ -130,14 +133,14 @@ func (e *exam) checkOperations(effort effort) Check {
 	case watch.nonFinite:
 		return failure(name, File, placeOf(e.meant.Ops[watch.sound-1]), "run `lucid doctor --full`, which reads all of the file",
 			"it gives a NaN or an infinity for finite inputs, in rows that were not compared with the reference")
-	case len(findings) < novel && !effort.optional:
-		return outcome(name, Warn, "there was time to check only %d of the model's %d kinds of operation", len(findings), novel)
+	case kinds < novel && !effort.optional:
+		return outcome(name, Warn, "there was time to check only %d of the model's %d kinds of operation", kinds, novel)
 	}
 	return outcome(name, Pass, "%d of %d operations agree with the reference on %d rows (worst error %.1e), in %d steps that end with %s",
 		len(findings), len(program.Ops), rows, worst, len(plan.steps), plan.last())
 }
 
-func (e *exam) judgeAll(judge oracle, watch *observer, ops []int) (map[int]finding, error) {
+func (e *exam) judgeAll(judge oracle, watch *observer, ops []int, novel int) (map[int]finding, error) {
 	findings, began, decoded := map[int]finding{}, time.Now(), 0.0
 	for done, index := range ops {
 		r, op := &watch.records[index], e.meant.Ops[index]
@@ -148,7 +151,11 @@ func (e *exam) judgeAll(judge oracle, watch *observer, ops []int) (map[int]findi
 		if !judge.deadline.IsZero() {
 			// A novel operation may run a little past the deadline, but a huge one on a few cores would take seconds.
 			weights := judge.weightsOf(op, r)
-			if time.Now().After(judge.deadline) || decoded > 0 && time.Since(began).Seconds()*weights/decoded > (time.Until(judge.deadline)+overtime).Seconds() {
+			left := time.Until(judge.deadline)
+			if done < novel {
+				left += overtime
+			}
+			if left < 0 || decoded > 0 && time.Since(began).Seconds()*weights/decoded > left.Seconds() {
 				continue
 			}
 			decoded += weights
@@ -175,7 +182,7 @@ func (e *exam) judgeAll(judge oracle, watch *observer, ops []int) (map[int]findi
 	return findings, nil
 }
 
-// overtime is how long after the deadline the judging of an operation may be expected to end.
+// overtime is how long after the deadline the first operation of a kind may still be judged.
 const overtime = 500 * time.Millisecond
 
 // weightsOf returns about how many weights are decoded to judge an operation. Even one that has none takes some time.

@@ -55,7 +55,7 @@ func selfTestEffort(deadline time.Time, ranks int) effort {
 func (e *exam) selfTest(deadline time.Time) {
 	// The whole test takes about as long as this many single tokens, and the short one as that many.
 	const wholeTokens, shortTokens = 80, 10
-	if e.examineProgram(parallel.Audit{Limit: max(time.Until(deadline)/3, 1)}); e.failed() {
+	if e.examineProgram(parallel.Audit{Limit: max(time.Until(deadline)/5, 1)}); e.failed() {
 		return
 	}
 	effort, probes := selfTestEffort(deadline, len(e.shares())), true
@@ -84,7 +84,7 @@ func (e *exam) selfTest(deadline time.Time) {
 		return
 	}
 	generation, _ := e.checkGeneration(6, selfTestSlack)
-	if e.add(generation); !e.failed() && (e.onGPU() || time.Now().Before(deadline)) {
+	if e.add(generation); !e.failed() && time.Now().Before(deadline.Add(2*overtime)) {
 		e.add(e.checkContinuations())
 	}
 }

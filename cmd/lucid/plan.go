@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,17 +25,36 @@ const defaultBandwidth = 1600
 
 // A planReport is the report of `lucid plan --json`.
 type planReport struct {
-	Model         string        `json:"model"`
-	TP            int           `json:"tp"`
-	Fits          bool          `json:"fits"`
-	Context       int           `json:"context"`
-	WantedContext int           `json:"wanted_context"`
-	CacheTokens   int           `json:"cache_tokens"`
-	ShortBytes    int           `json:"short_bytes"`
-	Cures         []plannedCure `json:"cures"`
-	Bandwidth     float64       `json:"bandwidth_gb_s"`
-	DecodeLimit   float64       `json:"decode_limit_tok_s"`
-	GPUs          []plannedGPU  `json:"gpus"`
+	Model         string         `json:"model"`
+	TP            int            `json:"tp"`
+	Fits          bool           `json:"fits"`
+	Context       int            `json:"context"`
+	WantedContext int            `json:"wanted_context"`
+	CacheTokens   int            `json:"cache_tokens"`
+	ShortBytes    int            `json:"short_bytes"`
+	Cures         []plannedCure  `json:"cures"`
+	Bandwidth     float64        `json:"bandwidth_gb_s"`
+	DecodeLimit   float64        `json:"decode_limit_tok_s"`
+	GPUs          []plannedGPU   `json:"gpus"`
+	Hybrid        *plannedHybrid `json:"hybrid,omitempty"`
+}
+
+// A plannedHybrid says how the routed experts are shared between RAM and the GPUs.
+type plannedHybrid struct {
+	RAMBytes int     `json:"ram_bytes"`
+	GPUShare float64 `json:"gpu_share"`
+	Context  int     `json:"context"`
+}
+
+func newPlannedHybrid(plan *load.Plan) *plannedHybrid {
+	if plan == nil || plan.Ranks[0].InRAM == 0 {
+		return nil
+	}
+	h := &plannedHybrid{Context: plan.Context, GPUShare: 1}
+	for _, r := range plan.Ranks {
+		h.RAMBytes, h.GPUShare = h.RAMBytes+r.InRAM, min(h.GPUShare, r.ResidentShare)
+	}
+	return h
 }
 
 type plannedCure struct {
@@ -68,7 +88,7 @@ func (a *app) planCommand() *cobra.Command {
 		Short: "Say whether a model fits on some GPUs, and how it is cut",
 		Long: `Say whether a model fits on some GPUs, how it is cut over them, how much context is left, and the speed that their
 bandwidth allows. This reads only the model's headers, needs no GPU, and is the plan that serve follows. If the model does
-not fit, the exit code is 1.
+not fit on the GPUs alone, the exit code is 1, and the plan says how serve would run it with experts in RAM.
 
 ` + modelHelp,
 		Example: `  lucid plan GLM-5-UD-Q4_K_XL-00001-of-00010.gguf --gpus 8x96GiB
@@ -148,6 +168,7 @@ func (a *app) plan(f *planFlags, name string, m *model.Model, bandwidthGiven boo
 	report := &planReport{
 		Model: name, TP: len(plan.Ranks), Fits: plan.Fits, Context: plan.Context, WantedContext: plan.WantedContext,
 		CacheTokens: plan.CacheTokens, ShortBytes: plan.Short, Cures: []plannedCure{}, Bandwidth: f.bandwidth,
+		Hybrid: newPlannedHybrid(cmp.Or(plan.Hybrid(), plan)),
 	}
 	for _, cure := range plan.Cures() {
 		report.Cures = append(report.Cures, plannedCure(cure))
@@ -200,6 +221,11 @@ func (r *planReport) print(out *output, lack string, bandwidthGiven bool) {
 	}
 	for _, cure := range r.Cures {
 		out.printf("  %s gives a context of %d\n", cure.Flags, cure.Context)
+	}
+	if h := r.Hybrid; h != nil {
+		out.printf("As it is, serve keeps the routed experts in %s GiB of RAM and %.0f%% of them on the GPUs too, with a context of %d.\n"+
+			"The CPU computes the others, so RAM's bandwidth sets the speed.\n", gib(h.RAMBytes), 100*h.GPUShare, h.Context)
+		return
 	}
 	assumed := ", assumed; --bandwidth sets it"
 	if bandwidthGiven {

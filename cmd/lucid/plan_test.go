@@ -23,6 +23,8 @@ func TestPlan(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 	wantAll(t, got.stderr, "lacks", "--tp 2")
+	wantAll(t, got.stdout, `"hybrid":{"ram_bytes":`, "gpu_share")
+	wantAll(t, succeed(t, "plan", "--synthetic", "flash,moe=11", "--gpus", "6GiB", "--ctx", "8K", "--cpu-moe").stdout, "It fits.", "GiB of RAM and 0%")
 }
 
 func TestWrongUsageOfRanks(t *testing.T) {

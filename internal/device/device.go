@@ -56,8 +56,10 @@ type Options struct {
 
 // Offload has the processor compute the routed experts that a GPU has no room for.
 type Offload struct {
-	All     bool // leave none on the GPU
-	Threads int  // of all this process's ranks together; 0 is one for each core
+	All bool // leave none on the GPU
+	// WholeContext has the cache hold a whole context, however few experts that leaves room for.
+	WholeContext bool
+	Threads      int // of all this process's ranks together; 0 is one for each core
 }
 
 // MaxInFlight is the number of steps that may be submitted and not yet waited for.

@@ -29,6 +29,8 @@ type Compiled struct {
 	Executor device.Executor
 	// Config has the executor's limits, and the way of driving it that suits the device.
 	Config engine.Config
+	// Offloaded says that the processor computes some of a GPU's experts.
+	Offloaded bool
 }
 
 // Compile chooses a back end, places the model's weights and sizes the cache.
@@ -42,7 +44,7 @@ func Compile(m *model.Model, options Options) (*Compiled, error) {
 	if options.Cluster != nil {
 		return options.Cluster.compile(m, options)
 	}
-	return compileRanks(m, options, nil)
+	return compileRanks(m, withOverflow(m, options), nil)
 }
 
 // compileRanks is [Compile] for the ranks that this process drives, one for each of groups. With nil they are all here.
@@ -72,8 +74,12 @@ func deviceOptions(m *model.Model, options Options, limits device.Limits) device
 	limits.Context = cmp.Or(options.Context, m.Config.ContextLength)
 	limits.Sequences = cmp.Or(options.MaxSequences, limits.Sequences)
 	limits.Tokens, limits.Outputs = max(limits.Tokens, limits.Sequences), max(limits.Outputs, limits.Sequences)
+	var offload *device.Offload
+	if options.offloads() {
+		offload = &device.Offload{All: options.CPUMoE, WholeContext: options.Context != 0, Threads: options.Threads}
+	}
 	return device.Options{
-		Limits: limits, MaxPages: options.MaxPages, MemoryShare: cmp.Or(options.MemoryShare, defaultShare),
+		Offload: offload, Limits: limits, MaxPages: options.MaxPages, MemoryShare: cmp.Or(options.MemoryShare, defaultShare),
 		Deterministic: options.Deterministic, FP8Cache: options.FP8Cache,
 		Progress: func(done, total int64) { options.progress("loading weights", done, total) },
 	}
@@ -98,7 +104,7 @@ func compileOn(backend device.Backend, config engine.Config, m *model.Model, opt
 	}
 	options.log().Info("device", "name", backend.Name(), "context", limits.Context, "sequences", limits.Sequences, "cache_tokens", capacity)
 	configureDrafts(&config, executor, options)
-	return &Compiled{Backend: backend, Executor: executor, Config: config}, nil
+	return &Compiled{Backend: backend, Executor: executor, Config: config, Offloaded: options.offloads()}, nil
 }
 
 // Close releases the device.

@@ -31,6 +31,8 @@ type Options struct {
 	Deterministic, FP8Cache bool
 	// Speculate is [engine.Config.Drafts]. Unless it is 0, a model's MTP block is loaded too.
 	Speculate int
+	// CPUMoE keeps all routed experts off the GPUs. overflows keeps off them those that do not fit.
+	CPUMoE, overflows bool
 	// TensorParallel is the number of ranks that the model is cut for. 0 is the fewest GPUs that hold it, or one CPU rank.
 	TensorParallel int
 	Cluster        *Cluster // the processes that share the model, or nil

@@ -64,11 +64,11 @@ func NewPlan(m *model.Model, options Options, gpus []int) (*Plan, error) {
 		if err != nil {
 			return nil, err
 		}
-		memory, err := cuda.Footprint(program, compile)
+		usable := min(total-cuda.Overhead, int(compile.MemoryShare*float64(total)))
+		memory, err := cuda.Footprint(program, compile, usable)
 		if err != nil {
 			return nil, err
 		}
-		usable := min(total-memory.Overhead, int(compile.MemoryShare*float64(total)))
 		room := usable - memory.Weights - memory.Scratch
 		if memory.PageBytes > 0 {
 			pages = min(pages, max(room, 0)/memory.PageBytes)
@@ -90,7 +90,7 @@ func NewPlan(m *model.Model, options Options, gpus []int) (*Plan, error) {
 func FewestGPUs(m *model.Model, options Options, gpus []int) (best *Plan, err error) {
 	gpus = gpus[:min(len(gpus), MaxGPUs)]
 	for count := 1; count <= len(gpus); count++ {
-		if count < len(gpus) && !mayHold(m, gpus[:count]) {
+		if count < len(gpus) && !options.offloads() && !mayHold(m, gpus[:count]) {
 			continue
 		}
 		p, err := NewPlan(m, options, gpus[:count])
@@ -120,6 +120,13 @@ func mayHold(m *model.Model, gpus []int) bool {
 	return total > 0
 }
 
+func (p *Plan) gpus() (memories []int) {
+	for _, rank := range p.Ranks {
+		memories = append(memories, rank.Total)
+	}
+	return memories
+}
+
 // A Cure is a change that makes room. Each has been planned in its turn.
 type Cure struct {
 	Flags   string
@@ -130,10 +137,7 @@ func (p *Plan) findCures() (cures []Cure) {
 	if p.Short == 0 {
 		return nil
 	}
-	var gpus []int
-	for _, rank := range p.Ranks {
-		gpus = append(gpus, rank.Total)
-	}
+	gpus := p.gpus()
 	holds := func(options Options, gpus []int) bool {
 		other, err := NewPlan(p.model, options, gpus)
 		return err == nil && other.Short == 0
@@ -174,7 +178,7 @@ func (p *Plan) findCures() (cures []Cure) {
 		}
 	}
 	for more := append(slices.Clone(gpus), gpus[0]); len(more) <= MaxGPUs; more = append(more, gpus[0]) {
-		if !mayHold(p.model, more) {
+		if !p.options.offloads() && !mayHold(p.model, more) {
 			continue
 		}
 		if other, err := NewPlan(p.model, p.options, more); err == nil && (other.Short == 0 || other.Fits && !p.Fits) {

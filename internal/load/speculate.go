@@ -12,7 +12,7 @@ import (
 // withDrafts gives a model its MTP block, if it has one and drafts are wanted. A block that cannot be used does not stop
 // a model that runs without it.
 func withDrafts(m *model.Model, options Options) *model.Model {
-	if options.Speculate == 0 {
+	if options.drafts() == 0 {
 		return m
 	}
 	drafting, err := m.WithDrafts()
@@ -50,7 +50,7 @@ func FitDrafts(m *model.Model, options Options, gpus []int) {
 
 // configureDrafts tells the engine how to speculate on an executor that runs config's program.
 func configureDrafts(config *engine.Config, executor device.Executor, options Options) {
-	config.Drafts = options.Speculate
+	config.Drafts = options.drafts()
 	if ranks, ok := executor.(*parallel.Executor); ok && config.Overlap { // a CPU's ranks share one memory
 		config.Ranks = len(ranks.Shares())
 	}

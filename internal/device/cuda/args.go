@@ -214,6 +214,27 @@ type groupingArgs struct {
 
 type stampArgs struct{ time address }
 
+// offload.cu
+
+type mailboxArgs struct {
+	asked, answered, experts, weights, in, out address
+	width                                      int32
+}
+
+type questionArgs struct {
+	mailbox  mailboxArgs
+	in       source
+	router   routerArgs
+	places   address
+	resident int32
+}
+
+type answerArgs struct {
+	mailbox  mailboxArgs
+	sink     sink
+	patience time.Duration
+}
+
 // exchange.cu
 
 type exchangeArgs struct {

@@ -32,18 +32,21 @@ type compiler struct {
 	*executor
 	program *device.Program
 	options device.Options
+	// residentShare is the part of each layer's experts that is on the GPU, if they are offloaded.
+	residentShare float64
 	// index and current are the operation being compiled.
 	index   int
 	current compiledOp
 
 	// weights is one allocation for all matrices, of which weightBytes are placed so far.
-	weights     address
-	weightBytes int
-	placed      map[placement]packedMatrix
-	vectors     map[*float32]address
-	ropes       map[*device.Rope]ropeArgs
-	scratch     map[any]any
-	caches      []cacheLayer
+	weights      address
+	weightBytes  int
+	visitorBytes int // the largest batch of visiting experts, as stored
+	placed       map[placement]packedMatrix
+	vectors      map[*float32]address
+	ropes        map[*device.Rope]ropeArgs
+	scratch      map[any]any
+	caches       []cacheLayer
 }
 
 // A cacheLayer is one operation's part of the cache. It gets its memory last, when it is known how much is left.
@@ -63,30 +66,9 @@ func newCompiler(b *Backend, s *stream, program *device.Program, options device.
 	}
 }
 
-// Memory is what a program takes on a GPU, in bytes.
-type Memory struct {
-	Weights, Scratch int
-	PageBytes        int // of each page of the cache
-	// Overhead is what the driver takes, as on an H100, and what is left free for it.
-	Overhead int
-}
-
-// Footprint returns what [Backend.Compile] would take, or why it would refuse the program. It needs no GPU, and reads
-// no matrix. The cache gets what the weights and the scratch leave of the allowed share of the GPU's memory.
-func Footprint(program *device.Program, options device.Options) (Memory, error) {
-	return footprint(&Backend{multiprocessors: 132}, program, options)
-}
-
-func footprint(b *Backend, program *device.Program, options device.Options) (Memory, error) {
-	const driverBytes = 640 << 20
-	c := newCompiler(b, &stream{imagined: true}, program, options)
-	c.compileOps()
-	return Memory{c.weightBytes, c.memory.taken, c.pageBytes(), driverBytes + headroom}, c.stream.err
-}
-
 // Compile implements [device.Backend].
 func (b *Backend) Compile(program *device.Program, options device.Options) (device.Executor, error) {
-	need, err := footprint(b, program, options)
+	need, err := footprint(b, program, options, 0)
 	if err != nil {
 		return nil, err
 	}
@@ -105,6 +87,9 @@ func (c *compiler) compile(need Memory) {
 	room := c.memory.usable(cmp.Or(c.options.MemoryShare, 0.9))
 	c.meetRanks()
 	room /= c.team.onThisGPU()
+	need, err := divide(c.backend, c.program, c.options, need, room)
+	c.stream.check(err)
+	c.residentShare = need.ResidentShare
 	c.pages = c.pagesIn(room-need.Weights-need.Scratch, need.PageBytes)
 	if c.pages <= 0 {
 		c.stream.check(fmt.Errorf("the weights take %s and the scratch %s, which leaves no cache in the %s that %s has to give: %s",
@@ -114,11 +99,31 @@ func (c *compiler) compile(need Memory) {
 	c.compileOps()
 	c.allocateCache()
 	if c.stream.sync(); c.stream.err == nil {
-		const mostCopiers = 12 // More do not fill the bus any better.
-		copiers := min(ceilDiv(runtime.GOMAXPROCS(0), c.team.inThisProcess()), mostCopiers)
-		c.stream.check(c.backend.copyWeights(c.placements, max(copiers, 2), c.options.Progress))
+		c.stream.check(c.loadWeights(need))
 	}
 	c.connectRanks()
+}
+
+func (c *compiler) loadWeights(need Memory) error {
+	progress := c.options.Progress
+	if c.offload != nil {
+		inRAM, report := int64(need.InRAM), progress
+		if report == nil {
+			report = func(_, _ int64) {}
+		}
+		total := inRAM
+		for _, p := range c.placements {
+			total += int64(p.from.Bytes())
+		}
+		if err := c.startHost(func(done int64) { report(done, total) }); err != nil {
+			return err
+		}
+		c.startFerry(c.visitorBytes)
+		progress = func(done, _ int64) { report(inRAM+done, total) }
+	}
+	const mostCopiers = 12 // More do not fill the bus any better.
+	copiers := min(ceilDiv(runtime.GOMAXPROCS(0), c.team.inThisProcess()), mostCopiers)
+	return c.backend.copyWeights(c.placements, max(copiers, 2), progress)
 }
 
 func (c *compiler) compileOps() {
@@ -144,7 +149,9 @@ func (c *compiler) compileOps() {
 		}
 		c.ops = append(c.ops, c.current)
 	}
-	c.allocateSteps()
+	if c.allocateSteps(); c.offload != nil && c.stream.err == nil {
+		c.visitorBytes = c.placeVisitors()
+	}
 }
 
 func (c *compiler) compileOp(op device.Op) {

@@ -32,6 +32,7 @@ type driver struct {
 	retainContext, releaseContext, setContext, enablePeer                              function
 	loadModule, unloadModule, moduleFunction, setFunctionAttribute                     function
 	memoryInfo, allocate, free, allocateHost, freeHost, clear                          function
+	registerHost, unregisterHost, setWords, waitForEvent                               function
 	copyIn, copyOut, copyWithin                                                        function
 	createStream, destroyStream, syncStream                                            function
 	createEvent, destroyEvent, recordEvent, syncEvent, queryEvent                      function
@@ -60,7 +61,9 @@ func loadDriver() (*driver, error) {
 		"cuMemGetInfo_v2":    &d.memoryInfo, "cuMemAlloc_v2": &d.allocate, "cuMemFree_v2": &d.free,
 		"cuMemAllocHost_v2": &d.allocateHost, "cuMemFreeHost": &d.freeHost, "cuMemsetD8Async": &d.clear,
 		"cuMemcpyHtoDAsync_v2": &d.copyIn, "cuMemcpyDtoHAsync_v2": &d.copyOut, "cuMemcpyDtoDAsync_v2": &d.copyWithin,
-		"cuStreamCreate": &d.createStream, "cuStreamDestroy_v2": &d.destroyStream, "cuStreamSynchronize": &d.syncStream,
+		"cuMemHostRegister_v2": &d.registerHost, "cuMemHostUnregister": &d.unregisterHost, "cuMemsetD32Async": &d.setWords,
+		"cuStreamWaitEvent": &d.waitForEvent,
+		"cuStreamCreate":    &d.createStream, "cuStreamDestroy_v2": &d.destroyStream, "cuStreamSynchronize": &d.syncStream,
 		"cuEventCreate": &d.createEvent, "cuEventDestroy_v2": &d.destroyEvent, "cuEventRecord": &d.recordEvent,
 		"cuEventSynchronize": &d.syncEvent, "cuEventQuery": &d.queryEvent, "cuCtxEnablePeerAccess": &d.enablePeer, "cuDeviceTotalMem_v2": &d.deviceMemory,
 		"cuLaunchKernelEx": &d.launch, "cuStreamBeginCapture_v2": &d.beginCapture, "cuStreamEndCapture": &d.endCapture,

@@ -17,6 +17,7 @@ type executor struct {
 	vocabulary int
 	pages      int
 	team       team
+	offload    *offload // nil if all experts are on the GPU
 
 	ops          []compiledOp
 	trunk        int // the operations before the draft stage
@@ -71,11 +72,13 @@ func (e *executor) submit(batch *device.Batch, launch func() error) error {
 		return e.failure()
 	}
 	f := &e.flights[e.submitted%device.MaxInFlight]
-	e.describe(batch, f)
+	if e.describe(batch, f); e.offload != nil {
+		e.offload.begin(e)
+	}
 	if err := launch(); err != nil {
 		return err
 	}
-	e.stream.check(e.backend.driver.recordEvent.call(f.ended, e.stream.handle))
+	e.stream.record(f.ended)
 	e.submitted, e.lastOutputs, e.lastStates = e.submitted+1, cmp.Or(len(f.tops), e.lastOutputs), e.statesLeft()
 	return e.failure()
 }
@@ -110,6 +113,9 @@ func (e *executor) Wait() ([]device.Choice, error) {
 	e.waited++
 	e.stream.check(e.backend.enter())
 	defer e.backend.leave()
+	if e.offload != nil {
+		e.offload.host.finishStep(e.stream, f.ended)
+	}
 	if e.team.await(e.stream, f.ended); e.stream.err != nil {
 		return nil, e.failure()
 	}
@@ -142,7 +148,9 @@ func (e *executor) release() error {
 	for _, graph := range e.graphs {
 		e.stream.check(d.destroyInstantiatedGraph.call(graph))
 	}
-	e.team.close(e.stream)
+	if e.team.close(e.stream); e.offload != nil {
+		e.stream.check(e.offload.close(d))
+	}
 	for i := range e.flights {
 		if e.flights[i].ended != 0 {
 			e.stream.check(d.destroyEvent.call(e.flights[i].ended))

@@ -99,17 +99,24 @@ func (c *compiler) experts(op *device.Experts) {
 		c.refuse("no router comes before it")
 		return
 	}
-	m := &mixture{router: *c.current.router, kernels: &c.backend.kernels, slots: int(c.current.router.args.used)}
-	m.args.first, m.args.held = int32(op.First), int32(op.Routed.Gate.Stack)
-	mlps, width := []*device.GatedMLP{&op.Routed}, op.Routed.Gate.Rows
-	if op.Shared != nil {
-		mlps, width, m.slots = append(mlps, op.Shared), max(width, op.Shared.Gate.Rows), m.slots+1
+	if c.options.Offload != nil {
+		c.offloadedExperts(op)
+		return
 	}
-	in := c.input(c.buffer(op.In), op.Norm)
+	m := c.newMixture(c.input(c.buffer(op.In), op.Norm), op.Routed, op.Shared, c.residual(op.Residual, op.Overwrite))
+	m.hold(0, op.First, op.Routed.Gate.Stack)
+	c.add(func(s *stream, st *step) { m.launch(s, st.rows) })
+}
+
+func (c *compiler) newMixture(in source, routed device.GatedMLP, shared *device.GatedMLP, residual destination) *mixture {
+	m := &mixture{router: *c.current.router, kernels: &c.backend.kernels, slots: int(c.current.router.args.used)}
+	mlps, width := []*device.GatedMLP{&routed}, routed.Gate.Rows
+	if shared != nil {
+		mlps, width, m.slots = append(mlps, shared), max(width, shared.Gate.Rows), m.slots+1
+	}
 	in.slots = int32(m.slots)
 	hidden := c.write(c.scratchBuffer("hidden", width, m.slots), forms{staged: true})
-	results := c.write(c.scratchBuffer("results", op.Routed.Down.Rows, m.slots), forms{staged: true})
-	residual := c.residual(op.Residual, op.Overwrite)
+	results := c.write(c.scratchBuffer("results", routed.Down.Rows, m.slots), forms{staged: true})
 
 	var gated, summed, down []term
 	for _, mlp := range mlps {
@@ -121,7 +128,7 @@ func (c *compiler) experts(op *device.Experts) {
 	m.summed = c.newProduct(c.input(hidden.buffer, nil), summed...)
 	m.down = c.newProduct(c.input(hidden.buffer, nil), down...)
 	for _, p := range []*product{m.gated, m.summed, m.down} {
-		p.args.router, p.args.groups, p.args.order, p.args.slots = m.args, m.groups, m.order, int32(m.slots)
+		p.args.groups, p.args.order, p.args.slots = m.groups, m.order, int32(m.slots)
 	}
 	if c.options.Deterministic && c.stream.err == nil {
 		m.gated.fixSplit(m.gatedJob(1))
@@ -132,13 +139,26 @@ func (c *compiler) experts(op *device.Experts) {
 		results: results.sink.staged, experts: m.experts, weights: m.weights, sink: residual.sink,
 		stride: results.sink.stride, width: int32(results.buffer.width), slots: int32(m.slots),
 	}
-	c.add(func(s *stream, st *step) {
-		if st.rows <= mostUngrouped {
-			m.launchByToken(s, st.rows)
-		} else {
-			m.launchByExpert(s, st.rows)
-		}
-	})
+	return m
+}
+
+// hold says which experts the stacks hold: count of them from first on, in the order of places if that is set.
+func (m *mixture) hold(places address, first, count int) {
+	m.args.places, m.args.first, m.args.held = places, int32(first), int32(count)
+	m.gated.args.router, m.summed.args.router, m.down.args.router = m.args, m.args, m.args
+}
+
+// routed returns the gate, up and down stacks of the routed experts.
+func (m *mixture) routed() [3]*packedMatrix {
+	return [3]*packedMatrix{&m.gated.args.segments[0].matrix, &m.gated.args.segments[0].up, &m.down.args.segments[0].matrix}
+}
+
+func (m *mixture) launch(s *stream, tokens int) {
+	if tokens <= mostUngrouped {
+		m.launchByToken(s, tokens)
+	} else {
+		m.launchByExpert(s, tokens)
+	}
 }
 
 func (m *mixture) gatedJob(tokens int) thinJob {

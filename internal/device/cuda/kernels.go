@@ -49,6 +49,8 @@ type kernels struct {
 	groupSlots                                          kernel[groupingArgs]
 	excludeGroups                                       kernel[groupExclusionArgs]
 	normaliseRows                                       kernel[normalisationArgs]
+	askHost                                             kernel[questionArgs]
+	addHostsAnswer                                      kernel[answerArgs]
 	stamp                                               kernel[stampArgs]
 	packMatrix                                          kernel[packingArgs]
 }
@@ -89,9 +91,10 @@ func (k *kernels) byModule() map[string][]symbol {
 			k.cacheIndex.named("cache_index", 0), k.scorePositions.named("score_positions", 0),
 			k.shortlistPositions.named("shortlist_positions", 0), k.selectPositions.named("select_positions", 0),
 		},
-		"groups": {k.excludeGroups.named("exclude_groups", 0)},
-		"draft":  {k.normaliseRows.named("normalise_rows", 0)},
-		"sample": {k.sample.named("sample", 0)},
+		"groups":  {k.excludeGroups.named("exclude_groups", 0)},
+		"draft":   {k.normaliseRows.named("normalise_rows", 0)},
+		"offload": {k.askHost.named("ask_host", 0), k.addHostsAnswer.named("add_hosts_answer", 0)},
+		"sample":  {k.sample.named("sample", 0)},
 		"rows": {
 			k.embed.named("embed", 0), k.copyRows.named("copy_rows", 0), k.combineExperts.named("combine_experts", 0),
 			k.route.named("route", 0), k.groupSlots.named("group_slots", 0), k.stamp.named("stamp", 0),

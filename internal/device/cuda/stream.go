@@ -74,6 +74,11 @@ func (s *stream) newEvent() (event handle) {
 	return event
 }
 
+func (s *stream) record(event handle) { s.check(s.driver.recordEvent.call(event, s.handle)) }
+
+// waitFor holds back what is queued from now on, until the event's latest recording has happened.
+func (s *stream) waitFor(event handle) { s.check(s.driver.waitForEvent.call(s.handle, event, 0)) }
+
 // reached says whether an event has happened. It is called in a tight loop, so "not yet" makes no error.
 func (s *stream) reached(event handle) bool {
 	result, _, _ := purego.SyscallN(s.driver.queryEvent.entry, event)
@@ -106,6 +111,12 @@ func (s *stream) launch(k *loadedKernel, g grid, args unsafe.Pointer) {
 func (s *stream) clear(at address, bytes int) {
 	if s.live() {
 		s.err = s.driver.clear.call(uintptr(at), 0, uintptr(bytes), s.handle)
+	}
+}
+
+func (s *stream) setWord(at address, value uint32) {
+	if s.live() {
+		s.err = s.driver.setWords.call(uintptr(at), uintptr(value), 1, s.handle)
 	}
 }
 

@@ -163,7 +163,7 @@ func (t *team) sync(s *stream) {
 		s.sync()
 		return
 	}
-	s.check(s.driver.recordEvent.call(t.synced, s.handle))
+	s.record(t.synced)
 	t.await(s, t.synced)
 }
 

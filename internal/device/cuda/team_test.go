@@ -230,7 +230,7 @@ func TestFootprintNeedsNoGPU(t *testing.T) {
 		}
 	}
 	for fp8, rowBytes := range map[bool]int{false: 1152, true: 656} {
-		memory, err := Footprint(program, device.Options{Limits: limits, FP8Cache: fp8})
+		memory, err := Footprint(program, device.Options{Limits: limits, FP8Cache: fp8}, 0)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -21,8 +21,8 @@ func TestTour(t *testing.T) {
 				unseen[s.name] = true
 			}
 		}
-		// Loading runs the first on another stream, and the others need a profile or ranks that run at the same time.
-		for _, name := range []string{"pack_matrix", "stamp", "exchange_parts"} {
+		// Loading runs the first on another stream, and the other needs a profile.
+		for _, name := range []string{"pack_matrix", "stamp"} {
 			delete(unseen, name)
 		}
 		latent, grouped := tinyProgram(t), groupedProgram()
@@ -35,6 +35,7 @@ func TestTour(t *testing.T) {
 			options device.Options
 		}{
 			{latent, device.Options{}}, {latent, device.Options{Deterministic: true}}, {share, device.Options{FP8Cache: true}},
+			{share, device.Options{}}, {latent, device.Options{Offload: &device.Offload{All: true, Threads: 2}}},
 			{grouped, device.Options{}}, {grouped, device.Options{Deterministic: true}},
 		} {
 			tour(t, backend, stop.program, stop.options, func(kernel string) { delete(unseen, kernel) })
@@ -51,7 +52,11 @@ func tour(t *testing.T, backend *Backend, program *device.Program, options devic
 	if err != nil {
 		t.Fatal(err)
 	}
-	compiled.(*executor).stream.afterLaunch = launched
+	e := compiled.(*executor)
+	e.stream.afterLaunch = launched
+	if e.team.widest > 0 && !options.FP8Cache {
+		writeToOwnInbox(t, e)
+	}
 	sequence := device.Sequence{Pages: make([]int32, compiled.Pages())}
 	for i := range sequence.Pages {
 		sequence.Pages[i] = int32(i)
@@ -75,6 +80,19 @@ func tour(t *testing.T, backend *Backend, program *device.Program, options devic
 	if err := compiled.Close(); err != nil {
 		t.Error(err)
 	}
+}
+
+// writeToOwnInbox has a rank alone use the peers' kernel. The sanitizer runs one kernel at a time, so there can be no other.
+func writeToOwnInbox(t *testing.T, e *executor) {
+	defer e.backend.leave()
+	if err := e.backend.enter(); err != nil {
+		t.Fatal(err)
+	}
+	e.team.peers = exchangeArgs{
+		inboxes: [maxRanks]address{allocate[byte](e.memory, inboxBytes)}, ledger: allocate[byte](e.memory, ledgerBytes),
+		missing: allocate[int32](e.memory, 1), patience: e.backend.patience, ranks: 1,
+	}
+	e.team.small, e.team.large, e.team.mostOnOneGPU = byPeerMemory, byPeerMemory, 1
 }
 
 // groupedProgram has grouped-query attention of both sizes of head, and matrices of every type.

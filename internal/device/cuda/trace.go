@@ -95,18 +95,24 @@ func (e *executor) Profile(batch *device.Batch, record func(op int, kernel strin
 			}
 		}
 		s.check(scratch.stream.err)
-		graph := s.capture(func() {
+		launchStamped := func() {
 			stamp("")
 			first, end := e.stage()
 			for op = first; op < end; op++ {
 				e.launch(op)
 			}
 			s.afterLaunch = nil
-		})
-		e.team.meet(s)
-		s.replay(graph)
+		}
+		if e.offload != nil && !e.offload.asksHost(e.step.tokenCount) { // Experts visit on a second stream.
+			launchStamped()
+		} else {
+			graph := s.capture(launchStamped)
+			e.team.meet(s)
+			s.replay(graph)
+			s.sync()
+			s.check(d.destroyInstantiatedGraph.call(graph))
+		}
 		times = read[uint64](s, stamps, len(launches))
-		s.check(d.destroyInstantiatedGraph.call(graph))
 		s.check(scratch.close())
 		return nil
 	})

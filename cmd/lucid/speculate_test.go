@@ -28,7 +28,8 @@ func TestOnlyCommandsThatAnswerSpeculateUnasked(t *testing.T) {
 		command    []string
 		more, want string
 	}{
-		{run, "", `drafts=auto from="the MTP block"`},
+		{run, "", `drafts=auto from="prompt look-up"`}, // so small a model's MTP block does not pay on a CPU
+		{run, "--speculate 1", `drafts=1 from="the MTP block"`},
 		{run, "--speculate 0", ""},
 		{bench, "--synthetic tiny,mtp=1", ""},
 		{bench, "--synthetic tiny --speculate 2", `drafts=2 from="the MTP block"`},

@@ -19,6 +19,9 @@ type machine struct {
 	operation float64 // bytes that could be read while an operation starts and ends
 }
 
+// processorCache is the size of a model that a processor reads from its caches.
+const processorCache = 32 << 20
+
 func newCosts(config *Config) costs {
 	// These fit the times of Flash's decode steps: of 1 to 32 tokens on two AVX2 cores, and of 1 to 200 on an H100.
 	m := machine{products: 6, operation: 5e4}
@@ -31,6 +34,10 @@ func newCosts(config *Config) costs {
 	}
 	ranks := float64(max(config.Ranks, 1))
 	c := costs{trunk: newStageCost(program, program.Ops[:program.Trunk()], m, ranks)}
+	if !config.Overlap && c.trunk.fixed+c.trunk.routed < processorCache {
+		m.products /= 4 // as reading is that much quicker
+		c.trunk = newStageCost(program, program.Ops[:program.Trunk()], m, ranks)
+	}
 	if config.hasMTP() {
 		c.draft = newStageCost(program, program.Ops[program.Trunk():], m, ranks)
 	} else if config.Overlap {

@@ -37,6 +37,14 @@ func newPolicy(config *Config) policy {
 	}
 }
 
+// MTPPays reports whether the program's draft stage would speed up one stream if nine drafts in ten were right.
+func MTPPays(config Config) bool {
+	config.Drafts = AutoDrafts
+	s, p := &sequence{draftState: draftState{reach: 1}}, newPolicy(&config)
+	s.odds[0].tried, s.odds[0].right = 1000, 900
+	return p.choose([]*sequence{s}, 1)
+}
+
 // choose sets the depth of the sequences that decode together, within their reach and room for so many drafts in all.
 // It reports whether any is to draft.
 func (p *policy) choose(sequences []*sequence, room int) bool {

@@ -32,6 +32,9 @@ func flash(t *testing.T) *model.Model {
 
 func TestDraftsAreMadeWhereTheyPay(t *testing.T) {
 	program := flash(t).Program
+	if !MTPPays(Config{Program: program}) || !MTPPays(Config{Program: program, Overlap: true}) {
+		t.Error("the block is thought never to pay")
+	}
 	for _, test := range []struct {
 		gpu               bool
 		streams, position int

@@ -86,6 +86,7 @@ func deviceOptions(m *model.Model, options Options, limits device.Limits) device
 }
 
 func compileOn(backend device.Backend, config engine.Config, m *model.Model, options Options) (*Compiled, error) {
+	dropUnpaidDrafts(m, config, options)
 	compile := deviceOptions(m, options, config.Limits)
 	config.Program, config.Vocabulary, config.Limits = m.Program, m.Program.Vocabulary, compile.Limits
 	limits := &config.Limits

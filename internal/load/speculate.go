@@ -25,6 +25,16 @@ func withDrafts(m *model.Model, options Options) *model.Model {
 	return m
 }
 
+// dropUnpaidDrafts takes the MTP block out of a model again if nobody asked for it, and on this kind of device it would
+// only cost the filling of its cache.
+func dropUnpaidDrafts(m *model.Model, config engine.Config, options Options) {
+	config.Program = m.Program
+	if plain := m.WithoutDrafts(); plain != nil && options.Speculate == engine.AutoDrafts && !engine.MTPPays(config) {
+		options.log().Info("the MTP block is left out, as its drafts would not pay on this device; --speculate 1 insists on it")
+		*m = *plain
+	}
+}
+
 // FitDrafts takes the MTP block out of a model again if nobody asked for it, and on these GPUs it would keep the model
 // from starting or cost it more than a tenth of its context.
 func FitDrafts(m *model.Model, options Options, gpus []int) {
@@ -42,7 +52,7 @@ func FitDrafts(m *model.Model, options Options, gpus []int) {
 		return
 	}
 	if reason == nil {
-		reason = errors.New("it would take too much of the context's memory; --speculate 2 insists on it")
+		reason = errors.New("it would take too much of the context's memory; --speculate 1 insists on it")
 	}
 	options.log().Warn("the MTP block is left out, so drafts come from prompt look-up", "reason", reason)
 	*m = *plain

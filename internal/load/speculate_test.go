@@ -27,6 +27,12 @@ func succeed(t *testing.T, err error) {
 	}
 }
 
+func needGPU(t *testing.T) {
+	if _, err := GPUs(); err != nil && os.Getenv("LUCID_TEST_GPU") != "1" {
+		t.Skipf("needs a GPU: %v", err)
+	}
+}
+
 // onEachDevice runs a test on one rank and on two, of the CPU and of a GPU.
 func onEachDevice(t *testing.T, test func(t *testing.T, options Options)) {
 	for name, options := range map[string]Options{
@@ -34,9 +40,7 @@ func onEachDevice(t *testing.T, test func(t *testing.T, options Options)) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			if options.Device == CUDA {
-				if _, err := GPUs(); err != nil && os.Getenv("LUCID_TEST_GPU") != "1" {
-					t.Skipf("needs a GPU: %v", err)
-				}
+				needGPU(t)
 				t.Setenv(cuda.ShareVariable, "1")
 			}
 			options.MaxSequences, options.MaxPages = 8, 64
@@ -45,22 +49,22 @@ func onEachDevice(t *testing.T, test func(t *testing.T, options Options)) {
 	}
 }
 
-func startPico(t *testing.T, options Options) *engine.Engine {
-	t.Helper()
+func openPico(t *testing.T) *checkpoint.Checkpoint {
 	c, err := checkpoint.Open(pico.Dir())
 	succeed(t, err)
-	runtime, err := Start(c, options)
-	succeed(t, err)
-	t.Cleanup(func() { succeed(t, runtime.Close()) })
-	return runtime.Engine
+	return c
 }
 
-// together returns what each request generates when all are submitted at once.
-func together(t *testing.T, e *engine.Engine, requests ...engine.Request) [][]device.Candidate {
+// together returns what each request generates when all are submitted at once. It closes the checkpoint.
+func together(t *testing.T, c *checkpoint.Checkpoint, options Options, requests ...engine.Request) ([][]device.Candidate, engine.Stats) {
 	t.Helper()
+	m, err := ReadModel(c, options)
+	succeed(t, err)
+	compiled, err := Compile(m, options)
+	succeed(t, err)
+	e := engine.New(compiled.Executor, compiled.Config)
 	streams, outputs := make([]*engine.Stream, len(requests)), make([][]device.Candidate, len(requests))
 	for i, request := range requests {
-		var err error
 		streams[i], err = e.Submit(t.Context(), request)
 		succeed(t, err)
 	}
@@ -72,7 +76,9 @@ func together(t *testing.T, e *engine.Engine, requests ...engine.Request) [][]de
 			}
 		}
 	}
-	return outputs
+	e.Close()
+	succeed(t, errors.Join(compiled.Close(), c.Close()))
+	return outputs, e.Stats()
 }
 
 // testdata/drafts.json is from tools/pico-glm5/drafts.py.
@@ -86,8 +92,7 @@ func TestDraftsMatchTheTrainingCode(t *testing.T) {
 	succeed(t, json.Unmarshal(data, &want))
 	ids := pico.Expected().Score("short 0").IDs
 	onEachDevice(t, func(t *testing.T, options Options) {
-		c, err := checkpoint.Open(pico.Dir())
-		succeed(t, err)
+		c := openPico(t)
 		defer c.Close()
 		options.Speculate = 2
 		m, err := ReadModel(c, options)
@@ -139,10 +144,8 @@ func TestPicosDraftsOfCountingAreAccepted(t *testing.T) {
 	count := pico.Expected().Answer("count")
 	onEachDevice(t, func(t *testing.T, options Options) {
 		options.Speculate = 1
-		e := startPico(t, options)
-		got := together(t, e, engine.Request{Prompt: count.PromptIDs, MaxTokens: len(count.OutputIDs)})[0]
-		e.Close()
-		stats := e.Stats()
+		outputs, stats := together(t, openPico(t), options, engine.Request{Prompt: count.PromptIDs, MaxTokens: len(count.OutputIDs)})
+		got := outputs[0]
 		t.Logf("%d of %d drafts were accepted, for %d tokens", stats.AcceptedTokens, stats.DraftedTokens, len(got))
 		if !slices.EqualFunc(got, count.OutputIDs, func(c device.Candidate, id int32) bool { return c.ID == id }) ||
 			10*stats.AcceptedTokens < 9*stats.DraftedTokens || stats.DraftedTokens < int64(len(got)/2-1) {
@@ -165,15 +168,41 @@ func TestSpeculationChangesNoBit(t *testing.T) {
 	}
 	onEachDevice(t, func(t *testing.T, options Options) {
 		options.Deterministic = true
-		want := together(t, startPico(t, options), requests...)
+		want, _ := together(t, openPico(t), options, requests...)
 		options.Speculate = 3
-		e := startPico(t, options)
-		got := together(t, e, requests...)
-		e.Close()
-		if stats := e.Stats(); !slices.EqualFunc(got, want, slices.Equal) || stats.AcceptedTokens == 0 {
+		if got, stats := together(t, openPico(t), options, requests...); !slices.EqualFunc(got, want, slices.Equal) || stats.AcceptedTokens == 0 {
 			t.Errorf("%+v:\n got %v\nwant %v", stats, got, want)
 		}
 	})
+}
+
+// A GPU has other kernels for true sizes, and cuts attention another way for drafts in a long context.
+func TestSpeculationChangesNoBitAtTrueSizes(t *testing.T) {
+	needGPU(t)
+	// At this temperature the noise, which a draft shares, decides most draws.
+	requests := []engine.Request{{Prompt: make([]int32, 5000)}, {Prompt: make([]int32, 2030)}, {Prompt: make([]int32, 9)}}
+	for i := range requests {
+		requests[i].MaxTokens, requests[i].Sampling = 30*(3-i), engine.Sampling{Temperature: 4, Seed: uint64(i)}
+		for position := range requests[i].Prompt {
+			requests[i].Prompt[position] = int32(2000 * device.Uniform(uint64(i), int32(position)))
+		}
+	}
+	for _, text := range []string{"flash,moe=2,vocabulary=2000,mtp=1", "glm5,dense=1,moe=1,experts=16,vocabulary=2000,mtp=1"} {
+		shape, err := synth.Parse(text)
+		succeed(t, err)
+		shape.Sensitive = true
+		var want [][]device.Candidate
+		for drafts := range 4 {
+			c, err := shape.Open()
+			succeed(t, err)
+			got, stats := together(t, c, Options{Device: CUDA, Deterministic: true, Speculate: drafts, Context: 6000, MaxSequences: 4}, requests...)
+			if drafts == 0 {
+				want = got
+			} else if !slices.EqualFunc(got, want, slices.Equal) || stats.AcceptedTokens == 0 || stats.AcceptedTokens == stats.DraftedTokens {
+				t.Errorf("%s, %d drafts, %+v:\n got %v\nwant %v", text, drafts, stats, got, want)
+			}
+		}
+	}
 }
 
 func TestEachArchitecturesMTPBlockDrafts(t *testing.T) {
@@ -183,15 +212,8 @@ func TestEachArchitecturesMTPBlockDrafts(t *testing.T) {
 			c, err := checkpoint.Open(fixture.Path)
 			succeed(t, err)
 			options := Options{Device: CPU, Threads: 1, Speculate: 2 * drafts, MaxPages: 4}
-			m, err := ReadModel(c, options)
-			succeed(t, err)
-			compiled, err := Compile(m, options)
-			succeed(t, err)
-			e := engine.New(compiled.Executor, compiled.Config)
-			outputs[drafts] = together(t, e, engine.Request{Prompt: []int32{1, 2}, MaxTokens: 20})[0]
-			e.Close()
-			succeed(t, errors.Join(compiled.Close(), c.Close()))
-			if stats := e.Stats(); stats.DraftedTokens < int64(drafts)*stats.Steps {
+			got, stats := together(t, c, options, engine.Request{Prompt: []int32{1, 2}, MaxTokens: 20})
+			if outputs[drafts] = got[0]; stats.DraftedTokens < int64(drafts)*stats.Steps {
 				t.Errorf("%s: %+v", fixture.Name, stats)
 			}
 		}

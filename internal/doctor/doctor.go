@@ -224,8 +224,11 @@ func (e *exam) shares() []*parallel.Share {
 
 func (e *exam) scorer() scorer { return scorer{e.Executor, e.Config.Limits} }
 
-// onGPU says that the device runs on its own, and is quick at any size that it holds.
-func (e *exam) onGPU() bool { return e.Config.Overlap }
+// onGPU says that the device does all the work on its own, and so is quick at any size that it holds.
+func (e *exam) onGPU() bool { return e.Config.Overlap && !e.Offloaded }
+
+// moving says that experts move between a GPU and the CPU, which round differently, so that no step need repeat its bits.
+func (e *exam) moving() bool { return e.Offloaded && !e.options.Deterministic && !e.options.CPUMoE }
 
 func (e *exam) onCPU() bool { return strings.HasPrefix(e.Backend.Name(), load.CPU) }
 
@@ -235,5 +238,8 @@ func (e *exam) exact() bool { return e.onCPU() || e.options.Deterministic }
 // affords says whether so many tokens of prompt take no more than seconds.
 func (e *exam) affords(tokens int) bool {
 	const cpuBytes = 1e12 // of weights that a processor multiplies by in that time
+	if e.Offloaded { // the GPU has about half of a token's weights
+		tokens /= 2
+	}
 	return e.onGPU() || float64(tokens)*float64(e.Model.Footprint.ReadBytesPerToken) < cpuBytes
 }

@@ -100,6 +100,8 @@ func TestNoFalseAlarm(t *testing.T) {
 		t.Run("deterministic", func(t *testing.T) { noFalseAlarms(t, options) })
 		options.Deterministic, options.FP8Cache = false, true
 		t.Run("fp8", func(t *testing.T) { noFalseAlarms(t, options) })
+		options.FP8Cache, options.CPUMoE, options.Speculate = false, true, 2
+		t.Run("experts in RAM", func(t *testing.T) { wantSound(t, open(t, pico.Dir()), options, Healthy) })
 	})
 }
 

@@ -224,7 +224,10 @@ func (e *exam) locate(check Check, suspect, other tape) Check {
 	end := last[len(last)-1].Position + last[len(last)-1].Count
 	kept := spread(end, spreadPositions)
 	keep := func(position int) bool { return position >= end-pairTokens || slices.Contains(kept, position) }
-	program := e.Model.Program
+	program, limit := e.Model.Program, exactLimit
+	if e.moving() {
+		limit = roundedLimit
+	}
 	var traces []*replay
 	for _, t := range []tape{suspect, other} {
 		submitted, err := e.replay(t, false, nil)
@@ -235,8 +238,8 @@ func (e *exam) locate(check Check, suspect, other tape) Check {
 		if err != nil {
 			return check
 		}
-		if !slices.EqualFunc(submitted.logprobs, traced.logprobs, func(a, b float64) bool { return math.Abs(a-b) <= exactLimit }) {
-			reader, _ := firstDeparture(submitted.probes, traced.probes, program, true)
+		if !slices.EqualFunc(submitted.logprobs, traced.logprobs, func(a, b float64) bool { return math.Abs(a-b) <= limit }) {
+			reader, _ := firstDeparture(submitted.probes, traced.probes, program, !e.moving())
 			return placeByCache(check, program, reader)
 		}
 		traces = append(traces, traced)

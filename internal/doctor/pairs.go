@@ -180,12 +180,17 @@ func (e *exam) checkPairs() {
 	}
 	pair("pairs.graph", "submitted (on a GPU, as a graph) and traced", decode, text, way{chunk: 1, draw: true, trace: true})
 	// A back end may have kernels for long steps alone, which a CPU has no time to run at their longest.
-	const longestOnCPU = 3 * device.PageSize
+	// Experts in RAM go through the GPU only in a step with several tokens for each.
+	const longestOnCPU, longestOffloaded = 3 * device.PageSize, 5 * device.PageSize
 	step := min(s.limits.Tokens, s.room()-pairTokens-1)
-	if !e.onGPU() {
+	if e.Offloaded {
+		step = min(step, longestOffloaded)
+	} else if !e.onGPU() {
 		step = min(step, longestOnCPU)
 	}
-	if step > device.PageSize && e.affords(2*step) {
+	if !e.affords(2*step) && !e.failed() {
+		e.add(outcome("pairs.long_step", Skip, "a text of %d tokens would take too long", step))
+	} else if step > device.PageSize {
 		long := e.proseOf(step + pairTokens + 1)
 		pair("pairs.long_step", fmt.Sprintf("a prefill of %d tokens in one step and in steps of %d", step, device.PageSize),
 			run("pairs.long_step", long, way{}), long, way{prefill: device.PageSize})
@@ -224,6 +229,9 @@ func topKOf(m *model.Model) int {
 // checkRepeat runs the same steps twice. No back end has a race or a float atomic, so a difference is the hardware's.
 func (e *exam) checkRepeat() Check {
 	const name = "hardware.repeat"
+	if e.moving() {
+		return outcome(name, Skip, "experts move between the GPU and the CPU, which round differently; --deterministic holds them still")
+	}
 	s := e.scorer()
 	text := e.proseOf(min(2*pairTokens, s.room()))
 	var runs [2][]device.Choice

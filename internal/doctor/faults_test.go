@@ -316,7 +316,7 @@ func TestFaultsInTheModelAreNamed(t *testing.T) {
 			[]string{"text.template", "BOS token"}},
 	} {
 		t.Run(f.name, func(t *testing.T) {
-			f.options.Device, f.options.Threads = load.CPU, 1
+			f.options.Device, f.options.Threads, f.options.Context, f.options.MaxSequences = load.CPU, 1, device.PageSize, 1
 			report, err := Examine(t.Context(), f.open(t), Options{Load: f.options})
 			must(t, err)
 			wantFault(t, report, f.want...)

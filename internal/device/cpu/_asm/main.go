@@ -64,7 +64,7 @@ func (m *machine) write(name, imports, table string) error {
 	if err != nil {
 		return err
 	}
-	if err := pass.Concat(pass.FunctionPass(m.schedule), pass.Compile, pass.FunctionPass(m.checkInstructions)).Execute(file); err != nil {
+	if err := pass.Concat(pass.FunctionPass(m.schedule), compile(), pass.FunctionPass(m.checkInstructions)).Execute(file); err != nil {
 		return err
 	}
 	config := printer.Config{Name: "the generator in _asm", Pkg: "cpu"}

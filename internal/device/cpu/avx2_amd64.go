@@ -79,6 +79,42 @@ func avx2TileSix5(sums *float32, tile *float32, groups int, inputs **byte, offse
 func avx2TileSix6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
+func avx2TileTwo1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx2TileTwo2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx2TileTwo3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx2TileTwo4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx2TileTwo5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx2TileTwo6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx2TileSeven1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx2TileSeven2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx2TileSeven3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx2TileSeven4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx2TileSeven5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx2TileSeven6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
 func avx2Quantise(dst *byte, src *float32, groups int)
 
 //go:noescape
@@ -107,6 +143,15 @@ func avx2DotsBF16x2(sums *float32, rows *byte, stride int, count int, cols int, 
 
 //go:noescape
 func avx2DotsBF16x3(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
+
+//go:noescape
+func avx2DotsFP8x1(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
+
+//go:noescape
+func avx2DotsFP8x2(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
+
+//go:noescape
+func avx2DotsFP8x3(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
 
 //go:noescape
 func avx2Turn(dst *byte, rows *byte, stride int, cols int)
@@ -199,12 +244,127 @@ func avx2Kernels() *vector {
 				tile:           []tileKernel{avx2TileSix1, avx2TileSix2, avx2TileSix3, avx2TileSix4, avx2TileSix5, avx2TileSix6},
 				tileGroupBytes: 640,
 			},
+			quant.Q4_0: {
+				direct:         avx2DirectQ40,
+				unpack:         avx2UnpackQ40,
+				tile:           []tileKernel{avx2TileFour1, avx2TileFour2, avx2TileFour3, avx2TileFour4, avx2TileFour5, avx2TileFour6},
+				tileGroupBytes: 640,
+			},
+			quant.Q4_1: {
+				direct:         avx2DirectQ41,
+				unpack:         avx2UnpackQ41,
+				tile:           []tileKernel{avx2TileFour1, avx2TileFour2, avx2TileFour3, avx2TileFour4, avx2TileFour5, avx2TileFour6},
+				tileGroupBytes: 640,
+			},
+			quant.Q5_0: {
+				direct:         avx2DirectQ50,
+				unpack:         avx2UnpackQ50,
+				tile:           []tileKernel{avx2TileFive1, avx2TileFive2, avx2TileFive3, avx2TileFive4, avx2TileFive5, avx2TileFive6},
+				tileGroupBytes: 640,
+			},
+			quant.Q5_1: {
+				direct:         avx2DirectQ51,
+				unpack:         avx2UnpackQ51,
+				tile:           []tileKernel{avx2TileFive1, avx2TileFive2, avx2TileFive3, avx2TileFive4, avx2TileFive5, avx2TileFive6},
+				tileGroupBytes: 640,
+			},
+			quant.IQ4_NL: {
+				direct:         avx2DirectIQ4NL,
+				unpack:         avx2UnpackIQ4NL,
+				tile:           []tileKernel{avx2TileEight1, avx2TileEight2, avx2TileEight3, avx2TileEight4, avx2TileEight5, avx2TileEight6},
+				tileGroupBytes: 1152,
+			},
+			quant.IQ4_XS: {
+				direct:         avx2DirectIQ4XS,
+				unpack:         avx2UnpackIQ4XS,
+				tile:           []tileKernel{avx2TileEight1, avx2TileEight2, avx2TileEight3, avx2TileEight4, avx2TileEight5, avx2TileEight6},
+				tileGroupBytes: 1152,
+			},
+			quant.Q2_K: {
+				direct:         avx2DirectQ2K,
+				unpack:         avx2UnpackQ2K,
+				tile:           []tileKernel{avx2TileTwo1, avx2TileTwo2, avx2TileTwo3, avx2TileTwo4, avx2TileTwo5, avx2TileTwo6},
+				tileGroupBytes: 768,
+			},
+			quant.Q3_K: {
+				direct:         avx2DirectQ3K,
+				unpack:         avx2UnpackQ3K,
+				tile:           []tileKernel{avx2TileSix1, avx2TileSix2, avx2TileSix3, avx2TileSix4, avx2TileSix5, avx2TileSix6},
+				tileGroupBytes: 640,
+			},
+			quant.TQ1_0: {
+				direct:         avx2DirectTQ10,
+				unpack:         avx2UnpackTQ10,
+				tile:           []tileKernel{avx2TileFour1, avx2TileFour2, avx2TileFour3, avx2TileFour4, avx2TileFour5, avx2TileFour6},
+				tileGroupBytes: 640,
+			},
+			quant.IQ3_S: {
+				direct:         avx2DirectIQ3S,
+				unpack:         avx2UnpackIQ3S,
+				tile:           []tileKernel{avx2TileFour1, avx2TileFour2, avx2TileFour3, avx2TileFour4, avx2TileFour5, avx2TileFour6},
+				tileGroupBytes: 640,
+			},
+			quant.IQ3_XXS: {
+				direct:         avx2DirectIQ3XXS,
+				unpack:         avx2UnpackIQ3XXS,
+				tile:           []tileKernel{avx2TileSix1, avx2TileSix2, avx2TileSix3, avx2TileSix4, avx2TileSix5, avx2TileSix6},
+				tileGroupBytes: 640,
+			},
+			quant.IQ2_S: {
+				direct:         avx2DirectIQ2S,
+				unpack:         avx2UnpackIQ2S,
+				tile:           []tileKernel{avx2TileSeven1, avx2TileSeven2, avx2TileSeven3, avx2TileSeven4, avx2TileSeven5, avx2TileSeven6},
+				tileGroupBytes: 768,
+			},
+			quant.IQ2_XS: {
+				direct:         avx2DirectIQ2XS,
+				unpack:         avx2UnpackIQ2XS,
+				tile:           []tileKernel{avx2TileSeven1, avx2TileSeven2, avx2TileSeven3, avx2TileSeven4, avx2TileSeven5, avx2TileSeven6},
+				tileGroupBytes: 768,
+			},
+			quant.IQ2_XXS: {
+				direct:         avx2DirectIQ2XXS,
+				unpack:         avx2UnpackIQ2XXS,
+				tile:           []tileKernel{avx2TileSeven1, avx2TileSeven2, avx2TileSeven3, avx2TileSeven4, avx2TileSeven5, avx2TileSeven6},
+				tileGroupBytes: 768,
+			},
+			quant.IQ1_S: {
+				direct:         avx2DirectIQ1S,
+				unpack:         avx2UnpackIQ1S,
+				tile:           []tileKernel{avx2TileFour1, avx2TileFour2, avx2TileFour3, avx2TileFour4, avx2TileFour5, avx2TileFour6},
+				tileGroupBytes: 640,
+			},
+			quant.IQ1_M: {
+				direct:         avx2DirectIQ1M,
+				unpack:         avx2UnpackIQ1M,
+				tile:           []tileKernel{avx2TileSix1, avx2TileSix2, avx2TileSix3, avx2TileSix4, avx2TileSix5, avx2TileSix6},
+				tileGroupBytes: 640,
+			},
+			quant.MXFP4: {
+				direct:         avx2DirectMXFP4,
+				unpack:         avx2UnpackMXFP4,
+				tile:           []tileKernel{avx2TileFive1, avx2TileFive2, avx2TileFive3, avx2TileFive4, avx2TileFive5, avx2TileFive6},
+				tileGroupBytes: 640,
+			},
+			quant.NVFP4: {
+				direct:         avx2DirectNVFP4,
+				unpack:         avx2UnpackNVFP4,
+				tile:           []tileKernel{avx2TileSix1, avx2TileSix2, avx2TileSix3, avx2TileSix4, avx2TileSix5, avx2TileSix6},
+				tileGroupBytes: 640,
+			},
+			quant.ScaledNVFP4: {
+				direct:         avx2DirectScaledNVFP4,
+				unpack:         avx2UnpackScaledNVFP4,
+				tile:           []tileKernel{avx2TileSix1, avx2TileSix2, avx2TileSix3, avx2TileSix4, avx2TileSix5, avx2TileSix6},
+				tileGroupBytes: 640,
+			},
 		},
 		quantiseGroups: avx2Quantise,
 		dots: map[quant.Type][]dotsKernel{
 			quant.F32:  {avx2DotsF32x1, avx2DotsF32x2, avx2DotsF32x3},
 			quant.F16:  {avx2DotsF16x1, avx2DotsF16x2, avx2DotsF16x3},
 			quant.BF16: {avx2DotsBF16x1, avx2DotsBF16x2, avx2DotsBF16x3},
+			quant.FP8:  {avx2DotsFP8x1, avx2DotsFP8x2, avx2DotsFP8x3},
 		},
 		turnKeys:     avx2Turn,
 		scoreHeads:   []scoreKernel{avx2Score1, avx2Score2, avx2Score3, avx2Score4, avx2Score5, avx2Score6},

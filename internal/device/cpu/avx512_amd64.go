@@ -61,6 +61,24 @@ func avx512TileSix5(sums *float32, tile *float32, groups int, inputs **byte, off
 func avx512TileSix6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
 
 //go:noescape
+func avx512TileTwo1(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx512TileTwo2(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx512TileTwo3(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx512TileTwo4(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx512TileTwo5(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
+func avx512TileTwo6(sums *float32, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap int, step int)
+
+//go:noescape
 func avx512Quantise(dst *byte, src *float32, groups int)
 
 //go:noescape
@@ -116,6 +134,24 @@ func avx512DotsBF16x5(sums *float32, rows *byte, stride int, count int, cols int
 
 //go:noescape
 func avx512DotsBF16x6(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
+
+//go:noescape
+func avx512DotsFP8x1(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
+
+//go:noescape
+func avx512DotsFP8x2(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
+
+//go:noescape
+func avx512DotsFP8x3(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
+
+//go:noescape
+func avx512DotsFP8x4(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
+
+//go:noescape
+func avx512DotsFP8x5(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
+
+//go:noescape
+func avx512DotsFP8x6(sums *float32, rows *byte, stride int, count int, cols int, inputs **byte, ahead uintptr)
 
 //go:noescape
 func avx512Turn(dst *byte, rows *byte, stride int, cols int)
@@ -244,12 +280,127 @@ func avx512Kernels() *vector {
 				tile:           []tileKernel{avx512TileSix1, avx512TileSix2, avx512TileSix3, avx512TileSix4, avx512TileSix5, avx512TileSix6},
 				tileGroupBytes: 1280,
 			},
+			quant.Q4_0: {
+				direct:         avx512DirectQ40,
+				unpack:         avx512UnpackQ40,
+				tile:           []tileKernel{avx512TileFour1, avx512TileFour2, avx512TileFour3, avx512TileFour4, avx512TileFour5, avx512TileFour6},
+				tileGroupBytes: 1280,
+			},
+			quant.Q4_1: {
+				direct:         avx512DirectQ41,
+				unpack:         avx512UnpackQ41,
+				tile:           []tileKernel{avx512TileFour1, avx512TileFour2, avx512TileFour3, avx512TileFour4, avx512TileFour5, avx512TileFour6},
+				tileGroupBytes: 1280,
+			},
+			quant.Q5_0: {
+				direct:         avx512DirectQ50,
+				unpack:         avx512UnpackQ50,
+				tile:           []tileKernel{avx512TileFour1, avx512TileFour2, avx512TileFour3, avx512TileFour4, avx512TileFour5, avx512TileFour6},
+				tileGroupBytes: 1280,
+			},
+			quant.Q5_1: {
+				direct:         avx512DirectQ51,
+				unpack:         avx512UnpackQ51,
+				tile:           []tileKernel{avx512TileFour1, avx512TileFour2, avx512TileFour3, avx512TileFour4, avx512TileFour5, avx512TileFour6},
+				tileGroupBytes: 1280,
+			},
+			quant.IQ4_NL: {
+				direct:         avx512DirectIQ4NL,
+				unpack:         avx512UnpackIQ4NL,
+				tile:           []tileKernel{avx512TileEight1, avx512TileEight2, avx512TileEight3, avx512TileEight4, avx512TileEight5, avx512TileEight6},
+				tileGroupBytes: 1152,
+			},
+			quant.IQ4_XS: {
+				direct:         avx512DirectIQ4XS,
+				unpack:         avx512UnpackIQ4XS,
+				tile:           []tileKernel{avx512TileEight1, avx512TileEight2, avx512TileEight3, avx512TileEight4, avx512TileEight5, avx512TileEight6},
+				tileGroupBytes: 1152,
+			},
+			quant.Q2_K: {
+				direct:         avx512DirectQ2K,
+				unpack:         avx512UnpackQ2K,
+				tile:           []tileKernel{avx512TileTwo1, avx512TileTwo2, avx512TileTwo3, avx512TileTwo4, avx512TileTwo5, avx512TileTwo6},
+				tileGroupBytes: 1536,
+			},
+			quant.Q3_K: {
+				direct:         avx512DirectQ3K,
+				unpack:         avx512UnpackQ3K,
+				tile:           []tileKernel{avx512TileSix1, avx512TileSix2, avx512TileSix3, avx512TileSix4, avx512TileSix5, avx512TileSix6},
+				tileGroupBytes: 1280,
+			},
+			quant.TQ1_0: {
+				direct:         avx512DirectTQ10,
+				unpack:         avx512UnpackTQ10,
+				tile:           []tileKernel{avx512TileFour1, avx512TileFour2, avx512TileFour3, avx512TileFour4, avx512TileFour5, avx512TileFour6},
+				tileGroupBytes: 1280,
+			},
+			quant.IQ3_S: {
+				direct:         avx512DirectIQ3S,
+				unpack:         avx512UnpackIQ3S,
+				tile:           []tileKernel{avx512TileFour1, avx512TileFour2, avx512TileFour3, avx512TileFour4, avx512TileFour5, avx512TileFour6},
+				tileGroupBytes: 1280,
+			},
+			quant.IQ3_XXS: {
+				direct:         avx512DirectIQ3XXS,
+				unpack:         avx512UnpackIQ3XXS,
+				tile:           []tileKernel{avx512TileSix1, avx512TileSix2, avx512TileSix3, avx512TileSix4, avx512TileSix5, avx512TileSix6},
+				tileGroupBytes: 1280,
+			},
+			quant.IQ2_S: {
+				direct:         avx512DirectIQ2S,
+				unpack:         avx512UnpackIQ2S,
+				tile:           []tileKernel{avx512TileTwo1, avx512TileTwo2, avx512TileTwo3, avx512TileTwo4, avx512TileTwo5, avx512TileTwo6},
+				tileGroupBytes: 1536,
+			},
+			quant.IQ2_XS: {
+				direct:         avx512DirectIQ2XS,
+				unpack:         avx512UnpackIQ2XS,
+				tile:           []tileKernel{avx512TileTwo1, avx512TileTwo2, avx512TileTwo3, avx512TileTwo4, avx512TileTwo5, avx512TileTwo6},
+				tileGroupBytes: 1536,
+			},
+			quant.IQ2_XXS: {
+				direct:         avx512DirectIQ2XXS,
+				unpack:         avx512UnpackIQ2XXS,
+				tile:           []tileKernel{avx512TileTwo1, avx512TileTwo2, avx512TileTwo3, avx512TileTwo4, avx512TileTwo5, avx512TileTwo6},
+				tileGroupBytes: 1536,
+			},
+			quant.IQ1_S: {
+				direct:         avx512DirectIQ1S,
+				unpack:         avx512UnpackIQ1S,
+				tile:           []tileKernel{avx512TileFour1, avx512TileFour2, avx512TileFour3, avx512TileFour4, avx512TileFour5, avx512TileFour6},
+				tileGroupBytes: 1280,
+			},
+			quant.IQ1_M: {
+				direct:         avx512DirectIQ1M,
+				unpack:         avx512UnpackIQ1M,
+				tile:           []tileKernel{avx512TileSix1, avx512TileSix2, avx512TileSix3, avx512TileSix4, avx512TileSix5, avx512TileSix6},
+				tileGroupBytes: 1280,
+			},
+			quant.MXFP4: {
+				direct:         avx512DirectMXFP4,
+				unpack:         avx512UnpackMXFP4,
+				tile:           []tileKernel{avx512TileFour1, avx512TileFour2, avx512TileFour3, avx512TileFour4, avx512TileFour5, avx512TileFour6},
+				tileGroupBytes: 1280,
+			},
+			quant.NVFP4: {
+				direct:         avx512DirectNVFP4,
+				unpack:         avx512UnpackNVFP4,
+				tile:           []tileKernel{avx512TileSix1, avx512TileSix2, avx512TileSix3, avx512TileSix4, avx512TileSix5, avx512TileSix6},
+				tileGroupBytes: 1280,
+			},
+			quant.ScaledNVFP4: {
+				direct:         avx512DirectScaledNVFP4,
+				unpack:         avx512UnpackScaledNVFP4,
+				tile:           []tileKernel{avx512TileSix1, avx512TileSix2, avx512TileSix3, avx512TileSix4, avx512TileSix5, avx512TileSix6},
+				tileGroupBytes: 1280,
+			},
 		},
 		quantiseGroups: avx512Quantise,
 		dots: map[quant.Type][]dotsKernel{
 			quant.F32:  {avx512DotsF32x1, avx512DotsF32x2, avx512DotsF32x3, avx512DotsF32x4, avx512DotsF32x5, avx512DotsF32x6},
 			quant.F16:  {avx512DotsF16x1, avx512DotsF16x2, avx512DotsF16x3, avx512DotsF16x4, avx512DotsF16x5, avx512DotsF16x6},
 			quant.BF16: {avx512DotsBF16x1, avx512DotsBF16x2, avx512DotsBF16x3, avx512DotsBF16x4, avx512DotsBF16x5, avx512DotsBF16x6},
+			quant.FP8:  {avx512DotsFP8x1, avx512DotsFP8x2, avx512DotsFP8x3, avx512DotsFP8x4, avx512DotsFP8x5, avx512DotsFP8x6},
 		},
 		turnKeys:     avx512Turn,
 		scoreHeads:   []scoreKernel{avx512Score1, avx512Score2, avx512Score3, avx512Score4, avx512Score5, avx512Score6, avx512Score7, avx512Score8, avx512Score9, avx512Score10, avx512Score11, avx512Score12},

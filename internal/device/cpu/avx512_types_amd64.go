@@ -27,3 +27,117 @@ func avx512DirectQ6K(sums *float32, rows *byte, stride int, blocks int, groups *
 
 //go:noescape
 func avx512UnpackQ6K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectQ40(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackQ40(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectQ41(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackQ41(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectQ50(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackQ50(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectQ51(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackQ51(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectIQ4NL(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackIQ4NL(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectIQ4XS(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackIQ4XS(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectQ2K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackQ2K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectQ3K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackQ3K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectTQ10(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackTQ10(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectIQ3S(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackIQ3S(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectIQ3XXS(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackIQ3XXS(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectIQ2S(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackIQ2S(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectIQ2XS(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackIQ2XS(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectIQ2XXS(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackIQ2XXS(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectIQ1S(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackIQ1S(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectIQ1M(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackIQ1M(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectMXFP4(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackMXFP4(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectNVFP4(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackNVFP4(tile *float32, rows *byte, stride int, blocks int, spare *float32)
+
+//go:noescape
+func avx512DirectScaledNVFP4(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512UnpackScaledNVFP4(tile *float32, rows *byte, stride int, blocks int, spare *float32)

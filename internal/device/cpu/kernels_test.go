@@ -126,23 +126,47 @@ func TestProductsMatchPortableAndIgnoreTheBatch(t *testing.T) {
 
 // The 16-bit sums of AVX2 are fullest when every code and every activation is at an end of its range.
 func TestProductsOfExtremeValuesDoNotOverflow(t *testing.T) {
-	scaleBytes := map[quant.Type][2]int{quant.Q8_0: {0, 2}, quant.Q4_K: {0, 16}, quant.Q5_K: {0, 16}, quant.Q6_K: {192, 210}}
 	onVectorKernels(t, func(t *testing.T, k kernels) {
 		in := exactInput(k, 256, slices.Concat(slices.Repeat([]float32{1}, 256), slices.Repeat([]float32{-1}, 256)))
-		for kind, scales := range scaleBytes {
-			_, size := kind.Block()
-			for _, code := range []byte{0, 0x7f, 0x80, 0xff} {
-				b := randomBlock(kind, 32, 256)
-				for i := range b.data {
-					if i%size < scales[0] || i%size >= scales[1] {
-						b.data[i] = code
-					}
+		for _, kind := range blockTypes() {
+			for first := 0; first < 256; first += blockRows {
+				b := randomBlock(kind, blockRows, 256)
+				for i := range b.data { // A row repeats one byte.
+					b.data[i] = byte(first + i/b.stride)
 				}
+				quant.SetScales(kind, b.data, func() float32 { return 1.0 / 16 })
 				for _, tokens := range [][]int32{{0}, {1}, {0, 1}} {
 					want := products(portable{}, b, in, tokens)
 					for i, got := range products(k, b, in, tokens) {
-						requireClose(t, fmt.Sprintf("%v of %#x", kind, code), got[:32], want[i][:32], 1e-4, 1)
+						requireClose(t, fmt.Sprintf("%v of %#x and up", kind, first), got[:], want[i][:], 1e-4, 1)
 					}
+				}
+			}
+		}
+	})
+}
+
+func blockTypes() []quant.Type {
+	return slices.DeleteFunc(quant.Supported(), func(kind quant.Type) bool { return kind.RowBytes(1) > 0 })
+}
+
+// Random blocks have no subnormals, NaNs or reserved codes. A product with one column is the weight itself.
+func TestProductsReadEveryFloatOfEightBits(t *testing.T) {
+	onVectorKernels(t, func(t *testing.T, k kernels) {
+		one := make([]float32, 128)
+		one[0] = 1
+		in := exactInput(k, len(one), one)
+		for kind, place := range map[quant.Type]int{quant.MXFP4: 0, quant.NVFP4: 0, quant.ScaledNVFP4: 4, quant.FP8: 4} {
+			b := randomBlock(kind, 1, len(one))
+			copy(b.data[place:], []byte{0x37, 0x37, 0x37, 0x37, 0x37}) // The first value is not zero.
+			for code := range 256 {
+				if kind == quant.MXFP4 && code > 240 {
+					break // Sums of such weights overflow.
+				}
+				b.data[place] = byte(code)
+				want := products(portable{}, b, in, []int32{0})[0]
+				for _, tokens := range [][]int32{{0}, {0, 0}} {
+					requireClose(t, fmt.Sprintf("%v with %#x", kind, code), products(k, b, in, tokens)[0][:1], want[:1], 1e-5, 0)
 				}
 			}
 		}

@@ -28,6 +28,7 @@ func (m *machine) floatKernels() string {
 	for _, t := range types {
 		fmt.Fprintf(&table, "quant.%s: %s,\n", t.name, series(most, func(tokens int) string { return m.dotsKernel(t, tokens) }))
 	}
+	fmt.Fprintf(&table, "quant.FP8: %s,\n", series(most, m.fp8Kernel))
 	return fmt.Sprintf("dots: map[quant.Type][]dotsKernel{\n%s},\n", &table)
 }
 

@@ -33,6 +33,9 @@ const (
 )
 
 func main() {
+	if err := writeGrids(); err != nil {
+		log.Fatal(err)
+	}
 	for _, m := range []*machine{{name: "avx2", lanes: 8}, {name: "avx512", lanes: 16}} {
 		if err := m.generate(); err != nil {
 			log.Fatal(err)

@@ -41,36 +41,37 @@ const lookAhead = 512
 type lookout struct {
 	sink
 	in           *rows
-	ahead        reg.Register // in front of the first lane of four
-	lines, calls int          // in a step: for each lane, and of codes
+	ahead        reg.Register // in front of the next lane to be served
+	lanes, calls int          // in a step, since a block's steps share out its lanes; and calls of codes
+	lines        int          // of a block
 	done         int          // calls
 }
 
-func newLookout(out sink, in *rows, t blockType) *lookout {
-	// Steps need not move the rows, so each asks for a whole block.
-	return &lookout{sink: out, in: in, lines: lines(t.bytes), calls: t.stepValues() / 4}
+// newLookout also returns the type, changed so that opening a block aims the lookout at the first lane.
+func newLookout(out sink, in *rows, t blockType) (*lookout, blockType) {
+	l, open := &lookout{sink: out, in: in, lanes: in.lanes / t.steps, lines: lines(t.bytes), calls: t.stepValues() / 4}, t.open
+	t.open = func(m *machine, in *rows) step {
+		l.aim()
+		return open(m, in)
+	}
+	return l, t
 }
 
 func (l *lookout) codes(group, index int, codes vector) {
 	l.sink.codes(group, index, codes)
 	m, stride, triple := l.in.machine, l.in.starts[1].Index, l.in.starts[3].Index
-	all := l.lines * m.lanes
+	all, together := l.lines*l.lanes, min(l.lanes, 4)
 	for i := all * l.done / l.calls; i < all*(l.done+1)/l.calls; i++ {
-		if i%(4*l.lines) == 0 {
-			l.aim(i == 0, stride)
+		m.PREFETCHT0(fourRows(l.ahead, stride, triple)[i%together].Offset(i / together % l.lines * cacheLine))
+		if (i+1)%(together*l.lines) == 0 && (i+1 < all || l.lanes < m.lanes) {
+			m.LEAQ(mem{Base: l.ahead, Index: stride, Scale: uint8(together)}, l.ahead)
 		}
-		m.PREFETCHT0(fourRows(l.ahead, stride, triple)[i%4].Offset(i / 4 % l.lines * cacheLine))
 	}
 	l.done++
 }
 
-// aim points ahead at the first four lanes, or moves it on to the next four.
-func (l *lookout) aim(first bool, stride reg.Register) {
+func (l *lookout) aim() {
 	m := l.in.machine
-	if !first {
-		m.LEAQ(mem{Base: l.ahead, Index: stride, Scale: 4}, l.ahead)
-		return
-	}
 	l.ahead = m.GP64()
 	m.LEAQ(l.in.starts[0].Offset(lookAhead), l.ahead)
 	jumped := m.copyOf(l.ahead)

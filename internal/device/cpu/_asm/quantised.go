@@ -70,7 +70,8 @@ func (m *machine) directKernel(t blockType, l layout) string {
 		m.loop(m.argument("count"), 1, func() {
 			total := m.zero()
 			out := &directSink{machine: m, layout: l, groups: m.pointer("groups"), sums: map[[2]int]vector{}, total: total}
-			in.eachStep(t, newLookout(splitter{m, l, out}, in, t), func() {
+			prefetching, t := newLookout(splitter{m, l, out}, in, t)
+			in.eachStep(t, prefetching, func() {
 				m.VMOVAPS(out.total, total)
 				m.advance(out.groups.Base, t.stepValues()/groupSize*groupBytes)
 			})

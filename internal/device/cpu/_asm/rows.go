@@ -52,7 +52,17 @@ func (r *rows) next(bytes int) {
 }
 
 // transposed reads 16 bytes of each row. Vector i of the result holds each row's bytes from offset + 4i on.
-func (r *rows) transposed(offset int) []vector {
+func (r *rows) transposed(offset int) []vector { return r.transposedPart(offset, 0, 4) }
+
+// words returns the first count of those vectors, and reads nothing past the block's end, which may be the file's.
+func (r *rows) words(offset, count int) []vector {
+	if offset+16 > r.kind.bytes {
+		return r.transposedPart(offset+4*count-16, 4-count, 4)
+	}
+	return r.transposedPart(offset, 0, count)
+}
+
+func (r *rows) transposedPart(offset, first, end int) []vector {
 	var v [4]vector
 	for i := range v {
 		var places []mem
@@ -61,12 +71,19 @@ func (r *rows) transposed(offset int) []vector {
 		}
 		v[i] = r.quarters(places)
 	}
-	low01, high01 := r.apply(r.VPUNPCKLDQ, v[1], v[0]), r.apply(r.VPUNPCKHDQ, v[1], v[0])
-	low23, high23 := r.apply(r.VPUNPCKLDQ, v[3], v[2]), r.apply(r.VPUNPCKHDQ, v[3], v[2])
-	return []vector{
-		r.apply(r.VPUNPCKLQDQ, low23, low01), r.apply(r.VPUNPCKHQDQ, low23, low01),
-		r.apply(r.VPUNPCKLQDQ, high23, high01), r.apply(r.VPUNPCKHQDQ, high23, high01),
+	var words []vector
+	for pair, interleave := range []func(...op){r.VPUNPCKLDQ, r.VPUNPCKHDQ} {
+		if 2*pair+2 <= first || 2*pair >= end {
+			continue
+		}
+		rows01, rows23 := r.apply(interleave, v[1], v[0]), r.apply(interleave, v[3], v[2])
+		for i, join := range []func(...op){r.VPUNPCKLQDQ, r.VPUNPCKHQDQ} {
+			if word := 2*pair + i; word >= first && word < end {
+				words = append(words, r.apply(join, rows23, rows01))
+			}
+		}
 	}
+	return words
 }
 
 // halves reads an F16 from each row.
@@ -90,14 +107,46 @@ func (r *rows) halves(offset int) vector {
 // spareVectors is the room that package cpu gives setAside.
 const spareVectors = 64
 
+// room reserves a place for count vectors.
+func (r *rows) room(count int) mem {
+	place := r.spare
+	if r.spare = place.Offset(count * r.vectorBytes()); r.spare.Disp > spareVectors*r.vectorBytes() {
+		panic("a block sets too many vectors aside")
+	}
+	return place
+}
+
 // setAside moves vectors to memory, since AVX2 has too few registers to hold a block.
 func (r *rows) setAside(vectors ...vector) (places []mem) {
-	for _, v := range vectors {
-		if r.spare.Disp >= spareVectors*r.vectorBytes() {
-			panic("a block sets too many vectors aside")
-		}
-		r.store(v, r.spare)
-		places, r.spare = append(places, r.spare), r.spare.Offset(r.vectorBytes())
+	for i, v := range vectors {
+		places = append(places, r.room(1))
+		r.store(v, places[i])
 	}
 	return places
 }
+
+// A column is room for a vector for each step of a block.
+type column struct {
+	rows  *rows
+	first mem
+}
+
+func (r *rows) column() column { return column{r, r.room(r.kind.steps)} }
+
+func (r *rows) columns(count int) (all []column) {
+	for range count {
+		all = append(all, r.column())
+	}
+	return all
+}
+
+func (c column) set(step int, v vector) { c.rows.store(v, c.first.Offset(step*c.rows.vectorBytes())) }
+
+// place returns where the current step's vector lies.
+func (c column) place() mem {
+	place := c.first.Offset(c.rows.kind.steps * c.rows.vectorBytes())
+	place.Index, place.Scale = c.rows.cursor, 1
+	return place
+}
+
+func (c column) load() vector { return c.rows.load(c.place()) }

@@ -32,6 +32,29 @@ func blockTypes() []blockType {
 		{"Q4_K", 256, 144, fourBits, 1, atOnce(unpackQ4K)},
 		{"Q5_K", 256, 176, fiveBits, 1, atOnce(unpackQ5K)},
 		{"Q6_K", 256, 210, sixBits, 1, atOnce(unpackQ6K)},
+
+		{"Q4_0", 32, 18, fourBits, 1, atOnce(unpackQ40)},
+		{"Q4_1", 32, 20, fourBits, 1, atOnce(unpackQ41)},
+		{"Q5_0", 32, 22, fiveBits, 1, atOnce(unpackQ50)},
+		{"Q5_1", 32, 24, fiveBits, 1, atOnce(unpackQ51)},
+		{"IQ4_NL", 32, 18, eightBits, 1, atOnce(unpackIQ4NL)},
+		{"IQ4_XS", 256, 136, eightBits, 8, openIQ4XS},
+
+		{"Q2_K", 256, 84, twoBits, 2, openQ2K},
+		{"Q3_K", 256, 110, sixBits, 2, openQ3K},
+		{"TQ1_0", 256, 54, fourBits, 1, atOnce(unpackTQ1)},
+
+		{"IQ3_S", 256, 110, fourBits, 8, openIQ3S},
+		{"IQ3_XXS", 256, 98, sixBits, 8, openIQ3XXS},
+		{"IQ2_S", 256, 82, sevenBits, 8, openIQ2S},
+		{"IQ2_XS", 256, 74, sevenBits, 8, openIQ2XS},
+		{"IQ2_XXS", 256, 66, sevenBits, 8, openIQ2XXS},
+		{"IQ1_S", 256, 50, fourBits, 8, openIQ1S},
+		{"IQ1_M", 256, 56, sixBits, 8, openIQ1M},
+
+		{"MXFP4", 32, 17, fiveBits, 1, atOnce(unpackMXFP4)},
+		{"NVFP4", 64, 36, sixBits, 1, atOnce(unpackNVFP4)},
+		{"ScaledNVFP4", 128, 76, sixBits, 2, openScaledNVFP4},
 	}
 }
 

@@ -26,6 +26,7 @@ const (
 	Portable Path = "portable"
 	AVX2     Path = "avx2"
 	AVX512   Path = "avx512-vnni"
+	NEON     Path = "neon"
 )
 
 // Paths returns the paths that this build can run on this processor, slowest first.

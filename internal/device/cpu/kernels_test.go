@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -24,14 +25,22 @@ func onPaths(t *testing.T, paths []Path, test func(t *testing.T, path Path)) {
 	}
 }
 
+// architecturePaths returns the vector paths that a processor of this kind may have.
+func architecturePaths() []Path {
+	if runtime.GOARCH == "arm64" {
+		return []Path{NEON}
+	}
+	return []Path{AVX2, AVX512}
+}
+
 func onEveryPath(t *testing.T, test func(t *testing.T, path Path)) {
 	t.Helper()
-	onPaths(t, []Path{Portable, AVX2, AVX512}, test)
+	onPaths(t, append([]Path{Portable}, architecturePaths()...), test)
 }
 
 func onVectorKernels(t *testing.T, test func(t *testing.T, k kernels)) {
 	t.Helper()
-	onPaths(t, []Path{AVX2, AVX512}, func(t *testing.T, path Path) { test(t, kernelsFor(path)) })
+	onPaths(t, architecturePaths(), func(t *testing.T, path Path) { test(t, kernelsFor(path)) })
 }
 
 func randomFloats(count int, std float64, seed uint64) []float32 {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -43,8 +44,8 @@ const (
 	clients = 200
 	// The cache holds under a tenth of what the clients want, and has fewer pages than there are seats in the batch.
 	cachePages, sequences = 40, 64
-	// patience is how long an answer may take before it counts as starved.
-	patience = 10 * time.Minute
+	// A request is starved if so many others finish while it waits. A limit in time would only measure the machine.
+	mostOvertaken = 10 * clients
 )
 
 type soak struct {
@@ -130,7 +131,7 @@ func (s *soak) start() *load.Runtime {
 	s.url = "http://" + listener.Addr().String()
 	handler := server.New(model.Generator, server.Options{Logger: slog.New(slog.NewTextHandler(s, &slog.HandlerOptions{Level: slog.LevelError}))})
 	served := make(chan error)
-	go func() { served <- server.Serve(t.Context(), listener, handler, patience) }()
+	go func() { served <- server.Serve(t.Context(), listener, handler, time.Second) }()
 	t.Cleanup(func() {
 		if err := errors.Join(<-served, model.Close()); err != nil {
 			t.Error(err)
@@ -143,8 +144,6 @@ var errLeft = errors.New("the client left")
 
 // send returns the essence of an answer. It leaves after so many lines of it, unless that is negative.
 func (s *soak) send(ctx context.Context, r *request, lines int) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
 	post, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url+r.path, strings.NewReader(r.body))
 	if err != nil {
 		return "", err
@@ -191,8 +190,11 @@ func (s *soak) judge(r *request, answer string, err error) {
 }
 
 func (s *soak) ask(random *rand.Rand) {
-	r, began := s.pick(random), time.Now()
+	r, began, before := s.pick(random), time.Now(), s.finished.Load()
 	answer, err := s.send(s.t.Context(), r, -1)
+	if others := s.finished.Load() - before; others > mostOvertaken {
+		s.t.Errorf("%s %s: %d others finished while it waited", r.path, r.body, others)
+	}
 	s.judge(r, answer, err)
 	for took, known := int64(time.Since(began)), int64(0); took > known && !s.slowest.CompareAndSwap(known, took); {
 		known = s.slowest.Load()
@@ -201,7 +203,7 @@ func (s *soak) ask(random *rand.Rand) {
 
 // leave closes its connection at a random time, which mostly finds the request queued, or at a random line of the answer.
 func (s *soak) leave(random *rand.Rand) {
-	r, wait, lines := s.pick(random), patience, 1+random.IntN(40)
+	r, wait, lines := s.pick(random), time.Duration(math.MaxInt64), 1+random.IntN(40)
 	if random.IntN(2) == 0 {
 		wait, lines = time.Duration(random.Int64N(s.slowest.Load()+int64(time.Second))), -1
 	}

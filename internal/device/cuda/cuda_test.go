@@ -10,7 +10,7 @@ import (
 )
 
 // openGPU skips the test without a GPU, unless LUCID_TEST_GPU=1 says that there should be one.
-func openGPU(t *testing.T) *Backend {
+func openGPU(t testing.TB) *Backend {
 	t.Helper()
 	backend, err := Open()
 	if err != nil && os.Getenv("LUCID_TEST_GPU") == "1" {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
+	"strings"
 	"sync"
 	"unsafe"
 )
@@ -33,6 +34,7 @@ type loadedKernel struct {
 
 type kernels struct {
 	thinProduct, wideProduct, wideSplitProduct          kernel[productArgs]
+	thinGeneralProduct, wideGeneralProduct              kernel[productArgs]
 	attendLatent, attendHeads64, attendHeads128         attentionKernels
 	attendLatentFew                                     kernel[attentionArgs]
 	joinParts, exchangeParts                            kernel[exchangeArgs]
@@ -53,6 +55,9 @@ type kernels struct {
 	addHostsAnswer                                      kernel[answerArgs]
 	stamp                                               kernel[stampArgs]
 	packMatrix                                          kernel[packingArgs]
+
+	generalOnce sync.Once
+	generalErr  error
 }
 
 // attentionKernels are the two forms of attention for one size of heads.
@@ -77,9 +82,11 @@ func (k *attentionKernels) named(name string) []symbol {
 // byModule lists the kernels by the name of their source file.
 func (k *kernels) byModule() map[string][]symbol {
 	return map[string][]symbol{
-		"thin":       {k.thinProduct.named("thin_product", maxSharedBytes)},
-		"wide":       {k.wideProduct.named("wide_product", maxSharedBytes)},
-		"wide_split": {k.wideSplitProduct.named("wide_split_product", maxSharedBytes+stashBytes)},
+		"thin":         {k.thinProduct.named("thin_product", maxSharedBytes)},
+		"wide":         {k.wideProduct.named("wide_product", maxSharedBytes)},
+		"wide_split":   {k.wideSplitProduct.named("wide_split_product", maxSharedBytes+stashBytes)},
+		"thin_general": {k.thinGeneralProduct.named("thin_general_product", maxSharedBytes)},
+		"wide_general": {k.wideGeneralProduct.named("wide_general_product", maxSharedBytes+stashBytes)},
 		"attention": slices.Concat(
 			k.attendLatent.named("attend_latent"), k.attendHeads64.named("attend_heads_64"), k.attendHeads128.named("attend_heads_128"),
 			[]symbol{k.attendLatentFew.named("attend_latent_few", maxSharedBytes)},
@@ -113,12 +120,25 @@ func moduleText(module string, capability int) ([]byte, error) {
 	return ptx.ReadFile(fmt.Sprintf("ptx/%s.sm_%d.ptx", module, min(capability/10*10, 90)))
 }
 
-// loadKernels loads the modules side by side, since the first time on a machine the driver has to compile them.
-func (b *Backend) loadKernels() error {
+// loadKernels loads all but the kernels of the general layout.
+func (b *Backend) loadKernels() error { return b.loadModules(false) }
+
+// loadGeneralKernels loads the rest, the first time that it is called.
+func (b *Backend) loadGeneralKernels() error {
+	k := &b.kernels
+	k.generalOnce.Do(func() { k.generalErr = b.loadModules(true) })
+	return k.generalErr
+}
+
+// loadModules loads modules side by side, since the first time on a machine the driver has to compile them.
+func (b *Backend) loadModules(general bool) error {
 	var loading sync.WaitGroup
 	var lock sync.Mutex
 	var failure error
 	for name, symbols := range b.kernels.byModule() {
+		if strings.HasSuffix(name, "_general") != general {
+			continue
+		}
 		loading.Go(func() {
 			module, err := b.loadModule(name, symbols)
 			lock.Lock()

@@ -1,9 +1,11 @@
 package cuda
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/quant"
 )
 
 // A term is one matrix of a product, and where its results go. With up set, it is the gate of a gated product.
@@ -22,15 +24,25 @@ type product struct {
 	besides *latentRowsArgs
 	// fixedSplit, unless 0, is the number of parts that the columns are summed in, whatever the step and the kernel.
 	fixedSplit int
+	// general says that the matrices are in the general layout. Their grids take gridBytes of a block's shared memory.
+	general   bool
+	gridBytes int
 }
 
 func (c *compiler) newProduct(in source, terms ...term) *product {
-	p := &product{backend: c.backend, heads: 1}
+	var kinds []quant.Type
+	for _, t := range terms {
+		kinds = append(kinds, t.matrix.Type, cmp.Or(t.up, t.matrix).Type)
+	}
+	p := &product{backend: c.backend, heads: 1, gridBytes: blockGridBytes(kinds)}
+	if p.general = !allCommon(kinds); p.general && c.stream.live() {
+		c.stream.check(c.backend.loadGeneralKernels())
+	}
 	p.args.in, p.args.segmentCount, p.args.gated = in, int32(len(terms)), flag(terms[0].up != nil)
 	for i, t := range terms {
-		p.args.segments[i] = segment{matrix: c.place(t.matrix, false), sink: t.to.sink, columns: int32(t.matrix.Cols)}
+		p.args.segments[i] = segment{matrix: c.placeIn(t.matrix, false, p.general), sink: t.to.sink, columns: int32(t.matrix.Cols)}
 		if t.up != nil {
-			p.args.segments[i].up = c.place(t.up, false)
+			p.args.segments[i].up = c.placeIn(t.up, false, p.general)
 		}
 	}
 	return p
@@ -128,17 +140,26 @@ func (p *product) launch(s *stream, tokens int) {
 // launchThin launches blocks that each take up to capacity tokens.
 func (p *product) launchThin(s *stream, g grid, shape thinShape, capacity int) {
 	p.args.split, p.args.capacity = int32(shape.split), int32(capacity)
-	g.threads, g.sharedBytes = 32*(shape.workers+1), capacity*(shape.workers*thinRingBytes+sizeOf[float32](shape.jobs*tileRows))
-	p.backend.kernels.thinProduct.launch(s, g, &p.args)
+	g.threads, g.sharedBytes = 32*(shape.workers+1), capacity*sizeOf[float32](shape.jobs*tileRows)
+	if p.general {
+		// Its workers have the room of 8 tokens, however few there are.
+		g.sharedBytes += shape.workers*thinRun*thinRingBytes + p.gridBytes
+		p.backend.kernels.thinGeneralProduct.launch(s, g, &p.args)
+	} else {
+		g.sharedBytes += shape.workers * capacity * thinRingBytes
+		p.backend.kernels.thinProduct.launch(s, g, &p.args)
+	}
 }
 
 func (p *product) launchWide(s *stream, g grid, capacity int) {
 	p.args.split, p.args.capacity = int32(max(p.fixedSplit, 1)), int32(capacity)
 	g.threads, g.sharedBytes = 32*wideWarps, wideSharedBytes
+	k := &p.backend.kernels.wideProduct
 	if p.fixedSplit > 1 {
-		g.sharedBytes += p.backend.stashBytes
-		p.backend.kernels.wideSplitProduct.launch(s, g, &p.args)
-	} else {
-		p.backend.kernels.wideProduct.launch(s, g, &p.args)
+		k, g.sharedBytes = &p.backend.kernels.wideSplitProduct, g.sharedBytes+p.backend.stashBytes
 	}
+	if p.general {
+		k = &p.backend.kernels.wideGeneralProduct
+	}
+	k.launch(s, g, &p.args)
 }

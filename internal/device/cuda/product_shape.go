@@ -1,6 +1,6 @@
 package cuda
 
-// The shapes of the two product kernels, as kernels/thin.cu and kernels/wide.cuh fix them.
+// The shapes of the two product kernels, as kernels/thin.cuh and kernels/wide.cuh fix them.
 const (
 	thinRun           = 8 // tokens in a block
 	thinMaxWorkers    = 20
@@ -35,7 +35,7 @@ func (p *product) shapeThin(job thinJob) (best thinShape) {
 		return p.shapeWith(job, p.fixedSplit)
 	}
 	chunks, least := p.mostChunks(), 0
-	for split := 1; split <= max(min(chunks, thinMaxWorkers/job.streams), 1) || job.summed && split <= min(chunks, 2); split++ {
+	for split := 1; split <= max(min(chunks, p.mostWorkers()/job.streams), 1) || job.summed && split <= min(chunks, 2); split++ {
 		shape := p.shapeWith(job, split)
 		resident := thinResidentWarps / (shape.workers + 1) * p.backend.multiprocessors
 		turns := ceilDiv(ceilDiv(job.tiles, shape.blockTiles)*job.runs, resident)
@@ -52,7 +52,7 @@ func (p *product) shapeWith(job thinJob, split int) thinShape {
 	shape := thinShape{split: split, blockTiles: 1, jobs: job.streams * split}
 	perMultiprocessor := ceilDiv(job.tiles*job.runs, p.backend.multiprocessors)
 	if job.summed {
-		room := min(max(thinResidentWarps/perMultiprocessor-1, 3), thinMaxWorkers)
+		room := min(max(thinResidentWarps/perMultiprocessor-1, 3), p.mostWorkers())
 		shape.workers = ceilDiv(shape.jobs, ceilDiv(shape.jobs, room))
 		return shape
 	}
@@ -61,6 +61,11 @@ func (p *product) shapeWith(job thinJob, split int) thinShape {
 	shape.jobs *= shape.blockTiles
 	shape.workers = shape.jobs
 	return shape
+}
+
+// mostWorkers leaves room for the grids in the shared memory of a block of 8 tokens.
+func (p *product) mostWorkers() int {
+	return min(thinMaxWorkers, (maxSharedBytes-p.gridBytes)/(thinRun*(thinRingBytes+sizeOf[float32](tileRows))))
 }
 
 func (p *product) mostChunks() (chunks int) {

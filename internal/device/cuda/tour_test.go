@@ -95,17 +95,18 @@ func writeToOwnInbox(t *testing.T, e *executor) {
 	e.team.small, e.team.large, e.team.mostOnOneGPU = byPeerMemory, byPeerMemory, 1
 }
 
-// groupedProgram has grouped-query attention of both sizes of head, and matrices of every type.
+// groupedProgram has grouped-query attention of both sizes of head, and experts. Its matrices take the types in turn.
 func groupedProgram() *device.Program {
 	const hidden, vocabulary, heads, kvHeads = 256, 512, 4, 2
 	types, made := quant.Supported(), 0
-	matrix := func(cols, rows int) *device.Matrix {
+	stack := func(cols, rows, count int) *device.Matrix {
 		kind := types[made%len(types)]
-		m := &device.Matrix{Type: kind, Cols: cols, Rows: rows, Stack: 1, Data: make([]byte, rows*kind.RowBytes(cols))}
+		m := &device.Matrix{Type: kind, Cols: cols, Rows: rows, Stack: count, Data: make([]byte, count*rows*kind.RowBytes(cols))}
 		made++
 		synth.Fill(kind, m.Data, 0.05, uint64(made))
 		return m
 	}
+	matrix := func(cols, rows int) *device.Matrix { return stack(cols, rows, 1) }
 	p := &device.Program{Vocabulary: vocabulary}
 	h, kept, logits := p.NewBuffer(hidden), p.NewBuffer(hidden), p.NewBuffer(vocabulary)
 	p.Add(&device.Embed{Table: matrix(hidden, vocabulary), Out: h})
@@ -125,6 +126,13 @@ func groupedProgram() *device.Program {
 		&device.Route{In: h, Norm: norm, Router: matrix(hidden, 8), Gating: device.Sigmoid, Used: 2, Scale: 1, Groups: 4, GroupsKept: 2, GroupBest: 2},
 		&device.Remember{In: h, Norm: norm},
 	)
+	mlp := func(count int) device.GatedMLP {
+		return device.GatedMLP{Gate: stack(hidden, hidden, count), Up: stack(hidden, hidden, count), Down: stack(hidden, hidden, count)}
+	}
+	for range 3 {
+		p.Add(&device.Route{In: h, Norm: norm, Router: matrix(hidden, 3), Used: 2, Gating: device.Softmax, Scale: 1})
+		p.Add(&device.Experts{In: h, Norm: norm, Routed: mlp(3), Shared: new(mlp(1)), Residual: h})
+	}
 	head := device.Projection{Matrix: matrix(hidden, vocabulary), Out: logits}
 	p.Add(&device.KeepOutputs{In: h, Out: kept}, &device.Project{In: kept, Projections: []device.Projection{head}}, &device.Sample{Logits: logits})
 	return p

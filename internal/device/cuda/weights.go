@@ -8,24 +8,10 @@ import (
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/mapped"
-	"github.com/lucid/lucid/internal/quant"
 )
 
 // tileRows is the number of rows that a warp multiplies. kernels/formats/format.cuh describes the layout.
 const tileRows = 16
-
-// chunkColumns returns the width of a type's chunks, or 0 if there are no kernels for it.
-func chunkColumns(kind quant.Type) int {
-	switch kind {
-	case quant.F32, quant.F16, quant.BF16:
-		return 64
-	case quant.Q8_0:
-		return 128
-	case quant.Q4_K, quant.Q5_K, quant.Q6_K:
-		return 256
-	}
-	return 0
-}
 
 func (m *packedMatrix) tiles() int     { return ceilDiv(int(m.rows), tileRows) }
 func (m *packedMatrix) tileBytes() int { return int(m.chunks) * int(m.chunkBytes) }
@@ -41,20 +27,29 @@ type placement struct {
 	asStored bool
 }
 
-// place gives a matrix its memory, once however many operations use it.
-func (c *compiler) place(m *device.Matrix, asStored bool) packedMatrix {
-	key := placement{from: m, asStored: asStored}
-	if placed, ok := c.placed[key]; ok {
-		return placed
+// packedAs describes a matrix in the common or the general layout, but for its address.
+func packedAs(m *device.Matrix, general bool) packedMatrix {
+	columns, bytes := chunkOf(m.Type, general)
+	return packedMatrix{
+		kind: int32(m.Type) + generalKind*flag(general), rows: int32(m.Rows),
+		chunks: int32(ceilDiv(m.Cols, columns)), chunkBytes: int32(bytes),
 	}
-	columns := chunkColumns(m.Type)
-	if columns == 0 {
+}
+
+// place gives a matrix its memory, once however many operations use it, as stored or in the layout that suits it alone.
+func (c *compiler) place(m *device.Matrix, asStored bool) packedMatrix {
+	return c.placeIn(m, asStored, !isCommon(m.Type))
+}
+
+func (c *compiler) placeIn(m *device.Matrix, asStored, general bool) packedMatrix {
+	if err := m.Type.Check(); err != nil {
 		c.refuse("%s has the type %s", m.Name, m.Type)
 		return packedMatrix{}
 	}
-	placed := packedMatrix{
-		kind: int32(m.Type), rows: int32(m.Rows),
-		chunks: int32(ceilDiv(m.Cols, columns)), chunkBytes: int32(tileRows * m.Type.RowBytes(columns)),
+	placed := packedAs(m, general)
+	key := placement{m, placed, asStored}
+	if placed, ok := c.placed[key]; ok {
+		return placed
 	}
 	size := m.Stack * placed.size()
 	if asStored {
@@ -170,12 +165,17 @@ func (c *copier) copy(p piece, matrix address) {
 	if p.asStored {
 		copyIn(s, matrix.plus(p.offset(p.first)), data)
 	} else {
-		args := &packingArgs{p.to, c.landing, int32(p.first), int32(p.from.RowBytes()), int32(p.from.Cols)}
-		args.matrix.data = matrix
 		copyIn(s, c.landing, data)
-		c.kernels.packMatrix.launch(s, grid{x: p.end - p.first, y: ceilDiv(int(p.to.chunks), 4), threads: 128}, args)
+		c.kernels.pack(s, p, c.landing, matrix)
 	}
 	s.sync()
+}
+
+// pack queues the rearranging of a piece, whose rows lie end to end at source, into a matrix that starts at an address.
+func (k *kernels) pack(s *stream, p piece, source, matrix address) {
+	args := &packingArgs{p.to, source, int32(p.first), int32(p.from.RowBytes()), int32(p.from.Cols)}
+	args.matrix.data = matrix
+	k.packMatrix.launch(s, grid{x: p.end - p.first, y: ceilDiv(int(p.to.chunks), 4), threads: 128}, args)
 }
 
 // readMapped copies part of a matrix, and turns the fault of a file that shrank under its mapping into an error.

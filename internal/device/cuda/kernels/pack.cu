@@ -1,4 +1,5 @@
-// Rearranges weights from the file's layout into the one that formats/format.cuh describes.
+// Rearranges weights from the file's layout into those that formats/format.cuh and formats/general/format.cuh describe.
+#include "formats/general/all.cuh"
 #include "product.cuh"
 
 struct Packing {
@@ -18,8 +19,9 @@ KERNEL(128, pack_matrix, Packing) {
     return static_cast<size_t>(tile / matrix.tiles()) * matrix.rows + min(tile % matrix.tiles() * TILE_ROWS + i, matrix.rows - 1);
   };
   const auto source = [&](int i) { return args.source + (row(tile, i) - row(args.first_tile, 0)) * args.row_bytes; };
-  with_format(matrix.type, [&](auto format) {
-    const PackSource from = {{source(lane_id() / 4), source(lane_id() / 4 + 8)}, index * format.SLICES * SLICE_COLUMNS, args.columns};
-    format.pack(from, const_cast<char*>(matrix.chunk(0, tile, index)));
-  });
+  const uint8_t* rows[2] = {source(lane_id() / 4), source(lane_id() / 4 + 8)};
+  const auto from = [&](int slices) { return PackSource{{rows[0], rows[1]}, index * slices * SLICE_COLUMNS, args.columns}; };
+  char* to = const_cast<char*>(matrix.chunk(0, tile, index));
+  if (matrix.type < GENERAL) with_format(matrix.type, [&](auto format) { format.pack(from(format.SLICES), to); });
+  else with_general_format(matrix.type, [&](auto format) { pack_general<decltype(format)>(from(format.SLICES), matrix.type - GENERAL, to); });
 }

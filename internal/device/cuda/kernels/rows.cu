@@ -1,4 +1,5 @@
 // The small kernels between the products: those that make whole rows of activations, and those that route.
+#include "formats/general/all.cuh"
 #include "product.cuh"
 
 // Kernels that make rows have a grid of rows by runs of 1,024 columns, and four columns for each thread.
@@ -27,10 +28,8 @@ KERNEL(256, embed, Embedding) {
   write_row(args.sink, args.width, [&](int column) {
     if (index < 0 || index >= args.count) return float4{};
     float v[4];
-    with_format(args.type, [&](auto format) {
 #pragma unroll
-      for (int i = 0; i < 4; i++) v[i] = format.value(row, min(column + i, args.width - 1));
-    });
+    for (int i = 0; i < 4; i++) v[i] = stored_value(args.type, row, min(column + i, args.width - 1));
     return float4{v[0], v[1], v[2], v[3]};
   });
 }

@@ -8,8 +8,7 @@
 #include "stash.cuh"
 #include "wgmma.cuh"
 
-constexpr int WARPS = 16, RUN = 128, STAGES = 6, STAGE_BYTES = RUN * 128;
-constexpr int AHEAD = STAGES - 2;  // slices in flight
+constexpr int WARPS = 16, RUN = 128, STAGE_BYTES = RUN * 128, SHARED_BYTES = 6 * STAGE_BYTES;
 constexpr int ROWS = WARPS * TILE_ROWS;
 
 // Feeds the block its tokens' activations. Each thread copies one piece of two tokens' rows.
@@ -79,44 +78,6 @@ DEVICE void add_carry(Carry::View totals, float (&sums)[RUN / 2], int tokens, bo
   }
 }
 
-// A warp announces its part of a slice a turn before it needs the slice, so warps can drift apart, and one's
-// unpacking hides behind the others' products. Once all have announced slice s, all are done with slice s-2, whose
-// stage can be filled again. Warps of one block may run this with different formats.
-template <class Format, class AtChunk>
-DEVICE void multiply(const char* chunk, const Feed& feed, uint32_t stages, SplitBarrier* landed, int tokens, float (&sums)[RUN / 2], AtChunk at_chunk) {
-  constexpr int SLICES = Format::SLICES;
-  typename Format::Header header = {};
-  typename Format::Scales scales = {};
-  typename Format::Slice slice = {};
-  Format::load_header(header, chunk, true);
-  Format::load_slice(slice, chunk, 0, true);
-  await_copies<AHEAD - 1>();
-  publish_to_wgmma();
-  landed[0].arrive();
-  int stage = 0;
-#pragma unroll 1
-  for (int done = 0; done < feed.slices; done++) {
-    await_copies<AHEAD - 2>();
-    publish_to_wgmma();
-    landed[(done + 1) % 2].arrive();
-    const int index = done % SLICES;
-    if (index == 0) {
-      at_chunk(done / SLICES);
-      scales = Format::decode_scales(header);
-      Format::load_header(header, chunk + Format::BYTES, done + SLICES < feed.slices);
-      if (done + 2 * SLICES < feed.slices) prefetch_range(chunk + 2 * Format::BYTES, Format::BYTES);
-    }
-    uint32_t a[16];
-    Format::unpack(slice, scales, index, a);
-    if (index == SLICES - 1) chunk += Format::BYTES;
-    Format::load_slice(slice, chunk, (index + 1) % SLICES, done + 1 < feed.slices);
-    landed[done % 2].await(done / 2);
-    feed.fetch(stages + (stage < 2 ? stage + AHEAD : stage - 2) * STAGE_BYTES, done + AHEAD);
-    multiply_slice(sums, a, stages + stage * STAGE_BYTES, tokens);
-    stage = stage == STAGES - 1 ? 0 : stage + 1;
-  }
-}
-
 // Turns the sums round through shared memory, half the tokens at a time, so that a warp writes along a token's row.
 DEVICE void finish(const Product& args, const Work& work, const float (&sums)[RUN / 2], float* turned, const int* rows, const float* scales) {
   constexpr int PITCH = ROWS + 4;  // spreads a fragment's writes over all banks
@@ -152,7 +113,12 @@ DEVICE void finish(const Product& args, const Work& work, const float (&sums)[RU
   }
 }
 
-template <bool SPLIT>
+// Formats is the set of formats that the kernel takes. It has:
+//   AHEAD                          the slices of activations in flight
+//   prepare(args, work, memory)    run by the whole block, before it fetches any
+//   multiply_by(matrix, ...)       sums all the columns, and calls at_chunk before each chunk
+//   gain()                         what the sums are then to be multiplied by
+template <class Formats, bool SPLIT>
 DEVICE void run_wide(const Product& args) {
   extern __shared__ __align__(1024) char stages[];
   __shared__ int rows[RUN];
@@ -169,6 +135,8 @@ DEVICE void run_wide(const Product& args) {
   const Matrix matrix = args.segments[work.segment].matrices[warp >= args.block_tiles];
   const char* weights = matrix.chunk(work.matrix, min(tile, matrix.tiles() - 1), 0);
   prefetch_range(weights, min(2, matrix.chunks) * matrix.chunk_bytes);
+  Formats formats;
+  formats.prepare(args, work, stages);
 
   const auto input = [&](int token) { return input_row(args, work, work.output_row(min(token, work.count - 1))); };
   const int token = threadIdx.x / 8;
@@ -179,7 +147,7 @@ DEVICE void run_wide(const Product& args) {
   const int row = work.output_row(min(static_cast<int>(threadIdx.x) / 4, work.count - 1));
   await_inputs();
 #pragma unroll
-  for (int slice = 0; slice < AHEAD; slice++) feed.fetch(shared_address(stages) + slice * STAGE_BYTES, slice);
+  for (int slice = 0; slice < Formats::AHEAD; slice++) feed.fetch(shared_address(stages) + slice * STAGE_BYTES, slice);
   const float scale = args.in.scale(args.in.input_of(row));
   if (threadIdx.x % 4 == 0) rows[threadIdx.x / 4] = row, scales[threadIdx.x / 4] = scale;
 
@@ -192,10 +160,12 @@ DEVICE void run_wide(const Product& args) {
   int part = 1, part_end = matrix.first_chunk(1, parts);
   const auto at_chunk = [&](int index) {
     if (!SPLIT || index != part_end) return;
-    add_carry(carry.view(stages, STAGES * STAGE_BYTES), sums, tokens, part > 1, true);
+    add_carry(carry.view(stages, SHARED_BYTES), sums, tokens, part > 1, true);
     part_end = matrix.first_chunk(++part, parts);
   };
-  with_format(matrix.type, [&](auto format) { multiply<decltype(format)>(weights, feed, shared_address(stages), landed, tokens, sums, at_chunk); });
-  if (SPLIT) add_carry(carry.view(stages, STAGES * STAGE_BYTES), sums, tokens, part > 1, false);
+  formats.multiply_by(matrix, weights, feed, shared_address(stages), landed, tokens, sums, at_chunk);
+  if (SPLIT) add_carry(carry.view(stages, SHARED_BYTES), sums, tokens, part > 1, false);
+#pragma unroll
+  for (float& sum : sums) sum *= formats.gain();
   finish(args, work, sums, reinterpret_cast<float*>(stages), rows, scales);
 }

@@ -1,4 +1,4 @@
-// The formats by ggml's type id. A new one is a struct as format.cuh describes, a line here and one in weights.go.
+// The formats of the common layout, by ggml's type id. Other types have only the one in general/.
 #pragma once
 
 #include "floats.cuh"

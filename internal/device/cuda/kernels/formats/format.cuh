@@ -1,4 +1,4 @@
-// How a weight matrix lies in GPU memory, and what the block formats share.
+// The common layout of a weight matrix in GPU memory, and what the block formats share.
 //
 // At load, pack_matrix rearranges the file's bits, changing none, into the order in which tensor cores want them.
 // A matrix is cut into tiles of 16 rows, a tile into chunks, and a chunk into slices of 64 columns. A warp reads a
@@ -33,7 +33,7 @@ struct PackSource {
   template <class Format, int BITS>
   DEVICE uint32_t gather(int slice, int first, int shift) const {
     uint32_t word = 0;
-#pragma unroll 1
+#pragma unroll
     for (int n = 0; n < 32 / BITS; n++) {
       const int i = first + n / 2, half = n % 2, at = column(slice, i, half);
       const uint32_t code = at < columns ? Format::code(i % 2 ? rows[1] : rows[0], at) : 0;

@@ -42,11 +42,13 @@ struct AffineK {
 #pragma unroll
     for (int n = 0; n < 4; n++) all |= static_cast<uint64_t>(fields(b[n % 2], 2 * member + n / 2)) << 12 * n;
     store_by_lane(chunk, all);
-#pragma unroll 1
+    // With every column known, each byte is read once.
+    const PackSource blocks = {{b[0], b[1]}, 0, 256};
+#pragma unroll
     for (int slice = 0; slice < SLICES; slice++) {
       char* to = chunk + HEADER_BYTES + slice * SLICE_BYTES;
-      store_by_lane(to, source.gather4<AffineK, 4>(slice, 0));
-      if (BITS == 5) store_by_lane(to + 512, source.gather<AffineK, 1>(slice, 0, 4));
+      store_by_lane(to, blocks.gather4<AffineK, 4>(slice, 0));
+      if (BITS == 5) store_by_lane(to + 512, blocks.gather<AffineK, 1>(slice, 0, 4));
     }
   }
 

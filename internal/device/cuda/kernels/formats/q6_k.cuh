@@ -29,11 +29,13 @@ struct Q6K {
     const int member = lane_id() % 4, scales = BLOCK_SCALES + 4 * member;
     store_by_lane(chunk + SCALES, uint2{read_u32(b[0] + scales), read_u32(b[1] + scales)});
     if (member == 0) reinterpret_cast<uint32_t*>(chunk + D)[lane_id() / 4] = read_u16(b[0] + BLOCK_D) | read_u16(b[1] + BLOCK_D) << 16;
-#pragma unroll 1
+    // With every column known, each byte is read once.
+    const PackSource blocks = {{b[0], b[1]}, 0, 256};
+#pragma unroll
     for (int slice = 0; slice < SLICES; slice++) {
       char* to = chunk + slice * SLICE_BYTES;
-      store_by_lane(to, source.gather4<Q6K, 4>(slice, 0));
-      store_by_lane(to + 512, uint2{source.gather<Q6K, 2>(slice, 0, 4), source.gather<Q6K, 2>(slice, 8, 4)});
+      store_by_lane(to, blocks.gather4<Q6K, 4>(slice, 0));
+      store_by_lane(to + 512, uint2{blocks.gather<Q6K, 2>(slice, 0, 4), blocks.gather<Q6K, 2>(slice, 8, 4)});
     }
   }
 

@@ -34,7 +34,7 @@ func (c *compiler) latentAttention(op *device.LatentAttention) func() {
 		c.needActivations(&w.input, l.keyForms, min(c.maxRows, blockTokens)*l.nope)
 		c.needActivations(&w.input, l.valueForms, min(c.maxRows, blockTokens)*l.latent)
 	}
-	l.keyCut, l.valueCut = c.cutOf(op.KeyUp, heads*l.latent), c.cutOf(op.ValueUp, heads*op.ValueUp.Rows)
+	l.keyCut, l.valueCut = c.cutOf(op.KeyUp, heads*l.latent, leastRows), c.cutOf(op.ValueUp, heads*op.ValueUp.Rows, leastRows)
 	l.keyCut.many, l.valueCut.many = blockRows, blockRows
 	l.pieces = min(ceilDiv(4*len(c.workers), heads), 4)
 
@@ -58,32 +58,45 @@ func (l *latentAttention) remember(w *worker, row int) {
 	l.write(l.keys[0], &l.tokens[row], cached)
 }
 
-// piece returns the head of a task, and its share of that head's rows.
-func (l *latentAttention) piece(task, rows int) (head, from, to int) {
+// A piece is some rows of one head's matrix, for some tokens of the chunk.
+type piece struct {
+	head, from, to int
+	tokens         []int32
+}
+
+// piece cuts a head's work by tokens if they are many, since each task rounds its tokens' inputs, and else by rows.
+func (l *latentAttention) piece(task, rows int) piece {
+	const manyTokens = 24 // in a piece: enough to repay unpacking the weights
+	p, part := piece{head: task / l.pieces, to: rows, tokens: l.counting[:l.count]}, task%l.pieces
+	if l.count >= manyTokens*l.pieces {
+		p.tokens = p.tokens[l.count*part/l.pieces : l.count*(part+1)/l.pieces]
+		return p
+	}
 	size := roundUp(ceilDiv(rows, l.pieces), blockRows)
-	from = task % l.pieces * size
-	return task / l.pieces, from, min(from+size, rows)
+	p.from, p.to = part*size, min((part+1)*size, rows)
+	return p
 }
 
 // ask takes a head's queries into the latent space.
 func (l *latentAttention) ask(w *worker, task int) {
-	head, from, to := l.piece(task, l.latent)
+	p := l.piece(task, l.latent)
 	w.input.cols = l.nope
-	for token := range l.count {
-		q := l.in.row(l.first + token)[head*(l.nope+l.turned):]
-		l.store(&w.input, l.keyForms, token, 0, q[:l.nope])
-		if from == 0 {
-			rest := l.query(token, head)[l.latent:l.keys[0].width]
+	for _, token := range p.tokens {
+		row := l.first + int(token)
+		q := l.in.row(row)[p.head*(l.nope+l.turned):]
+		l.store(&w.input, l.keyForms, int(token), 0, q[:l.nope])
+		if p.from == 0 {
+			rest := l.query(int(token), p.head)[l.latent:l.keys[0].width]
 			l.kernels.scale(rest, q[l.nope:][:l.turned], l.op.Scale)
-			l.rope.rotate(rest, l.first+token)
+			l.rope.rotate(rest, row)
 			clear(rest[l.turned:])
 		}
 	}
-	for row, height := from, l.keyCut.height(l.count); row < to; row += height {
-		w.block = blockOf(l.op.KeyUp, head, row, min(height, to-row))
-		l.kernels.multiply(&w.product, &w.block, &w.input, l.counting[:l.count], w.sums)
-		for token := range l.count {
-			l.kernels.scale(l.query(token, head)[row:], sumsOf(w.sums, token, w.block.rows), l.op.Scale)
+	for row, height := p.from, l.keyCut.height(l.count); row < p.to; row += height {
+		w.block = blockOf(l.op.KeyUp, p.head, row, min(height, p.to-row))
+		l.kernels.multiply(&w.product, &w.block, &w.input, p.tokens, w.sums)
+		for i, token := range p.tokens {
+			l.kernels.scale(l.query(int(token), p.head)[row:], sumsOf(w.sums, i, w.block.rows), l.op.Scale)
 		}
 	}
 }
@@ -91,16 +104,16 @@ func (l *latentAttention) ask(w *worker, task int) {
 // answer takes a head's results out of the latent space.
 func (l *latentAttention) answer(w *worker, task int) {
 	width := l.op.ValueUp.Rows
-	head, from, to := l.piece(task, width)
+	p := l.piece(task, width)
 	w.input.cols = l.latent
-	for token := range l.count {
-		l.store(&w.input, l.valueForms, token, 0, l.query(token, head)[:l.latent])
+	for _, token := range p.tokens {
+		l.store(&w.input, l.valueForms, int(token), 0, l.query(int(token), p.head)[:l.latent])
 	}
-	for row, height := from, l.valueCut.height(l.count); row < to; row += height {
-		w.block = blockOf(l.op.ValueUp, head, row, min(height, to-row))
-		l.kernels.multiply(&w.product, &w.block, &w.input, l.counting[:l.count], w.sums)
-		for token := range l.count {
-			copy(l.out.row(l.first + token)[head*width+row:], sumsOf(w.sums, token, w.block.rows))
+	for row, height := p.from, l.valueCut.height(l.count); row < p.to; row += height {
+		w.block = blockOf(l.op.ValueUp, p.head, row, min(height, p.to-row))
+		l.kernels.multiply(&w.product, &w.block, &w.input, p.tokens, w.sums)
+		for i, token := range p.tokens {
+			copy(l.out.row(l.first + int(token))[p.head*width+row:], sumsOf(w.sums, i, w.block.rows))
 		}
 	}
 }

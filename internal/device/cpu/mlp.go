@@ -67,7 +67,7 @@ func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, residual dev
 	if c.err != nil {
 		return nil
 	}
-	f.gateCut, f.downCut = c.cutOf(first[0], gateRows), c.cutOf(cmp.Or(routed, shared).Down, f.residual.width)
+	f.gateCut, f.downCut = c.cutOf(first[0], gateRows, groupSize), c.cutOf(cmp.Or(routed, shared).Down, f.residual.width, leastRows)
 	f.gateCut.many = blockRows
 	c.needActivations(&c.hidden, both, hidden)
 	if cap(r.visits) < visits {

@@ -81,17 +81,24 @@ func tokenBlock(tokens []int32, index int) (block []int32, first int) {
 	return tokens[first:min(first+size, len(tokens))], first
 }
 
-// A cut says how many rows of a matrix make a task: a power of two, and whole groups of activations.
+const (
+	// taskBytes is the size at which a task for one token has streams long enough for the memory's full speed.
+	taskBytes = 256 << 10
+	// tasksEach is the number of tasks for each thread that lets them all end together.
+	tasksEach = 4
+	// leastRows fill the widest vector.
+	leastRows = widest / 2
+)
+
+// A cut says how many rows of a matrix make a task. Each is a power of two.
 type cut struct{ single, many int } // for one token, and for more
 
 // cutOf returns tasks that are large enough to be read at full speed, unless that would leave threads short of
-// them. The job has allRows rows like m's.
-func (e *executor) cutOf(m *device.Matrix, allRows int) cut {
-	const taskBytes = 128 << 10
-	const tasksEach = 2
-	c := cut{single: groupSize, many: blockRows}
-	if allRows < 4*blockRows*len(e.workers) {
-		c.many = groupSize
+// them. The job has allRows rows like m's, and a task for one token no fewer than least.
+func (e *executor) cutOf(m *device.Matrix, allRows, least int) cut {
+	c := cut{single: least, many: blockRows}
+	if allRows < tasksEach*blockRows*len(e.workers) {
+		c.many = widest
 	}
 	for c.single < tallRows && c.single*m.RowBytes() < taskBytes && allRows >= tasksEach*2*c.single*len(e.workers) {
 		c.single *= 2
@@ -136,10 +143,13 @@ func (c *compiler) product(in *buffer, norm *device.Norm, p *product) func() {
 	if c.require(len(p.matrices) > 0, "it has no matrices"); c.err != nil {
 		return nil
 	}
-	p.executor, p.cut = c.executor, c.cutOf(p.matrices[0], allRows)
-	f := c.formsFor(p.matrices...)
+	f, least := c.formsFor(p.matrices...), leastRows
+	if !f.groups {
+		least = 4 // Float kernels take rows in fours, and a router has few.
+	}
+	p.executor, p.cut = c.executor, c.cutOf(p.matrices[0], allRows, least)
 	if p.exact && f.groups {
-		f, p.cut.single = forms{floats: true}, p.cut.many
+		f, p.cut.single = forms{floats: true}, min(p.cut.single, p.cut.many)
 		for _, w := range c.workers {
 			need(&c.arena, &w.decoded, p.cut.many*in.width)
 		}

@@ -5,139 +5,163 @@
 package cpu
 
 //go:noescape
-func avx2DirectQ80(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectQ80x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx2DirectQ80x2(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx2DirectQ80x3(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackQ80(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectQ4K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectQ4Kx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx2DirectQ4Kx2(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx2DirectQ4Kx3(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackQ4K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectQ5K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectQ5Kx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx2DirectQ5Kx2(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx2DirectQ5Kx3(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackQ5K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectQ6K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectQ6Kx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx2DirectQ6Kx2(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx2DirectQ6Kx3(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackQ6K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectQ40(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectQ40x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackQ40(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectQ41(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectQ41x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackQ41(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectQ50(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectQ50x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackQ50(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectQ51(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectQ51x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackQ51(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectIQ4NL(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectIQ4NLx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackIQ4NL(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectIQ4XS(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectIQ4XSx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackIQ4XS(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectQ2K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectQ2Kx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackQ2K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectQ3K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectQ3Kx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackQ3K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectTQ10(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectTQ10x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackTQ10(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectIQ3S(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectIQ3Sx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackIQ3S(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectIQ3XXS(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectIQ3XXSx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackIQ3XXS(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectIQ2S(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectIQ2Sx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackIQ2S(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectIQ2XS(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectIQ2XSx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackIQ2XS(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectIQ2XXS(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectIQ2XXSx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackIQ2XXS(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectIQ1S(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectIQ1Sx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackIQ1S(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectIQ1M(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectIQ1Mx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackIQ1M(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectMXFP4(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectMXFP4x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackMXFP4(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectNVFP4(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectNVFP4x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackNVFP4(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx2DirectScaledNVFP4(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx2DirectScaledNVFP4x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx2UnpackScaledNVFP4(tile *float32, rows *byte, stride int, blocks int, spare *float32)

@@ -5,139 +5,163 @@
 package cpu
 
 //go:noescape
-func avx512DirectQ80(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectQ80x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512DirectQ80x2(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512DirectQ80x3(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ80(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ4K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectQ4Kx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512DirectQ4Kx2(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512DirectQ4Kx3(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ4K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ5K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectQ5Kx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512DirectQ5Kx2(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512DirectQ5Kx3(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ5K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ6K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectQ6Kx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512DirectQ6Kx2(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+
+//go:noescape
+func avx512DirectQ6Kx3(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ6K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ40(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectQ40x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ40(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ41(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectQ41x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ41(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ50(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectQ50x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ50(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ51(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectQ51x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ51(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectIQ4NL(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectIQ4NLx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackIQ4NL(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectIQ4XS(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectIQ4XSx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackIQ4XS(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ2K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectQ2Kx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ2K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectQ3K(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectQ3Kx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackQ3K(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectTQ10(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectTQ10x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackTQ10(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectIQ3S(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectIQ3Sx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackIQ3S(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectIQ3XXS(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectIQ3XXSx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackIQ3XXS(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectIQ2S(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectIQ2Sx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackIQ2S(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectIQ2XS(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectIQ2XSx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackIQ2XS(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectIQ2XXS(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectIQ2XXSx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackIQ2XXS(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectIQ1S(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectIQ1Sx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackIQ1S(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectIQ1M(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectIQ1Mx1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackIQ1M(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectMXFP4(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectMXFP4x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackMXFP4(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectNVFP4(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectNVFP4x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackNVFP4(tile *float32, rows *byte, stride int, blocks int, spare *float32)
 
 //go:noescape
-func avx512DirectScaledNVFP4(sums *float32, rows *byte, stride int, blocks int, groups *byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
+func avx512DirectScaledNVFP4x1(sums *float32, rows *byte, stride int, blocks int, inputs **byte, spare *float32, count int, skip int, limit uintptr, jump uintptr)
 
 //go:noescape
 func avx512UnpackScaledNVFP4(tile *float32, rows *byte, stride int, blocks int, spare *float32)

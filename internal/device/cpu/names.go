@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/quant"
 )
 
 // NameKernels runs one step, and tells record which kernels each operation called, in the order of their names. Those
@@ -44,7 +45,8 @@ func (n *namedKernels) note(name string) {
 func (n *namedKernels) multiply(s *productScratch, b *block, in *activations, tokens []int32, sums []sumRow) {
 	form := " dots"
 	if n.quantises(b.kind) {
-		if form = " tiles"; len(tokens) == 1 {
+		form = " tiles"
+		if assembly, ok := n.kernels.(interface{ directTokens(quant.Type) int }); ok && len(tokens) <= assembly.directTokens(b.kind) {
 			form = " direct"
 		}
 	}

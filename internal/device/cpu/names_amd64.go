@@ -2,6 +2,8 @@
 
 package cpu
 
+import "github.com/lucid/lucid/internal/quant"
+
 func (v *vector) path() Path {
 	const avx2Lanes = 8
 	if v.lanes == avx2Lanes {
@@ -9,3 +11,5 @@ func (v *vector) path() Path {
 	}
 	return AVX512
 }
+
+func (v *vector) directTokens(kind quant.Type) int { return len(v.quantised[kind].direct) }

@@ -11,15 +11,16 @@ import (
 // quantisedKernels multiply one quantised type. direct and unpack take as many rows as a vector has lanes, and a
 // tile holds a panel of twice that.
 type quantisedKernels struct {
-	direct         func(sums *float32, rows *byte, stride, blocks int, groups *byte, spare *float32, count, skip int, limit, jump uintptr)
+	direct         []directKernel // for 1 token, 2 and so on
 	unpack         func(tile *float32, rows *byte, stride, blocks int, spare *float32)
 	tile           []tileKernel // for 1 token, 2 and so on
 	tileGroupBytes int
 }
 
 type (
-	tileKernel func(sums, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap, step int)
-	dotsKernel func(sums *float32, rows *byte, stride, count, cols int, inputs **byte, ahead uintptr)
+	directKernel func(sums *float32, rows *byte, stride, blocks int, inputs **byte, spare *float32, count, skip int, limit, jump uintptr)
+	tileKernel   func(sums, tile *float32, groups int, inputs **byte, offset int, ahead uintptr, gap, step int)
+	dotsKernel   func(sums *float32, rows *byte, stride, count, cols int, inputs **byte, ahead uintptr)
 )
 
 const (
@@ -66,49 +67,56 @@ func (b *block) vectorOf(row, lanes int, s *productScratch) []byte {
 
 func (v *vector) multiply(s *productScratch, b *block, in *activations, tokens []int32, sums []sumRow) {
 	k := v.quantised[b.kind]
-	switch {
-	case k != nil && len(tokens) == 1:
-		v.multiplyDirect(k, s, b, in.groupRow(int(tokens[0])), sumsOf(sums, 0, roundUp(b.rows, v.lanes)))
-	case k != nil:
-		v.multiplyTiles(k, s, b, in, tokens, sums[:len(tokens)])
-	default:
+	if k == nil {
 		v.multiplyFloats(v.dots[b.kind], s, b, in, tokens, sums[:len(tokens)])
+		return
+	}
+	for i, token := range tokens {
+		s.inputs[i] = bytesOf(span(in.groupRow(int(token)), b.cols/groupSize))
+	}
+	if len(tokens) <= len(k.direct) {
+		v.multiplyDirect(k.direct[len(tokens)-1], s, b, sums[:len(tokens)])
+	} else {
+		v.multiplyTiles(k, s, b, sums[:len(tokens)])
 	}
 }
 
 // multiplyDirect gives each lane a run of consecutive rows. Memory delivers several long streams much faster than it
 // does one, or many short ones.
-func (v *vector) multiplyDirect(k *quantisedKernels, s *productScratch, b *block, groups []group, sums []float32) {
+func (v *vector) multiplyDirect(direct directKernel, s *productScratch, b *block, sums []sumRow) {
 	values, bytes := b.kind.Block()
-	input, spare, blocks := bytesOf(span(groups, b.cols/groupSize)), span(s.tile, spareFloats), b.cols/values
-	whole := v.whole(b.rows)
-	if run := whole / v.lanes; run > 0 {
-		mixed, end := s.tile[spareFloats:][:whole], b.ahead(0)+uintptr(run*b.stride)
-		k.direct(&mixed[0], span(b.data, (whole-1)*b.stride+blocks*bytes), run*b.stride, blocks, input, spare,
-			run, b.stride-blocks*bytes, end, b.ahead(whole)-end)
-		for lane := range v.lanes {
-			for i, own := 0, sums[lane*run:][:run]; i < run; i++ {
-				own[i] = mixed[i*v.lanes+lane]
+	blocks, whole, mixed := b.cols/values, v.whole(b.rows), s.tile[spareFloats:]
+	sort := func(first, run int) {
+		for token := range sums {
+			own, from, step := sumsOf(sums, token, first+run*v.lanes)[first:], mixed[token*v.lanes:], len(sums)*v.lanes
+			for lane := range v.lanes {
+				for i := range run {
+					own[lane*run+i] = from[i*step+lane]
+				}
 			}
 		}
 	}
+	if run := whole / v.lanes; run > 0 {
+		end := b.ahead(0) + uintptr(run*b.stride)
+		direct(span(mixed, whole*len(sums)), span(b.data, (whole-1)*b.stride+blocks*bytes), run*b.stride, blocks, &s.inputs[0], &s.tile[0],
+			run, b.stride-blocks*bytes, end, b.ahead(whole)-end)
+		sort(0, run)
+	}
 	if whole < b.rows {
-		k.direct(span(sums[whole:], v.lanes), &b.vectorOf(whole, v.lanes, s)[0], b.stride, blocks, input, spare, 1, 0, 0, 0)
+		direct(&mixed[0], &b.vectorOf(whole, v.lanes, s)[0], b.stride, blocks, &s.inputs[0], &s.tile[0], 1, 0, 0, 0)
+		sort(whole, 1)
 	}
 }
 
 // multiplyTiles prefetches later panels while it multiplies this one, a share in each call of a kernel, so that
 // the memory is busy all the time even when the tokens are few.
-func (v *vector) multiplyTiles(k *quantisedKernels, s *productScratch, b *block, in *activations, tokens []int32, sums []sumRow) {
-	for i, token := range tokens {
-		s.inputs[i] = bytesOf(span(in.groupRow(int(token)), b.cols/groupSize))
-	}
+func (v *vector) multiplyTiles(k *quantisedKernels, s *productScratch, b *block, sums []sumRow) {
 	clear(sums)
 	values, bytes := b.kind.Block()
 	spare, tile, panel := &s.tile[0], s.tile[spareFloats:], 2*v.lanes
 	blockGroups, allBlocks := values/groupSize, b.cols/values
 	tileBlocks := share(allBlocks, 4*len(tile)/k.tileGroupBytes/blockGroups)
-	calls := ceilDiv(len(tokens), len(k.tile))
+	calls := ceilDiv(len(sums), len(k.tile))
 	step := ceilDiv(panel*bytes, streams*blockGroups*calls)
 	for row := 0; row < b.rows; row += panel {
 		ahead, gap := b.prefetchFor(row, panel)
@@ -118,9 +126,9 @@ func (v *vector) multiplyTiles(k *quantisedKernels, s *productScratch, b *block,
 				k.unpack(&tile[half*v.lanes], &b.vectorOf(row+half*v.lanes, v.lanes, s)[first*bytes], b.stride, blocks, spare)
 			}
 			groups, offset := blocks*blockGroups, first*blockGroups*int(unsafe.Sizeof(group{}))
-			for i := 0; i < len(tokens); {
+			for i := 0; i < len(sums); {
 				n := len(k.tile)
-				if left := len(tokens) - i; left < 2*n {
+				if left := len(sums) - i; left < 2*n {
 					n = share(left, n)
 				}
 				k.tile[n-1](&sums[i][row], &tile[0], groups, &s.inputs[i], offset, ahead, gap, step)

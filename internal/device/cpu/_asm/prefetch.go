@@ -33,7 +33,7 @@ func (m *machine) prefetchStreams(streams []mem, first, end int) {
 	}
 }
 
-// lookAhead is how far in front of each lane the kernels for one token prefetch.
+// lookAhead is how far in front of each lane the direct kernels prefetch.
 const lookAhead = 512
 
 // A lookout is a sink that prefetches in front of each lane, a little with each code. Once the first lane's prefetches

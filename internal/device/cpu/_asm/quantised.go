@@ -3,11 +3,9 @@ package main
 import (
 	"fmt"
 	"strings"
-
-	"github.com/mmcloughlin/avo/operand"
 )
 
-// A product of quantised weights has two forms. For one token the unpacked codes are multiplied at once. For more
+// A product of quantised weights has two forms. For very few tokens the unpacked codes are multiplied at once. For more
 // they go to a tile, which then serves every token. Both do the same arithmetic in the same order.
 
 // tileTokens is the most tokens of a tile kernel: with a panel of two vectors, their sums fill AVX2's registers.
@@ -21,68 +19,13 @@ func (m *machine) quantisedKernels(types *machine) string {
 		if tiles[l.name] == "" {
 			tiles[l.name] = series(tileTokens, func(tokens int) string { return m.tileKernel(l, tokens) })
 		}
-		fmt.Fprintf(&table, "quant.%s: {\ndirect: %s,\nunpack: %s,\ntile: []tileKernel%s,\ntileGroupBytes: %d,\n},\n",
-			t.name, types.directKernel(t, l), types.unpackKernel(t, l), tiles[l.name], l.slots()*panelVectors*m.vectorBytes())
+		fmt.Fprintf(&table, "quant.%s: {\ndirect: []directKernel%s,\nunpack: %s,\ntile: []tileKernel%s,\ntileGroupBytes: %d,\n},\n",
+			t.name, series(t.directTokens(), func(tokens int) string { return types.directKernel(t, l, tokens) }), types.unpackKernel(t, l), tiles[l.name], l.slots()*panelVectors*m.vectorBytes())
 	}
 	return fmt.Sprintf("quantised: map[quant.Type]*quantisedKernels{\n%s},\nquantiseGroups: %s,\n", &table, m.quantiseKernel())
 }
 
 func (t blockType) identifier() string { return strings.ReplaceAll(t.name, "_", "") }
-
-// A directSink multiplies by one token.
-type directSink struct {
-	*machine
-	layout layout
-	groups mem
-	sums   map[[2]int]vector // by group and run
-	total  vector
-}
-
-func (d *directSink) group(group int) mem { return d.groups.Offset(group * groupBytes) }
-
-func (d *directSink) codes(group, run, index int, codes vector) {
-	sum, started := d.sums[[2]int{group, run}]
-	if !started {
-		sum = d.startSum(d.layout.runs[run], d.group(group))
-	}
-	sums := []vector{sum}
-	d.addProducts(d.layout.runs[run], sums, []vector{codes}, d.broadcast(d.group(group).Offset(4*index)))
-	d.sums[[2]int{group, run}] = sums[0]
-}
-
-func (d *directSink) scale(group, run int, scale vector) {
-	sum := d.sums[[2]int{group, run}]
-	d.scaleSums(d.layout.runs[run], []vector{sum}, func(int) vector { return scale })
-	d.VFMADD213PS(d.total, d.broadcast(d.group(group).Offset(groupScale)), sum)
-	d.total = sum
-}
-
-func (d *directSink) minimum(group, index int, minimum vector) {
-	d.VFNMADD231PS(minimum, d.broadcast(d.group(group).Offset(d.layout.minimums[index])), d.total)
-}
-
-// directKernel multiplies count rows in each lane, and stores a vector of sums for each. A lane's rows lie skip bytes
-// from the end of one to the start of the next. See [lookout] for limit and jump.
-func (m *machine) directKernel(t blockType, l layout) string {
-	const signature = "(sums *float32, rows *byte, stride, blocks int, groups *byte, spare *float32, count, skip int, limit, jump uintptr)"
-	return m.kernel("Direct"+t.identifier(), signature, func() {
-		in := m.newRows()
-		m.loop(m.argument("count"), 1, func() {
-			total := m.zero()
-			out := &directSink{machine: m, layout: l, groups: m.pointer("groups"), sums: map[[2]int]vector{}, total: total}
-			prefetching, t := newLookout(splitter{m, l, out}, in, t)
-			in.eachStep(t, prefetching, func() {
-				m.VMOVAPS(out.total, total)
-				m.advance(out.groups.Base, t.stepValues()/groupSize*groupBytes)
-			})
-			m.store(total, m.pointer("sums"))
-			m.ADDQ(operand.U8(m.vectorBytes()), m.argument("sums"))
-			for _, base := range in.bases {
-				m.ADDQ(m.argument("skip"), base)
-			}
-		})
-	})
-}
 
 // A tileSink fills one half of a panel's tile.
 type tileSink struct {

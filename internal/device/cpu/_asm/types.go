@@ -59,27 +59,18 @@ func blockTypes() []blockType {
 }
 
 func unpackQ8(m *machine, in *rows, out sink) {
-	for half := range 2 {
-		for i, signed := range in.transposed(2 + 16*half) {
-			out.codes(0, 4*half+i, m.xor(m.everyByte(0x80), signed))
-		}
+	for i, signed := range in.eightWords(2) {
+		out.codes(0, i, m.xor(m.everyByte(0x80), signed))
 	}
 	out.finish(0, nil, in.halves(0))
 }
 
-func unpackQ4K(m *machine, in *rows, out sink) {
-	unpackNibbles(m, in, out, 16, func(_, _ int, low vector) vector { return low })
-}
+func unpackQ4K(m *machine, in *rows, out sink) { unpackNibbles(m, in, out, 16, nil) }
 
-func unpackQ5K(m *machine, in *rows, out sink) {
-	high := in.setAside(append(in.transposed(16), in.transposed(32)...)...)
-	unpackNibbles(m, in, out, 48, func(group, index int, low vector) vector {
-		return m.or(m.and(m.everyByte(0x10), m.shift(m.load(high[index]), 4-group)), low)
-	})
-}
+func unpackQ5K(m *machine, in *rows, out sink) { unpackNibbles(m, in, out, 48, in.setAsideEight(16)) }
 
-// unpackNibbles unpacks a Q4_K or Q5_K block whose nibbles lie at start. complete adds any higher bits.
-func unpackNibbles(m *machine, in *rows, out sink, start int, complete func(group, index int, low vector) vector) {
+// unpackNibbles unpacks a Q4_K or Q5_K block whose nibbles lie at start. high holds any fifth bits.
+func unpackNibbles(m *machine, in *rows, out sink, start int, high []mem) {
 	header, nibble := in.transposed(0), m.load(m.everyByte(15))
 	sixLow := func(v vector) vector { return m.and(m.everyByte(63), v) }
 	sixSplit := func(low, high vector) vector {
@@ -95,16 +86,26 @@ func unpackNibbles(m *machine, in *rows, out sink, start int, complete func(grou
 		}
 		return m.apply(m.VMULPS, unit, m.apply(m.VCVTDQ2PS, byteOf))
 	}
+	scaleUnits := []mem{units[0], units[0]} // for the lower nibbles and the upper
+	code := func(group, index int, packed vector) vector {
+		if high == nil {
+			return m.and(nibble, m.shift(packed, -4*(group%2)))
+		}
+		fifth := m.and(m.everyByte(0x10), m.shift(m.load(high[index]), 4-group))
+		return m.orMasked(fifth, m.shift(packed, -4*(group%2)), nibble)
+	}
+	if m.wide() && high == nil { // VNNI cannot overflow, so the upper nibbles stay where they are: 16 times too large.
+		masks := []vector{nibble, m.load(m.everyByte(0xf0))}
+		code = func(group, _ int, packed vector) vector { return m.and(masks[group%2], packed) }
+		scaleUnits[1] = in.setAside(m.apply(m.VMULPS, units[0], m.load(m.float(1.0/16))))[0]
+	}
 	for group := 0; group < 8; group += 2 {
-		for half := range 2 {
-			for i, packed := range in.transposed(start + 16*group + 16*half) {
-				index := 4*half + i
-				out.codes(group, index, complete(group, index, m.and(nibble, packed)))
-				out.codes(group+1, index, complete(group+1, index, m.and(nibble, m.shift(packed, -4))))
-			}
+		for index, packed := range in.eightWords(start + 16*group) {
+			out.codes(group, index, code(group, index, packed))
+			out.codes(group+1, index, code(group+1, index, packed))
 		}
 		for _, g := range []int{group, group + 1} {
-			out.finish(g, multiple(minimums, g, units[1]), multiple(scales, g, units[0]))
+			out.finish(g, multiple(minimums, g, units[1]), multiple(scales, g, scaleUnits[g%2]))
 		}
 	}
 }
@@ -115,18 +116,14 @@ func unpackQ6K(m *machine, in *rows, out sink) {
 		signed := m.apply(m.VPSRAD, operand.U8(24), m.shift(m.load(scales[index/4]), 24-8*(index%4)))
 		return m.apply(m.VMULPS, unit, m.apply(m.VCVTDQ2PS, signed))
 	}
-	nibble, pair := m.load(m.everyByte(15)), m.load(m.everyByte(0x30))
+	nibble, pair := m.load(m.everyByte(15)), m.everyByte(0x30)
 	for side := range 2 {
-		high := in.setAside(append(in.transposed(128+32*side), in.transposed(144+32*side)...)...)
+		high := in.setAsideEight(128 + 32*side)
 		for first := range 2 {
-			for half := range 2 {
-				for i, packed := range in.transposed(64*side + 32*first + 16*half) {
-					index := 4*half + i
-					bits := m.load(high[index])
-					for _, run := range []int{first, first + 2} {
-						low := m.and(nibble, m.shift(packed, -4*(run/2)))
-						out.codes(4*side+run, index, m.or(m.and(pair, m.shift(bits, 4-2*run)), low))
-					}
+			for index, packed := range in.eightWords(64*side + 32*first) {
+				bits := m.load(high[index])
+				for _, run := range []int{first, first + 2} {
+					out.codes(4*side+run, index, m.orMasked(m.and(pair, m.shift(bits, 4-2*run)), m.shift(packed, -4*(run/2)), nibble))
 				}
 			}
 			for _, run := range [][]int{{0}, {1, 2, 3}}[first] {

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/mmcloughlin/avo/operand"
+)
+
+// directTokens returns the most tokens of a type's direct kernels. Checking drafts takes two or three through the dense
+// matrices, which publishers keep in these types. For the others the code is not worth its size.
+func (t blockType) directTokens() int {
+	if slices.Contains([]string{"Q8_0", "Q4_K", "Q5_K", "Q6_K"}, t.name) {
+		return 3
+	}
+	return 1
+}
+
+// directKernel multiplies count rows in each lane, and stores for each a vector of sums for every token. A lane's rows
+// lie skip bytes from the end of one to the start of the next. See [lookout] for limit and jump.
+func (m *machine) directKernel(t blockType, l layout, tokens int) string {
+	const signature = "(sums *float32, rows *byte, stride, blocks int, inputs **byte, spare *float32, count, skip int, limit, jump uintptr)"
+	return m.kernel(fmt.Sprint("Direct", t.identifier(), "x", tokens), signature, func() {
+		in := m.newRows()
+		m.loop(m.argument("count"), 1, func() {
+			out := newDirectSink(in, l, tokens)
+			totals := slices.Clone(out.totals)
+			prefetching, t := newLookout(splitter{m, l, out}, in, t)
+			in.eachStep(t, prefetching, func() {
+				for token, groups := range out.inputs {
+					m.VMOVAPS(out.totals[token], totals[token])
+					m.advance(groups.Base, t.stepValues()/groupSize*groupBytes)
+				}
+			})
+			sums := m.pointer("sums")
+			for token, total := range totals {
+				m.store(total, sums.Offset(token*m.vectorBytes()))
+			}
+			m.ADDQ(operand.U32(tokens*m.vectorBytes()), m.argument("sums"))
+			for _, base := range in.bases {
+				m.ADDQ(m.argument("skip"), base)
+			}
+		})
+	})
+}
+
+// A directSink multiplies codes by each token as they come.
+type directSink struct {
+	*rows
+	layout  layout
+	inputs  []mem // each token's groups
+	totals  []vector
+	sums    map[[3]int]op // by group, run and token
+	waiting map[[3]int]mem
+}
+
+func newDirectSink(in *rows, l layout, tokens int) *directSink {
+	d := &directSink{rows: in, layout: l, sums: map[[3]int]op{}, waiting: map[[3]int]mem{}}
+	for _, input := range in.pointers("inputs", tokens, nil) {
+		d.inputs, d.totals = append(d.inputs, mem{Base: input.Base}), append(d.totals, in.zero())
+	}
+	return d
+}
+
+func (d *directSink) group(token, group int) mem { return d.inputs[token].Offset(group * groupBytes) }
+
+// fetch returns a value in a register, or nil for nil.
+func (d *directSink) fetch(value op) vector {
+	if place, ok := value.(mem); ok {
+		return d.load(place)
+	}
+	v, _ := value.(vector)
+	return v
+}
+
+func (d *directSink) codes(group, run, index int, codes vector) {
+	r := d.layout.runs[run]
+	for token := range d.inputs {
+		key := [3]int{group, run, token}
+		sums := []vector{d.fetch(d.sums[key])}
+		if sums[0] == nil {
+			sums[0] = d.startSum(r, d.group(token, group))
+		}
+		d.addProducts(r, sums, []vector{codes}, d.broadcast(d.group(token, group).Offset(4*index)))
+		if d.sums[key] = sums[0]; len(d.inputs) > 1 && !d.wide() && r.count < groupSize/4 && index == r.first+r.count-1 {
+			d.sums[key] = d.park([3]int{group % 4, run, token}, sums[0])
+		}
+	}
+}
+
+// park stores a finished sum until its scale comes, since AVX2 has too few registers for several tokens' half groups.
+// No more than four groups wait at once, so the fifth takes the place of the first.
+func (d *directSink) park(key [3]int, sum vector) mem {
+	if place, ok := d.waiting[key]; ok {
+		d.store(sum, place)
+	} else {
+		d.waiting[key] = d.setAside(sum)[0]
+	}
+	return d.waiting[key]
+}
+
+func (d *directSink) scale(group, run int, scale vector) {
+	for token := range d.inputs {
+		sum := d.fetch(d.sums[[3]int{group, run, token}])
+		d.scaleSums(d.layout.runs[run], []vector{sum}, func(int) vector { return scale })
+		d.VFMADD213PS(d.totals[token], d.broadcast(d.group(token, group).Offset(groupScale)), sum)
+		d.totals[token] = sum
+	}
+}
+
+func (d *directSink) minimum(group, index int, minimum vector) {
+	for token := range d.inputs {
+		d.VFNMADD231PS(minimum, d.broadcast(d.group(token, group).Offset(d.layout.minimums[index])), d.totals[token])
+	}
+}

@@ -22,8 +22,8 @@ func readGrid(name string) []byte {
 }
 
 // A grid is a table whose entries are 4 or 8 values, which take only a few levels. The kernels look up 32 bits for
-// each entry, and these hold the ranks of its values among the levels. Four values take a byte each, doubled to make
-// room for a sign. Of eight, the first four take the bytes' low halves, and the rest their high halves.
+// each entry, in the form that [grid.code] gives each value. Four values take a byte each. Of eight, the first four
+// take the bytes' low halves, and the rest their high halves.
 type grid struct {
 	name   string
 	width  int
@@ -45,14 +45,32 @@ func gridOf(name string) grid {
 
 func (g grid) symbol() string { return "·grid" + strings.ReplaceAll(g.name, "_", "") }
 
+// signedRanks gives a meaning to each nibble of an IQ2 entry: the first, second or third level, with a sign. For any
+// level and any bit, some nibble holds the level and is negated by flipping that bit, so signs need not be moved
+// within their nibbles. A search found the table.
+func signedRanks() [16]int { return [16]int{1, -1, -1, 3, -1, 2, 2, -2, -1, 2, 3, -3, 3, -2, -3, 1} }
+
+// code returns what stands for value i of the grid.
+func (g grid) code(i int) int {
+	rank := slices.Index(g.levels, g.values[i])
+	switch {
+	case g.levels[0] < 0: // IQ1 has no separate signs.
+		return rank
+	case g.width == 4: // The lowest bit is left for the sign.
+		return 2 * rank
+	}
+	for nibble, meaning := range signedRanks() {
+		if meaning == rank+1 && signedRanks()[nibble^1<<(i%4)] == -meaning {
+			return nibble
+		}
+	}
+	panic("signedRanks lacks a level")
+}
+
 func (g grid) packed() []byte {
 	packed := make([]byte, 4*len(g.values)/g.width)
-	for i, value := range g.values {
-		rank, shift := byte(slices.Index(g.levels, value)), i%8/4*4
-		if g.width == 4 {
-			shift = 1
-		}
-		packed[i/g.width*4+i%4] |= rank << shift
+	for i := range g.values {
+		packed[i/g.width*4+i%4] |= byte(g.code(i)) << (i % g.width / 4 * 4)
 	}
 	return packed
 }

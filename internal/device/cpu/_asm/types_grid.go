@@ -1,5 +1,7 @@
 package main
 
+import "cmp"
+
 // These types have blocks of 256 values, with an index into a grid for each 4 or 8. They open a block by sorting its
 // indices, signs and scales into columns, and take a step for each group.
 
@@ -46,14 +48,18 @@ func halfScales(m *machine, in *rows, offset int) []column {
 // stepIQ2 gives out a group whose signs have a byte for each entry, at the places that order lists.
 func stepIQ2(m *machine, f finder, signs column, order [4]int, scales []column) step {
 	const centre = 64
+	levels := m.load(m.sixteenBytes(func(i int) int {
+		rank := signedRanks()[i]
+		return centre + int(f.grid.levels[max(rank, -rank)-1])*cmp.Compare(rank, 0)
+	}))
+	// The lookups keep the load ports busy, so masks stay in registers.
+	ownSign, nibble := m.load(m.constant(0x88442211)), m.load(m.everyByte(15))
 	return func(out sink) {
 		all := signs.load()
-		levels := m.load(m.sixteenBytes(func(i int) int { return centre + int(f.grid.levels[i%8%len(f.grid.levels)])*(1-i/8*2) }))
 		for i, place := range order {
-			// Each half of a byte keeps its own sign's bit, which the sum carries to the top of that half.
-			carried := m.apply(m.VPADDD, m.constant(0x00446677), m.field(m.fourOf(all, place), 0, 0x88442211))
-			for half, signed := range m.nibbles(m.merge(f.entry(i), carried, 0, 0x88888888)) {
-				out.codes(0, 2*i+half, m.translate(signed, levels))
+			signed := m.xor(m.and(ownSign, m.fourOf(all, place)), f.entry(i))
+			for half := range 2 {
+				out.codes(0, 2*i+half, m.translate(m.and(nibble, m.shift(signed, -4*half)), levels))
 			}
 		}
 		first, second := scales[0].load(), scales[len(scales)-1].load()
@@ -102,15 +108,20 @@ func openIQ2S(m *machine, in *rows) step {
 	return stepIQ2(m, f, signsAt(in, 34), [4]int{0, 1, 2, 3}, halfScales(m, in, 74))
 }
 
-// eachIQ3 gives out a group's codes, which code makes from signed levels.
-func eachIQ3(m *machine, out sink, f finder, signs vector, code func(level int) int) {
+// stepIQ3 gives out a group's codes, which code makes from signed levels, and then calls finish.
+func stepIQ3(m *machine, f finder, signs column, code func(level int) int, finish step) step {
 	codes := m.load(m.sixteenBytes(func(i int) int { return code(int(f.grid.levels[i/2]) * (1 - i%2*2)) }))
-	for pair := range 4 {
-		eight := m.fourOf(signs, pair)
-		for i := range 2 {
-			negative := m.apply(m.VPMINUB, m.everyByte(1), m.field(eight, 0, 0x08040201<<(4*i)))
-			out.codes(0, 2*pair+i, m.translate(m.or(negative, f.entry(2*pair+i)), codes))
+	ownSigns, one := []vector{m.load(m.constant(0x08040201)), m.load(m.constant(0x80402010))}, m.load(m.everyByte(1))
+	return func(out sink) {
+		all := signs.load()
+		for pair := range 4 {
+			eight := m.fourOf(all, pair)
+			for i, ownSign := range ownSigns {
+				negative := m.apply(m.VPMINUB, one, m.and(ownSign, eight))
+				out.codes(0, 2*pair+i, m.translate(m.or(negative, f.entry(2*pair+i)), codes))
+			}
 		}
+		finish(out)
 	}
 }
 
@@ -119,11 +130,10 @@ func openIQ3XXS(m *machine, in *rows) step {
 	f, signs, scales, unit := in.newFinder("IQ3_XXS"), in.column(), in.column(), m.scaledBy(0.5, in.halves(0))
 	eachWord(in, 2, 16, func(i int, word vector) { f.indices[i%2].set(i/2, word) })
 	eachWord(in, 66, 8, func(group int, word vector) { setSignsAndScale(m, signs, scales, group, unit, word) })
-	return func(out sink) {
-		eachIQ3(m, out, f, signs.load(), func(level int) int { return 32 + level/2 })
+	return stepIQ3(m, f, signs, func(level int) int { return 32 + level/2 }, func(out sink) {
 		scale := scales.load()
 		out.finish(0, nil, scale, scale)
-	}
+	})
 }
 
 // openIQ3S halves the levels too, which are the odd numbers from -15 to 15.
@@ -140,10 +150,9 @@ func openIQ3S(m *machine, in *rows) step {
 	for group := range 8 {
 		scales.set(group, oddMultiple(m, unit, multiples, 4*group, 4))
 	}
-	return func(out sink) {
-		eachIQ3(m, out, f, signs.load(), func(level int) int { return (level + 15) / 2 })
+	return stepIQ3(m, f, signs, func(level int) int { return (level + 15) / 2 }, func(out sink) {
 		finishCentred(m, out, 0, scales.load(), 7.5)
-	}
+	})
 }
 
 // twice repeats 16 bits of each lane.

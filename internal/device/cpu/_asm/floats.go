@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
 )
 
 // A floatType is a type whose values are stored one by one.
@@ -32,43 +33,66 @@ func (m *machine) floatKernels() string {
 	return fmt.Sprintf("dots: map[quant.Type][]dotsKernel{\n%s},\n", &table)
 }
 
-// dotsKernel sets the sums of some tokens with count rows, four at a time, over cols values: whole vectors. It
-// prefetches from ahead as many bytes as it reads.
-func (m *machine) dotsKernel(t floatType, tokens int) string {
-	name := fmt.Sprint("Dots", t.name, "x", tokens)
-	return m.kernel(name, "(sums *float32, rows *byte, stride, count, cols int, inputs **byte, ahead uintptr)", func() {
+// A sweep is the state of a kernel that multiplies four rows by some tokens.
+type sweep struct {
+	base, stride, triple reg.Register // of the rows
+	offset               reg.Register // in the inputs
+	inputs               []mem
+	ahead                mem
+	sums                 [][4]vector // by token and row
+}
+
+// sweepKernel sets the sums of some tokens with count rows, four at a time, to factor times what across adds up.
+func (m *machine) sweepKernel(name string, tokens int, factor float32, across func(s sweep)) string {
+	return m.kernel(fmt.Sprint("Dots", name, "x", tokens), "(sums *float32, rows *byte, stride, count, cols int, inputs **byte, ahead uintptr)", func() {
 		// There are no registers left for the outer loop, so it counts in its arguments.
-		offset, stride, ahead := m.GP64(), m.integer("stride"), m.pointer("ahead")
-		inputs, triple := m.pointers("inputs", tokens, offset), m.triple(stride)
+		s := sweep{offset: m.GP64(), stride: m.integer("stride"), ahead: m.pointer("ahead")}
+		s.inputs, s.triple = m.pointers("inputs", tokens, s.offset), m.triple(s.stride)
 		m.loop(m.argument("count"), 4, func() {
-			base, sums := m.integer("rows"), make([][4]vector, tokens)
-			for token := range sums {
-				sums[token] = [4]vector{m.zero(), m.zero(), m.zero(), m.zero()}
+			s.base = m.integer("rows")
+			for range tokens {
+				s.sums = append(s.sums, [4]vector{m.zero(), m.zero(), m.zero(), m.zero()})
 			}
-			m.MOVQ(operand.U32(0), offset)
-			m.loop(m.integer("cols"), m.lanes, func() {
-				values := make([]vector, tokens)
-				for token := range values {
-					values[token] = m.load(inputs[token])
-				}
-				for row, start := range fourRows(base, stride, triple) {
-					weights := t.load(start)
-					for token := range values {
-						m.VFMADD231PS(weights, values[token], sums[token][row])
-					}
-				}
-				m.prefetch(ahead, lines(4*m.lanes*t.bytes))
-				m.advance(ahead.Base, 4*m.lanes*t.bytes)
-				m.advance(base, m.lanes*t.bytes)
-				m.advance(offset, m.vectorBytes())
-			})
+			m.MOVQ(operand.U32(0), s.offset)
+			across(s)
 			out := m.pointer("sums")
-			for token, four := range sums {
-				m.VMOVUPS(m.sumEach(four), out.Offset(token*sumRowBytes))
+			for token, four := range s.sums {
+				total := m.sumEach(four)
+				if factor != 1 {
+					m.VMULPS(m.float(factor), total, total)
+				}
+				m.VMOVUPS(total, out.Offset(token*sumRowBytes))
 			}
 			m.ADDQ(operand.U8(16), m.argument("sums"))
-			m.ADDQ(stride, m.argument("rows"))
-			m.ADDQ(triple, m.argument("rows"))
+			m.ADDQ(s.stride, m.argument("rows"))
+			m.ADDQ(s.triple, m.argument("rows"))
+		})
+	})
+}
+
+// pass moves a sweep on by some vectors of values, which take bytes in each row. It prefetches as many as it has read.
+func (m *machine) pass(s sweep, vectors, bytes int) {
+	m.prefetch(s.ahead, lines(4*bytes))
+	m.advance(s.ahead.Base, 4*bytes)
+	m.advance(s.base, bytes)
+	m.advance(s.offset, vectors*m.vectorBytes())
+}
+
+// dotsKernel sweeps over cols values: whole vectors.
+func (m *machine) dotsKernel(t floatType, tokens int) string {
+	return m.sweepKernel(t.name, tokens, 1, func(s sweep) {
+		m.loop(m.integer("cols"), m.lanes, func() {
+			values := make([]vector, tokens)
+			for token := range values {
+				values[token] = m.load(s.inputs[token])
+			}
+			for row, start := range fourRows(s.base, s.stride, s.triple) {
+				weights := t.load(start)
+				for token := range values {
+					m.VFMADD231PS(weights, values[token], s.sums[token][row])
+				}
+			}
+			m.pass(s, 1, m.lanes*t.bytes)
 		})
 	})
 }

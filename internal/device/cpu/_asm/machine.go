@@ -242,12 +242,7 @@ func (m *machine) quarters(places []mem) vector {
 // splitHalves converts the two F16 of each lane.
 func (m *machine) splitHalves(pairs vector) (low, high vector) {
 	if m.wide() {
-		narrow := func(v vector) vector {
-			words := m.YMM()
-			m.VPMOVDW(v, words)
-			return m.apply(m.VCVTPH2PS, words)
-		}
-		return narrow(pairs), narrow(m.shift(pairs, -16))
+		return m.lowHalves(pairs), m.lowHalves(m.shift(pairs, -16))
 	}
 	sorted := m.apply(m.VPERMQ, operand.U8(0xd8), m.apply(m.VPSHUFB, m.repeated("evenWordsFirst", 0x0d0c090805040100, 0x0f0e0b0a07060302), pairs))
 	upper := m.XMM()

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"math/bits"
 
 	"github.com/mmcloughlin/avo/operand"
@@ -56,45 +55,24 @@ func unpackNVFP4At(m *machine, in *rows, out sink, start int, rescale func(vecto
 // fp8Kernel is [machine.dotsKernel] for FP8, whose values span too many powers of two to be summed as integers.
 func (m *machine) fp8Kernel(tokens int) string {
 	const blockValues, scaleBytes = 128, 4
-	return m.kernel(fmt.Sprint("DotsFP8x", tokens), "(sums *float32, rows *byte, stride, count, cols int, inputs **byte, ahead uintptr)", func() {
-		offset, stride, ahead := m.GP64(), m.integer("stride"), m.pointer("ahead")
-		inputs, triple := m.pointers("inputs", tokens, offset), m.triple(stride)
-		m.loop(m.argument("count"), 4, func() {
-			base, sums := m.integer("rows"), make([][4]vector, tokens)
-			for token := range sums {
-				sums[token] = [4]vector{m.zero(), m.zero(), m.zero(), m.zero()}
-			}
-			m.MOVQ(operand.U32(0), offset)
-			blocks := m.integer("cols")
-			m.SHRQ(operand.U8(bits.TrailingZeros(blockValues)), blocks)
-			m.loop(blocks, 1, func() {
-				scales, left := fourRows(m.copyOf(base), stride, triple), m.GP64()
-				m.MOVQ(operand.U32(blockValues), left)
-				m.loop(left, 2*m.lanes, func() {
-					for row, start := range fourRows(base, stride, triple) {
-						m.eachE4M3(start.Offset(scaleBytes), m.broadcast(scales[row]), func(part int, weights vector) {
-							for token, input := range inputs {
-								m.VFMADD231PS(input.Offset(part*m.vectorBytes()), weights, sums[token][row])
-							}
-						})
-					}
-					m.prefetch(ahead, lines(8*m.lanes))
-					m.advance(ahead.Base, 8*m.lanes)
-					m.advance(base, 2*m.lanes)
-					m.advance(offset, 2*m.vectorBytes())
-				})
-				m.advance(ahead.Base, 4*scaleBytes)
-				m.advance(base, scaleBytes)
+	return m.sweepKernel("FP8", tokens, 256, func(s sweep) {
+		blocks := m.integer("cols")
+		m.SHRQ(operand.U8(bits.TrailingZeros(blockValues)), blocks)
+		m.loop(blocks, 1, func() {
+			scales, left := fourRows(m.copyOf(s.base), s.stride, s.triple), m.GP64()
+			m.MOVQ(operand.U32(blockValues), left)
+			m.loop(left, 2*m.lanes, func() {
+				for row, start := range fourRows(s.base, s.stride, s.triple) {
+					m.eachE4M3(start.Offset(scaleBytes), m.broadcast(scales[row]), func(part int, weights vector) {
+						for token, input := range s.inputs {
+							m.VFMADD231PS(input.Offset(part*m.vectorBytes()), weights, s.sums[token][row])
+						}
+					})
+				}
+				m.pass(s, 2, 2*m.lanes)
 			})
-			out := m.pointer("sums")
-			for token, four := range sums {
-				total := m.sumEach(four)
-				m.VMULPS(m.float(256), total, total)
-				m.VMOVUPS(total, out.Offset(token*sumRowBytes))
-			}
-			m.ADDQ(operand.U8(16), m.argument("sums"))
-			m.ADDQ(stride, m.argument("rows"))
-			m.ADDQ(triple, m.argument("rows"))
+			m.advance(s.ahead.Base, 4*scaleBytes)
+			m.advance(s.base, scaleBytes)
 		})
 	})
 }

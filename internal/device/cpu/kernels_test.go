@@ -159,6 +159,17 @@ func blockTypes() []quant.Type {
 	return slices.DeleteFunc(quant.Supported(), func(kind quant.Type) bool { return kind.RowBytes(1) > 0 })
 }
 
+// A type that lacked its kernels would still give the right answers, many times more slowly.
+func TestEveryBlockTypeHasIntegerKernels(t *testing.T) {
+	onPaths(t, []Path{AVX2, AVX512}, func(t *testing.T, path Path) {
+		for _, kind := range blockTypes() {
+			if got, want := kernelsFor(path).quantises(kind), kind != quant.FP8; got != want {
+				t.Errorf("%v: got %v, want %v", kind, got, want)
+			}
+		}
+	})
+}
+
 // Random blocks have no subnormals, NaNs or reserved codes. A product with one column is the weight itself.
 func TestProductsReadEveryFloatOfEightBits(t *testing.T) {
 	onVectorKernels(t, func(t *testing.T, k kernels) {

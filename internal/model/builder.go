@@ -16,17 +16,19 @@ type builder struct {
 	checkpoint *checkpoint.Checkpoint
 	err        error
 
-	epsilon     float32
-	mlpNorm     string // the name of the norm before a layer's second half
-	residual    device.Buffer
-	unreadBytes int64 // of the weights, by a step that decodes one token
+	epsilon  float32
+	mlpNorm  string // the name of the norm before a layer's second half
+	residual device.Buffer
+	// widenedBytes is what each layer's transposed keys take beyond their stored size.
+	widenedBytes map[int]int64
+	unreadBytes  int64 // of the weights, by a step that decodes one token
 
 	attention, mlp func(layer int) // the halves of a layer, kept for the MTP block
 }
 
 // newBuilder reads the settings that all architectures have.
 func newBuilder(c *checkpoint.Checkpoint, architecture string) *builder {
-	b := &builder{Model: &Model{Config: Config{Architecture: architecture}}, checkpoint: c, mlpNorm: "ffn_norm.weight"}
+	b := &builder{Model: &Model{Config: Config{Architecture: architecture}}, checkpoint: c, mlpNorm: "ffn_norm.weight", widenedBytes: map[int]int64{}}
 	b.refuseUnimplementedSettings()
 	b.Config.Layers = b.trunkLayers()
 	b.Config.Hidden = b.size("embedding_length")

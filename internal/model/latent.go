@@ -116,6 +116,6 @@ func (a *latentAttention) splitKeysAndValues(layer int) (keys, values *device.Ma
 	if keys.Type, keys.Source = tensor.Transposed(rows, a.nope); keys.Type != tensor.Type {
 		a.note("blocks cannot be transposed, so the keys in attn_kv_b.weight are held as %v", keys.Type)
 	}
-	a.Footprint.WeightBytes += int64(keys.Bytes() - parts[0].Bytes())
+	a.widenedBytes[layer] = int64(keys.Bytes() - parts[0].Bytes())
 	return keys, parts[1]
 }

@@ -88,6 +88,9 @@ func Load(c *checkpoint.Checkpoint) (*Model, error) {
 
 func (b *builder) countWeights() {
 	b.Footprint.Parameters, b.Footprint.WeightBytes = 0, 0
+	for _, extra := range b.widenedBytes {
+		b.Footprint.WeightBytes += extra
+	}
 	for _, tensor := range b.checkpoint.Tensors() {
 		if tensor.Used {
 			b.Footprint.Parameters += int64(tensor.Elements())

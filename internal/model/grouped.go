@@ -35,6 +35,7 @@ func newGroupedAttention(b *builder, halfSplit bool) *groupedAttention {
 	}
 	a.rotation = b.rope(rotated, b.positiveOr("rope.freq_base", 1e4, "the original Llama has this"), halfSplit)
 	b.stretch(a.rotation)
+	b.checkpoint.Derive(b.key("attention.softmax_scale"), 1/math.Sqrt(float64(a.dim)), fmt.Sprintf("%d^-0.5, by the width of a head", a.dim))
 
 	a.queries, a.out = b.Program.NewBuffer(a.heads*a.dim), b.Program.NewBuffer(a.heads*a.dim)
 	a.keys, a.values = b.Program.NewBuffer(a.kvHeads*a.dim), b.Program.NewBuffer(a.kvHeads*a.dim)

@@ -41,6 +41,12 @@ func newLatentAttention(b *builder) *latentAttention {
 	a.rotation = b.rope(a.rotated, b.positive("rope.freq_base"), adjacentPairs)
 	// The scale goes by a head's expanded key, although back ends multiply by the wider cached row.
 	a.scale = float32(math.Pow(b.sharpening(), 2) / math.Sqrt(float64(key)))
+	reason := fmt.Sprintf("%d^-0.5, by the width of a head's key and not of the cached row", key)
+	if b.sharpening() != 1 {
+		reason += ", times YaRN's correction"
+	}
+	b.checkpoint.Derive(b.key("attention.cached_width"), a.latent+a.rotated, fmt.Sprintf("a latent of %d and %d rotated values", a.latent, a.rotated))
+	b.checkpoint.Derive(b.key("attention.softmax_scale"), float64(a.scale), reason)
 	if a.compressed {
 		a.compressedQuery = b.Program.NewBuffer(b.size("attention.q_lora_rank"))
 	}

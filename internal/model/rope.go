@@ -25,6 +25,9 @@ func (b *builder) rope(dims int, base float64, halfSplit bool) *device.Rope {
 	rope := &device.Rope{Frequencies: frequencies, HalfSplit: halfSplit}
 	if b.has("rope.half_split") {
 		rope.HalfSplit = b.boolOr("rope.half_split", false, "")
+	} else {
+		pairs := map[bool]string{adjacentPairs: "neighbouring values", halfSplitPairs: "each value with the one half a rotation on"}
+		b.checkpoint.Derive(b.key("rope.half_split"), halfSplit, "in this architecture and format RoPE pairs "+pairs[halfSplit])
 	}
 	switch kind := b.ropeScaling(); kind {
 	case "none":

@@ -6,8 +6,9 @@ import "github.com/lucid/lucid/internal/device"
 const maxExperts = 512
 
 const (
-	// mostUngrouped is the most tokens whose experts are not worth grouping.
-	mostUngrouped = 2
+	// mostUngrouped is the most tokens whose experts are not worth grouping. It is twice that if an expert is no larger
+	// than smallExpert, since reading the shared one again is then quicker than the launches that grouping takes.
+	mostUngrouped, smallExpert = 2, 8 << 20
 	// mostThinSlots is the mean number of slots for each expert up to which the thin kernel is the quicker.
 	mostThinSlots = 16
 )
@@ -83,8 +84,9 @@ func (r *router) choose(s *stream, k *kernels, args *routingArgs, tokens, slots 
 // A mixture is a compiled [device.Experts].
 type mixture struct {
 	router
-	kernels *kernels
-	slots   int
+	kernels   *kernels
+	slots     int
+	ungrouped int // tokens, at most
 	// gated gives each slot's hidden row. From those, summed adds straight to the residual; down gives each slot's
 	// result, for combine_experts to add.
 	gated, summed, down *product
@@ -110,6 +112,10 @@ func (c *compiler) experts(op *device.Experts) {
 
 func (c *compiler) newMixture(in source, routed device.GatedMLP, shared *device.GatedMLP, residual destination) *mixture {
 	m := &mixture{router: *c.current.router, kernels: &c.backend.kernels, slots: int(c.current.router.args.used)}
+	m.ungrouped = mostUngrouped
+	if (routed.Gate.Bytes()+routed.Up.Bytes()+routed.Down.Bytes())/max(routed.Gate.Stack, 1) <= smallExpert {
+		m.ungrouped *= 2
+	}
 	mlps, width := []*device.GatedMLP{&routed}, routed.Gate.Rows
 	if shared != nil {
 		mlps, width, m.slots = append(mlps, shared), max(width, shared.Gate.Rows), m.slots+1
@@ -154,7 +160,7 @@ func (m *mixture) routed() [3]*packedMatrix {
 }
 
 func (m *mixture) launch(s *stream, tokens int) {
-	if tokens <= mostUngrouped {
+	if tokens <= m.ungrouped {
 		m.launchByToken(s, tokens)
 	} else {
 		m.launchByExpert(s, tokens)

@@ -75,23 +75,14 @@ func TestSoak(t *testing.T) {
 	}
 	first, before := s.settle(model, 0), model.Engine.Stats()
 
-	ends := time.Now().Add(*length)
-	var running sync.WaitGroup
-	for i := range clients {
-		random := rand.New(rand.NewPCG(*seed, uint64(1+i)))
-		act := s.ask
-		if i%10 < 2 {
-			act = s.leave
-		} else if i%10 == 2 {
-			act = s.blunder
-		}
-		running.Go(func() {
-			for time.Now().Before(ends) && !t.Failed() {
-				act(random)
-			}
-		})
+	// A GPU's driver keeps a graph for each shape of step, up to a cap, and a request alone makes few shapes. So there
+	// resident memory is compared with what it is after a third of the load. All else is compared with the start.
+	warm, remaining := first, *length
+	if strings.HasPrefix(model.Device, load.CUDA) {
+		s.crowd(remaining/3, 1+clients)
+		warm, remaining = s.settle(model, first.goroutines), remaining-remaining/3
 	}
-	running.Wait()
+	s.crowd(remaining, 1)
 	last, after := s.settle(model, first.goroutines), model.Engine.Stats()
 
 	t.Logf("%s for %v: %d answers compared, %d abandoned, %d bad requests refused; the slowest answer took %v",
@@ -99,6 +90,9 @@ func TestSoak(t *testing.T) {
 	t.Logf("%d tokens generated, %d preemptions, %d of %d prompt tokens cached, %d of %d drafts accepted", after.GeneratedTokens-before.GeneratedTokens,
 		after.Preemptions, after.CachedTokens, after.PromptTokens, after.AcceptedTokens, after.DraftedTokens)
 	t.Logf("before: %v", first)
+	if warm != first {
+		t.Logf("warm:   %v", warm)
+	}
 	t.Logf("after:  %v", last)
 	if after.Preemptions == 0 || s.finished.Load() == 0 || s.abandoned.Load() == 0 || s.refusals.Load() == 0 || after.Failed > 0 {
 		t.Errorf("the load was not as it is meant to be: %+v", after)
@@ -106,10 +100,35 @@ func TestSoak(t *testing.T) {
 	// Go keeps a record of each goroutine that has ever run at once, and the device's scratch is resident once a large
 	// batch has touched it.
 	const heapSlack, residentSlack = 2 << 20, 32 << 20
-	if last.goroutines > first.goroutines || last.files > first.files || last.heap > first.heap+heapSlack || last.resident > first.resident+residentSlack {
+	if last.goroutines > first.goroutines || last.files > first.files || last.heap > first.heap+heapSlack || last.resident > warm.resident+residentSlack {
 		t.Error("the process holds more than it did")
 		_ = pprof.Lookup("goroutine").WriteTo(t.Output(), 1)
 	}
+}
+
+// crowd runs the clients for a time, and waits for their last answers. They draw from the random streams from first on.
+func (s *soak) crowd(length time.Duration, first int) {
+	ends := time.Now().Add(length)
+	var running sync.WaitGroup
+	for i := range clients {
+		random := rand.New(rand.NewPCG(*seed, uint64(first+i)))
+		act := s.ask
+		if i%10 < 2 {
+			act = s.leave
+		} else if i%10 == 2 {
+			act = s.blunder
+		}
+		running.Go(func() {
+			for time.Now().Before(ends) && !s.t.Failed() {
+				act(random)
+			}
+		})
+	}
+	for time.Now().Before(ends) && !s.t.Failed() {
+		time.Sleep(min(20*time.Second, time.Until(ends)))
+		s.t.Logf("%d answers, %.1f MB resident", s.finished.Load(), float64(resident())/1e6)
+	}
+	running.Wait()
 }
 
 // start serves pico-glm5 as `lucid serve --deterministic` does, but with a small cache.
@@ -245,9 +264,13 @@ func (s *soak) settle(model *load.Runtime, goroutines int) holdings {
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
 	files, _ := os.ReadDir("/proc/self/fd")
+	return holdings{goroutines: runtime.NumGoroutine(), heap: int(memory.HeapAlloc), files: len(files), resident: resident()}
+}
+
+func resident() int {
 	var size, pages int
 	if text, err := os.ReadFile("/proc/self/statm"); err == nil {
 		_, _ = fmt.Sscan(string(text), &size, &pages)
 	}
-	return holdings{goroutines: runtime.NumGoroutine(), heap: int(memory.HeapAlloc), files: len(files), resident: pages * os.Getpagesize()}
+	return pages * os.Getpagesize()
 }

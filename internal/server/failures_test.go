@@ -185,8 +185,8 @@ func (s *site) dial(path string, length int, body string) net.Conn {
 func TestStalledClients(t *testing.T) {
 	// Long tokens soon fill the sockets' buffers.
 	m := generatetest.New(t, generatetest.Options{
-		Reply:    []string{strings.Repeat("a", 256<<10)},
-		Executor: enginetest.Options{Limits: device.Limits{Context: 1 << 16, Sequences: 2}, Delay: 5 * time.Millisecond},
+		Reply:    []string{strings.Repeat("a", 4<<10)},
+		Executor: enginetest.Options{Limits: device.Limits{Context: 1 << 16, Sequences: 2}, Delay: 500 * time.Microsecond},
 	})
 	s := serve(t, m.Generator, server.Options{Timeouts: wire.Timeouts{Stall: 100 * time.Millisecond}})
 	const body = `{"prompt":"#","max_tokens":60000,"stream":true}`

@@ -1,0 +1,5 @@
+//go:build !noasm
+
+package cpu
+
+func (neon) path() Path { return NEON }

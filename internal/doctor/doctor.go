@@ -238,7 +238,7 @@ func (e *exam) exact() bool { return e.onCPU() || e.options.Deterministic }
 // affords says whether so many tokens of prompt take no more than seconds.
 func (e *exam) affords(tokens int) bool {
 	const cpuBytes = 1e12 // of weights that a processor multiplies by in that time
-	if e.Offloaded { // the GPU has about half of a token's weights
+	if e.Offloaded {      // the GPU has about half of a token's weights
 		tokens /= 2
 	}
 	return e.onGPU() || float64(tokens)*float64(e.Model.Footprint.ReadBytesPerToken) < cpuBytes

@@ -231,14 +231,20 @@ func steps(w *World) (err error) {
 		if e.Submit(batchOf(100)) == nil || errorOf(e.Wait()) == nil {
 			return errors.New("a bad call passed")
 		}
-		err = errors.Join(e.Submit(batchOf(1)), e.Submit(batchOf(2)))
+		for range device.MaxInFlight {
+			err = errors.Join(err, e.Submit(batchOf(1)))
+		}
 		if e.Submit(batchOf(9)) == nil {
-			return errors.New("a third step was taken")
+			return errors.New("a step too many was taken")
 		}
 		time.Sleep(pause)
-		err = errors.Join(err, errorOf(e.Wait()), e.Submit(batchOf(3)), errorOf(e.Wait()), errorOf(e.Wait()), errorOf(e.Trace(batchOf(4), nil)), e.Close())
+		err = errors.Join(err, errorOf(e.Wait()), e.Submit(batchOf(3)))
+		for range device.MaxInFlight {
+			err = errors.Join(err, errorOf(e.Wait()))
+		}
+		err = errors.Join(err, errorOf(e.Trace(batchOf(4), nil)), e.Close())
 	}
-	if local.calls != "submit 1, submit 2, wait, submit 3, wait, wait, trace 4" {
+	if local.calls != strings.Repeat("submit 1, ", device.MaxInFlight)+"wait, submit 3, "+strings.Repeat("wait, ", device.MaxInFlight)+"trace 4" {
 		err = errors.Join(err, errors.New("the calls were "+local.calls))
 	}
 	if used := cpuTime() - before; used > pause/5 {

@@ -51,6 +51,8 @@ type Backend struct {
 	patience time.Duration
 	// tamper lets a test break the direct way to other ranks.
 	tamper func(*exchangeArgs)
+	// mostGraphs lets a test replace usualGraphs.
+	mostGraphs int
 	// These let a test make small experts visit in batches, keep a given share of them on the GPU, and leave them unpinned.
 	visitBytes    int
 	residentShare float64

@@ -58,7 +58,7 @@ type cacheLayer struct {
 func newCompiler(b *Backend, s *stream, program *device.Program, options device.Options) *compiler {
 	e := &executor{
 		backend: b, stream: s, memory: &arena{stream: s}, limits: options.Limits, vocabulary: program.Vocabulary,
-		buffers: make([]*buffer, len(program.Widths)), graphs: map[shape]handle{}, trunk: program.Trunk(),
+		buffers: make([]*buffer, len(program.Widths)), graphs: map[shape]*graph{}, trunk: program.Trunk(),
 	}
 	return &compiler{
 		executor: e, program: program, options: options, placed: map[placement]packedMatrix{}, vectors: map[*float32]address{},

@@ -31,7 +31,7 @@ type executor struct {
 	// description is where the kernels read the current step, and sampled where they leave its tokens for the next.
 	description, sampled address
 	step                 step
-	graphs               map[shape]handle
+	graphs               map[shape]*graph
 	flights              [device.MaxInFlight]flight
 	submitted, waited    int
 	// lastOutputs is the number of tokens in sampled.
@@ -50,13 +50,7 @@ func (e *executor) Submit(batch *device.Batch) error {
 			e.launchAll()
 			return nil
 		}
-		graph, ok := e.graphs[e.step.shape]
-		if !ok {
-			graph = e.stream.capture(e.launchAll)
-			e.graphs[e.step.shape] = graph
-			e.team.meet(e.stream)
-		}
-		e.stream.replay(graph)
+		e.stream.replay(e.graph())
 		return nil
 	})
 }
@@ -146,7 +140,7 @@ func (e *executor) release() error {
 	}
 	e.stream.sync()
 	for _, graph := range e.graphs {
-		e.stream.check(d.destroyInstantiatedGraph.call(graph))
+		e.stream.check(d.destroyInstantiatedGraph.call(graph.handle))
 	}
 	if e.team.close(e.stream); e.offload != nil {
 		e.stream.check(e.offload.close(d))

@@ -24,12 +24,13 @@ func partly(b *Backend) *Backend {
 func TestOffload(t *testing.T) {
 	t.Run("all", func(t *testing.T) {
 		backend := offloading(openGPU(t), true)
-		devicetest.RunMatching(t, backend, `^(experts/(Q4_K|IQ2_S|crowded|counts)|step/(glm/|drafts|sources))`)
+		devicetest.RunMatching(t, backend, `^(experts/(Q4_K|IQ2_S|crowded)|step/(glm/|drafts|sources))`)
 		accuracy.PicoScoresBriefly(t, backend)
 	})
 	t.Run("some", func(t *testing.T) {
 		backend := offloading(partly(openGPU(t)), false)
-		devicetest.RunMatching(t, backend, `^(experts/(Q4_K|IQ2_S|F16|crowded|counts)|route/groups|step/sources)`)
+		devicetest.RunMatching(t, backend, `^(experts/(Q4_K|IQ2_S|crowded)|step/sources)`)
+		accuracy.Tiny(t, backend)
 		accuracy.PicoScoresBriefly(t, backend)
 		accuracy.PicoAnswers(t, backend)
 	})

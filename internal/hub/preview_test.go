@@ -111,6 +111,8 @@ func TestPeekAtSafetensors(t *testing.T) {
 	_, err := h.resolver("").peek(t.Context())
 	wantError(t, err, "config.json: it came with the hash")
 
+	// A request that the failure above cancelled could still arrive, and take this script.
+	h = newFakeHub(t, h.files)
 	h.script("a.safetensors", status(http.StatusForbidden))
 	_, err = h.resolver("").peek(t.Context())
 	wantError(t, err, "a.safetensors", "HF_TOKEN")

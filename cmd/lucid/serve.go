@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -140,6 +141,7 @@ func (a *app) serveOn(ctx context.Context, listener net.Listener, f *serveFlags,
 	front.Ready(a.superviseCluster(server.New(model.Generator, options)))
 	site := "http://" + listener.Addr().String()
 	a.log.Info("ready", "url", site+"/v1", "page", site+"/", "model", options.ModelName, "took", time.Since(began).Round(time.Millisecond))
+	debug.FreeOSMemory() // Loading and the self-test leave garbage that a quiet server would keep for minutes.
 
 	failure := model.watch(ctx)
 	stop()

@@ -15,5 +15,6 @@ for source in ${*:-*.cu}; do
     echo "-arch=compute_$target -o ../ptx/${source%.cu}.sm_$target.ptx $source"
   done
 done | xargs -L 1 -P "$(nproc)" nvcc -std=c++17 -ptx -fmad=false -Werror all-warnings -I"$headers"
-# A quarter of what nvcc writes is white space and comments that repeat.
-sed -E -i '/^\s*(\/\/ (begin|end) inline asm)?$/d; s/^\s+//; s/\s+/ /g; s/, /,/g' ../ptx/*.ptx
+# A quarter of what nvcc writes is white space and comments that repeat. Its names for local functions hold a hash of the
+# checkout's path.
+sed -E -i '/^\s*(\/\/ (begin|end) inline asm)?$/d; s/^\s+//; s/\s+/ /g; s/, /,/g; s/_INTERNAL_[0-9a-f]{8}_/_INTERNAL_00000000_/g' ../ptx/*.ptx

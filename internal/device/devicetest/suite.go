@@ -10,6 +10,7 @@ package devicetest
 
 import (
 	"fmt"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"testing"
@@ -29,14 +30,21 @@ type testCase struct {
 // Run checks the back end against the whole suite, or under -short as [RunSmall] does. It goes on after a failure.
 func Run(t *testing.T, backend device.Backend) {
 	t.Helper()
-	runCases(t, backend, testing.Short())
+	runCases(t, backend, allCases(), testing.Short())
 }
 
 // RunSmall leaves out the real sizes, the long contexts and the largest batches. It is for back ends without vector
 // instructions, on which the whole suite takes many minutes.
 func RunSmall(t *testing.T, backend device.Backend) {
 	t.Helper()
-	runCases(t, backend, true)
+	runCases(t, backend, allCases(), true)
+}
+
+// RunMatching runs the cases whose names match a pattern, for a mode of a back end that changes only some operations.
+func RunMatching(t *testing.T, backend device.Backend, pattern string) {
+	t.Helper()
+	wanted := regexp.MustCompile(pattern)
+	runCases(t, backend, slices.DeleteFunc(allCases(), func(c testCase) bool { return !wanted.MatchString(c.name) }), false)
 }
 
 func allCases() []testCase {
@@ -44,10 +52,10 @@ func allCases() []testCase {
 		variantCases(), realSizeCases(), unalignedCases())
 }
 
-func runCases(t *testing.T, backend device.Backend, small bool) {
+func runCases(t *testing.T, backend device.Backend, cases []testCase, small bool) {
 	t.Helper()
 	const mostShown = 3 // of one case's faults: the rest are usually the same one
-	for _, c := range allCases() {
+	for _, c := range cases {
 		if small && c.large {
 			continue
 		}

@@ -2,5 +2,5 @@
 
 package mapped
 
-// Evict does nothing here: the system drops a mapped file's pages when it needs them.
-func Evict([]byte) {}
+// NewEvicter returns a function that does nothing here: the system drops a mapped file's pages when it needs them.
+func NewEvicter() func(data []byte) { return func([]byte) {} }

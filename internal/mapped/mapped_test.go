@@ -1,6 +1,7 @@
 package mapped_test
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"testing"
@@ -40,5 +41,30 @@ func TestAnonymous(t *testing.T) {
 	}
 	if _, err := mapped.Anonymous(1 << 62); err == nil {
 		t.Error("more memory than any machine has was granted")
+	}
+}
+
+// Linux would give zeros in place of evicted memory that has no file.
+func TestEvictingChangesNoByte(t *testing.T) {
+	want, path := bytes.Repeat([]byte("weights"), 1<<16), filepath.Join(t.TempDir(), "file")
+	if err := os.WriteFile(path, want, 0o400); err != nil {
+		t.Fatal(err)
+	}
+	file, err := mapped.File(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	memory, err := mapped.Anonymous(len(want))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer memory.Close()
+	copy(memory.Data, file.Data)
+	evict := mapped.NewEvicter()
+	for name, data := range map[string][]byte{"a file": file.Data, "anonymous memory": memory.Data, "the heap": bytes.Clone(want)} {
+		if evict(data); !bytes.Equal(data, want) {
+			t.Errorf("%s has changed", name)
+		}
 	}
 }

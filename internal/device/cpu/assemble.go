@@ -1,12 +1,10 @@
 package cpu
 
 import (
-	"errors"
 	"fmt"
-	"runtime/debug"
-	"sync"
 
 	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/mapped"
 )
 
 // assembled holds copies of the matrices that have a Source, since the kernels need whole rows in place. For a back end
@@ -46,14 +44,14 @@ func (a *assembled) replace(program *device.Program, b *Backend, available int64
 			b.log.Warn("the weights cannot be bound to their NUMA node, so some may lie on another", "node", b.node.ID, "reason", err)
 		}
 	}
-	free, forget := a.memory, newForgetter()
+	free, evict := a.memory, mapped.NewEvicter()
 	for _, from := range originals {
 		to := copies[from]
 		to.Data, free = free[:to.Bytes()], free[roundUp(to.Bytes(), claimAlignment):]
 		if err := copyRows(to.Data, from, b.threads, b.node); err != nil {
 			return nil, err
 		}
-		forget(from.Data)
+		evict(from.Data)
 		if b.node != nil && progress != nil {
 			progress(int64(bytes-len(free)), int64(bytes))
 		}
@@ -72,21 +70,17 @@ func (a *assembled) release() error {
 func CopyRows(dst []byte, m *device.Matrix, threads int) error { return copyRows(dst, m, threads, nil) }
 
 func copyRows(dst []byte, m *device.Matrix, threads int, node *Node) error {
-	rows, size, faults := m.Stack*m.Rows, m.RowBytes(), make([]error, threads)
-	var copying sync.WaitGroup
+	rows, size := m.Stack*m.Rows, m.RowBytes()
+	var copying mapped.Readers
 	for thread := range threads {
 		copying.Go(func() {
 			node.enter()
-			debug.SetPanicOnFault(true)
-			defer func() {
-				if fault := recover(); fault != nil {
-					faults[thread] = fmt.Errorf("%s could not be read (%v): check that the model's files are whole and unchanged", m.Name, fault)
-				}
-			}()
 			first, end := rows*thread/threads, rows*(thread+1)/threads
 			m.ReadRows(dst[first*size:end*size], first)
 		})
 	}
-	copying.Wait()
-	return errors.Join(faults...)
+	if err := mapped.Catch(copying.Wait); err != nil {
+		return fmt.Errorf("%s: %w: check that the model's files are whole and unchanged", m.Name, err)
+	}
+	return nil
 }

@@ -115,17 +115,3 @@ func parseList(text string) (numbers []int) {
 	}
 	return numbers
 }
-
-// linuxFileMappings returns the first address and the end of each shared, read-only mapping. Their pages can be let go
-// of at any time, and come back when they are touched.
-func linuxFileMappings(root fs.FS) (spans [][2]uintptr) {
-	maps, _ := fs.ReadFile(root, "proc/self/maps") // Without it nothing is let go of.
-	for line := range strings.Lines(string(maps)) {
-		var from, to uintptr
-		var rights string
-		if _, err := fmt.Sscanf(line, "%x-%x %s", &from, &to, &rights); err == nil && rights == "r--s" {
-			spans = append(spans, [2]uintptr{from, to})
-		}
-	}
-	return spans
-}

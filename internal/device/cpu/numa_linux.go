@@ -30,19 +30,3 @@ func bindMemory(memory []byte, node int) error {
 	}
 	return nil
 }
-
-// newForgetter returns a function that takes data out of the process's resident memory, if it is mapped from a file.
-func newForgetter() func(data []byte) {
-	// A fault maps the pages around it too, up to those of a whole table.
-	const around = 2 << 20
-	files := linuxFileMappings(os.DirFS("/"))
-	return func(data []byte) {
-		start := uintptr(unsafe.Pointer(unsafe.SliceData(data)))
-		for _, file := range files {
-			if start >= file[0] && start < file[1] {
-				from, to := max(file[0], start&^(around-1)), min(file[1], (start+uintptr(len(data))+around-1)&^(around-1))
-				_, _, _ = unix.Syscall(unix.SYS_MADVISE, from, to-from, unix.MADV_DONTNEED) // Only advice.
-			}
-		}
-	}
-}

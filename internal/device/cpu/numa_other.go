@@ -9,5 +9,3 @@ func nodes() []Node { return nil }
 func confineThread([]int) {}
 
 func bindMemory([]byte, int) error { return errors.ErrUnsupported }
-
-func newForgetter() func([]byte) { return func([]byte) {} }

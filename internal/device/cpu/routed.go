@@ -2,9 +2,9 @@ package cpu
 
 import (
 	"fmt"
-	"runtime/debug"
 
 	"github.com/lucid/lucid/internal/device"
+	"github.com/lucid/lucid/internal/mapped"
 	"github.com/lucid/lucid/internal/quant"
 )
 
@@ -39,19 +39,15 @@ func (b *Backend) CompileRouted(layers []device.GatedMLP, used, rows int) (*Rout
 
 // Run sets each row of out to the weighted sum of a layer's experts on that row of in. Experts outside the layer's stack
 // add nothing. One goroutine at a time may call it.
-func (r *Routed) Run(layer int, out, in []float32, experts []int32, weights []float32) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("cpu: the experts could not be computed (%v): check that the model's files are whole and unchanged", cause)
-		}
-	}()
+func (r *Routed) Run(layer int, out, in []float32, experts []int32, weights []float32) error {
 	e := r.executor
 	e.rows, e.routing.used = len(experts)/r.used, r.used
 	copy(e.buffers[routedIn].values, in)
 	copy(e.routing.experts, experts)
 	copy(e.routing.weights, weights)
-	e.steps[1+layer]()
+	if err := mapped.Catch(e.steps[1+layer]); err != nil {
+		return fmt.Errorf("cpu: the experts could not be computed: %w: check that the model's files are whole and unchanged", err)
+	}
 	copy(out, e.buffers[routedOut].values)
 	return e.broken
 }

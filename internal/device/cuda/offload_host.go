@@ -106,7 +106,7 @@ func (c *compiler) startHost(progress func(done int64)) error {
 }
 
 func (o *offload) moveToSlab(progress func(done int64)) error {
-	free := o.host.slab
+	free, evict := o.host.slab, mapped.NewEvicter()
 	for _, l := range o.layers {
 		for _, stack := range []**device.Matrix{&l.ram.Gate, &l.ram.Up, &l.ram.Down} {
 			from := *stack
@@ -119,7 +119,7 @@ func (o *offload) moveToSlab(progress func(done int64)) error {
 				return err
 			}
 			if whole {
-				mapped.Evict(from.Data)
+				evict(from.Data)
 			}
 			free = free[from.Bytes():]
 			progress(int64(len(o.host.slab) - len(free)))

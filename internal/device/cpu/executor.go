@@ -35,6 +35,7 @@ type executor struct {
 
 	// Scratch that operations share.
 	input     activations
+	outliers  []outliers // of each row of input, whose groups lack them
 	hidden    activations
 	ropes     []*ropeTable
 	routing   routing
@@ -55,6 +56,7 @@ type executor struct {
 // A worker is one thread's scratch.
 type worker struct {
 	product   productScratch
+	outliers  outlierScratch
 	block     block
 	sums, ups []sumRow
 	row       []float32

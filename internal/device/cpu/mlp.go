@@ -73,7 +73,7 @@ func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, residual dev
 	if cap(r.visits) < visits {
 		r.visits = make([]visit, 0, visits)
 	}
-	stage, gate, down := c.stage(in, norm, c.formsFor(first...)), f.gate, f.down
+	stage, gate, down := c.stage(in, norm, c.formsFor(first...), c.outliersFor(first...)), f.gate, f.down
 	return func() {
 		stage()
 		f.pool.run(f.plan(), gate)
@@ -123,9 +123,9 @@ func (f *feedForward) gate(w *worker, task int) {
 	gate, up := blockOf(v.mlp.Gate, v.index, row, f.gateHeight), blockOf(v.mlp.Up, v.index, row, f.gateHeight)
 	gate.next, up.next = up.data, blockOf(v.mlp.Gate, v.index, row+gate.rows, 0).data
 	w.block = gate
-	f.kernels.multiply(&w.product, &w.block, &f.input, v.tokens, w.sums)
+	f.multiplyInput(w, v.tokens, w.sums)
 	w.block = up
-	f.kernels.multiply(&w.product, &w.block, &f.input, v.tokens, w.ups)
+	f.multiplyInput(w, v.tokens, w.ups)
 	for i := range v.tokens {
 		values := sumsOf(w.sums, i, gate.rows)
 		f.kernels.gate(values, sumsOf(w.ups, i, gate.rows))

@@ -46,19 +46,22 @@ func (e *executor) normalise(dst, x, weights []float32, epsilon float32) {
 	e.kernels.weigh(dst, x, weights, float32(1/math.Sqrt(meanSquare+float64(epsilon))))
 }
 
-// stage returns a step that makes the executor's input from a buffer.
-func (c *compiler) stage(in *buffer, norm *device.Norm, f forms) func() {
+// stage returns a step that makes the executor's input from a buffer, and takes up to so many outliers from each row.
+func (c *compiler) stage(in *buffer, norm *device.Norm, f forms, outliers int) func() {
 	e := c.executor
 	c.norm(norm, in.width)
 	c.needActivations(&e.input, f, c.maxRows*in.width)
 	c.needRow(in.width)
+	need(&c.arena, &e.outliers, c.maxRows)
 	rows := e.overRows(func(w *worker, row int) {
 		values := in.row(row)
 		if norm != nil {
 			e.normalise(w.row[:in.width], values, norm.Weight, norm.Epsilon)
 			values = w.row[:in.width]
 		}
-		e.store(&e.input, f, row, 0, values)
+		if e.store(&e.input, f, row, 0, values); f.groups {
+			e.outliers[row].take(e.kernels, e.input.groupRow(row), values, outliers, &w.outliers.group)
+		}
 	})
 	return func() {
 		e.input.cols = in.width
@@ -154,7 +157,11 @@ func (c *compiler) product(in *buffer, norm *device.Norm, p *product) func() {
 			need(&c.arena, &w.decoded, p.cut.many*in.width)
 		}
 	}
-	stage, task := c.stage(in, norm, f), p.task
+	outliers := 0
+	if norm != nil { // Other inputs have theirs in different columns for each token.
+		outliers = c.outliersFor(p.matrices...)
+	}
+	stage, task := c.stage(in, norm, f, outliers), p.task
 	return func() {
 		stage()
 		p.height, p.blocks = p.cut.height(p.rows), 0
@@ -176,7 +183,7 @@ func (p *product) task(w *worker, task int) {
 	if p.exact && p.kernels.quantises(w.block.kind) {
 		w.block.decodeInto(w.decoded)
 	}
-	p.kernels.multiply(&w.product, &w.block, &p.input, tokens, w.sums)
+	p.multiplyInput(w, tokens, w.sums)
 	for i, token := range tokens {
 		dst, sums := p.outs[index].row(int(token))[row:], sumsOf(w.sums, i, w.block.rows)
 		if p.add {

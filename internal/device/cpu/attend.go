@@ -105,7 +105,7 @@ func (a *attention) run() {
 		}
 	}
 	a.taskHeads = maxHeads
-	if a.count*len(a.keys)*a.segments < 4*len(a.workers) {
+	if len(a.workers) > 1 && a.count*len(a.keys)*a.segments < 4*len(a.workers) {
 		a.taskHeads = fewHeads
 	}
 	a.headTasks = ceilDiv(a.heads/len(a.keys), a.taskHeads)

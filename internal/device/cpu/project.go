@@ -86,14 +86,16 @@ func tokenBlock(tokens []int32, index int) (block []int32, first int) {
 
 const (
 	// taskBytes is the size at which a task for one token has streams long enough for the memory's full speed.
-	taskBytes = 256 << 10
+	taskBytes = 512 << 10
 	// tasksEach is the number of tasks for each thread that lets them all end together.
 	tasksEach = 4
 	// leastRows fill the widest vector.
 	leastRows = widest / 2
+	// cacheWayBytes is the distance at which addresses share a set of the first-level cache.
+	cacheWayBytes = 4 << 10
 )
 
-// A cut says how many rows of a matrix make a task. Each is a power of two.
+// A cut says how many rows of a matrix make a task.
 type cut struct{ single, many int } // for one token, and for more
 
 // cutOf returns tasks that are large enough to be read at full speed, unless that would leave threads short of
@@ -105,6 +107,9 @@ func (e *executor) cutOf(m *device.Matrix, allRows, least int) cut {
 	}
 	for c.single < tallRows && c.single*m.RowBytes() < taskBytes && allRows >= tasksEach*2*c.single*len(e.workers) {
 		c.single *= 2
+	}
+	if c.single >= 4*least && c.single/leastRows*m.RowBytes()%(cacheWayBytes/4) == 0 {
+		c.single -= least // Or the lanes' streams would all fall in the same few sets of the cache.
 	}
 	return c
 }

@@ -85,6 +85,10 @@ type sink interface {
 	finish(group int, minimum vector, scales ...vector)
 	// finishHalves does the same for the kinds that have two minimums.
 	finishHalves(group int, minimums, scales [2]vector)
+	// takesMultiples says whether finishMultiples may stand in for finish. See [byteScales].
+	takesMultiples() bool
+	// finishMultiples takes each scale as unit times an integer, which fills both 16-bit halves of a lane.
+	finishMultiples(group int, minimum vector, unit mem, multiples ...vector)
 }
 
 // A runSink takes the same once it is cut into runs.
@@ -123,6 +127,20 @@ func (s splitter) finish(group int, minimum vector, scales ...vector) {
 	}
 	if s.layout.centre != 0 {
 		s.VFNMADD231PS(s.float(s.layout.centre), scales[0], minimum)
+	}
+	if minimum != nil {
+		s.out.minimum(group, 0, minimum)
+	}
+}
+
+func (s splitter) takesMultiples() bool {
+	_, direct := s.out.(*directSink)
+	return direct && !s.wide() && s.layout.centre == 0
+}
+
+func (s splitter) finishMultiples(group int, minimum vector, unit mem, multiples ...vector) {
+	for i, r := range s.layout.runs {
+		s.out.(*directSink).multiple(group, i, unit, multiples[r.scale])
 	}
 	if minimum != nil {
 		s.out.minimum(group, 0, minimum)

@@ -22,6 +22,7 @@ func (m *machine) directKernel(t blockType, l layout, tokens int) string {
 	const signature = "(sums *float32, rows *byte, stride, blocks int, inputs **byte, spare *float32, count, skip int, limit, jump uintptr)"
 	return m.kernel(fmt.Sprint("Direct", t.identifier(), "x", tokens), signature, func() {
 		in := m.newRows()
+		in.crowded = tokens > 1
 		m.loop(m.argument("count"), 1, func() {
 			out := newDirectSink(in, l, tokens)
 			totals := slices.Clone(out.totals)
@@ -100,9 +101,25 @@ func (d *directSink) park(key [3]int, sum vector) mem {
 }
 
 func (d *directSink) scale(group, run int, scale vector) {
+	d.total(group, run, func(sum vector) {
+		d.scaleSums(d.layout.runs[run], []vector{sum}, func(int) vector { return scale })
+	})
+}
+
+// multiple is scale for 16-bit sums. The instruction that widens them applies the multiple for nothing.
+func (d *directSink) multiple(group, run int, unit mem, multiple vector) {
+	d.total(group, run, func(sum vector) {
+		d.VPMADDWD(multiple, sum, sum)
+		d.VCVTDQ2PS(sum, sum)
+		d.VMULPS(unit, sum, sum)
+	})
+}
+
+// total adds each token's sum of a run to its total, once scale has applied the weights' scale in place.
+func (d *directSink) total(group, run int, scale func(sum vector)) {
 	for token := range d.inputs {
 		sum := d.fetch(d.sums[[3]int{group, run, token}])
-		d.scaleSums(d.layout.runs[run], []vector{sum}, func(int) vector { return scale })
+		scale(sum)
 		d.VFMADD213PS(d.totals[token], d.broadcast(d.group(token, group).Offset(groupScale)), sum)
 		d.totals[token] = sum
 	}

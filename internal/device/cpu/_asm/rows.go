@@ -12,6 +12,8 @@ type rows struct {
 	starts []mem
 	bases  []reg.Register
 	spare  mem // the next free place for setAside
+	// crowded says that several tokens' sums leave few registers to unpack in.
+	crowded bool
 
 	kind   blockType
 	moved  int          // bytes by which starts have passed the start of the block
@@ -63,7 +65,11 @@ func (r *rows) words(offset, count int) []vector {
 }
 
 func (r *rows) transposedPart(offset, first, end int) []vector {
-	var v [4]vector
+	return r.transpose(r.sixteens(offset), first, end)
+}
+
+// sixteens reads 16 bytes of each row. Vector i holds those of rows i, i+4 and so on.
+func (r *rows) sixteens(offset int) (v [4]vector) {
 	for i := range v {
 		var places []mem
 		for row := i; row < r.lanes; row += 4 {
@@ -71,7 +77,11 @@ func (r *rows) transposedPart(offset, first, end int) []vector {
 		}
 		v[i] = r.quarters(places)
 	}
-	var words []vector
+	return v
+}
+
+// transpose turns such vectors into words, and returns those from first to before end.
+func (r *rows) transpose(v [4]vector, first, end int) (words []vector) {
 	for pair, interleave := range []func(...op){r.VPUNPCKLDQ, r.VPUNPCKHDQ} {
 		if 2*pair+2 <= first || 2*pair >= end {
 			continue

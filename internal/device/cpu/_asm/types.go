@@ -78,15 +78,9 @@ func unpackNibbles(m *machine, in *rows, out sink, start int, high []mem) {
 	}
 	scales := in.setAside(sixLow(header[1]), sixSplit(header[3], header[1]))
 	minimums := in.setAside(sixLow(header[2]), sixSplit(m.shift(header[3], -4), header[2]))
-	units := in.setAside(m.splitHalves(header[0]))
-	multiple := func(packed []mem, group int, unit mem) vector {
-		byteOf := m.shift(m.load(packed[group/4]), -8*(group%4))
-		if group%4 < 3 {
-			byteOf = m.and(m.constant(0xff), byteOf)
-		}
-		return m.apply(m.VMULPS, unit, m.apply(m.VCVTDQ2PS, byteOf))
-	}
-	scaleUnits := []mem{units[0], units[0]} // for the lower nibbles and the upper
+	unit, minimumUnit := m.splitHalves(header[0])
+	lower, least := newByteScales(in, out, unit), in.setAside(minimumUnit)[0]
+	sides := []byteScales{lower, lower} // for the lower nibbles and the upper
 	code := func(group, index int, packed vector) vector {
 		if high == nil {
 			return m.and(nibble, m.shift(packed, -4*(group%2)))
@@ -97,7 +91,7 @@ func unpackNibbles(m *machine, in *rows, out sink, start int, high []mem) {
 	if m.wide() && high == nil { // VNNI cannot overflow, so the upper nibbles stay where they are: 16 times too large.
 		masks := []vector{nibble, m.load(m.everyByte(0xf0))}
 		code = func(group, _ int, packed vector) vector { return m.and(masks[group%2], packed) }
-		scaleUnits[1] = in.setAside(m.apply(m.VMULPS, units[0], m.load(m.float(1.0/16))))[0]
+		sides[1] = newByteScales(in, out, m.scaledBy(1.0/16, unit))
 	}
 	for group := 0; group < 8; group += 2 {
 		for index, packed := range in.eightWords(start + 16*group) {
@@ -105,31 +99,72 @@ func unpackNibbles(m *machine, in *rows, out sink, start int, high []mem) {
 			out.codes(group+1, index, code(group+1, index, packed))
 		}
 		for _, g := range []int{group, group + 1} {
-			out.finish(g, multiple(minimums, g, units[1]), multiple(scales, g, scaleUnits[g%2]))
+			sides[g%2].finish(g, m.times(least, m.byteOf(m.load(minimums[g/4]), g%4)), m.load(scales[g/4]), g%4)
 		}
 	}
 }
 
 func unpackQ6K(m *machine, in *rows, out sink) {
-	scales, unit := in.setAside(in.transposed(192)...), in.setAside(in.halves(208))[0]
-	scale := func(index int) vector {
-		signed := m.apply(m.VPSRAD, operand.U8(24), m.shift(m.load(scales[index/4]), 24-8*(index%4)))
-		return m.apply(m.VMULPS, unit, m.apply(m.VCVTDQ2PS, signed))
-	}
-	nibble, pair := m.load(m.everyByte(15)), m.everyByte(0x30)
+	packedScales, scales := in.setAside(in.transposed(192)...), newByteScales(in, out, in.halves(208))
+	nibble := m.load(m.everyByte(15))
 	for side := range 2 {
 		high := in.setAsideEight(128 + 32*side)
 		for first := range 2 {
 			for index, packed := range in.eightWords(64*side + 32*first) {
-				bits := m.load(high[index])
-				for _, run := range []int{first, first + 2} {
-					out.codes(4*side+run, index, m.orMasked(m.and(pair, m.shift(bits, 4-2*run)), m.shift(packed, -4*(run/2)), nibble))
+				for i, codes := range m.swapNibbles(packed, m.field(m.load(high[index]), -2*first, 0x33333333), nibble) {
+					out.codes(4*side+first+2*i, index, codes)
 				}
 			}
 			for _, run := range [][]int{{0}, {1, 2, 3}}[first] {
 				group := 4*side + run
-				out.finish(group, nil, scale(2*group), scale(2*group+1))
+				scales.finish(group, nil, m.load(packedScales[group/2]), group%2*2, group%2*2+1)
 			}
 		}
+	}
+}
+
+// swapNibbles returns the lower nibbles of low under those of high, and then the same of the upper nibbles.
+func (m *machine) swapNibbles(low, high, nibble vector) [2]vector {
+	if m.wide() {
+		const secondIfThirdElseFirst = 0xd8
+		first, second := m.shift(high, 4), m.shift(low, -4)
+		m.VPTERNLOGD(operand.U8(secondIfThirdElseFirst), nibble, low, first)
+		m.VPTERNLOGD(operand.U8(secondIfThirdElseFirst), nibble, second, high)
+		return [2]vector{first, high}
+	}
+	difference := m.and(nibble, m.xor(high, m.shift(low, -4)))
+	return [2]vector{m.xor(low, m.shift(difference, 4)), m.xor(high, difference)}
+}
+
+// byteScales finishes groups whose scales are a unit times a signed byte. The byte may multiply the integer sum or the
+// unit. Either product is exact, so the result is the same to the bit.
+type byteScales struct {
+	*machine
+	out  sink
+	unit mem // makes up for the place to which the byte is moved
+}
+
+func newByteScales(in *rows, out sink, unit vector) byteScales {
+	factor := float32(0x1p-24)
+	if out.takesMultiples() {
+		factor = 0x1p-8
+	}
+	return byteScales{in.machine, out, in.setAside(in.scaledBy(factor, unit))[0]}
+}
+
+// finish takes the scales from the given bytes of each lane.
+func (b byteScales) finish(group int, minimum, packed vector, bytes ...int) {
+	var scales []vector
+	for _, index := range bytes {
+		if b.out.takesMultiples() {
+			scales = append(scales, b.pick(packed, none, index, none, index))
+		} else {
+			scales = append(scales, b.times(b.unit, b.pick(packed, none, none, none, index)))
+		}
+	}
+	if b.out.takesMultiples() {
+		b.out.finishMultiples(group, minimum, b.unit, scales...)
+	} else {
+		b.out.finish(group, minimum, scales...)
 	}
 }

@@ -2,25 +2,34 @@ package main
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/mmcloughlin/avo/operand"
 )
 
-// Unpacking takes most of the time of a product with one token. These are its shortcuts on AVX-512.
+// Unpacking takes most of the time of a product with one token. These are its shortcuts, most of them for AVX-512.
 
-// eightWords is [rows.transposed] for 32 bytes. AVX2 reads each half only when it is wanted, to spare registers.
+// eightWords is [rows.transposed] for 32 bytes.
 func (r *rows) eightWords(offset int) iter.Seq2[int, vector] {
+	if r.wide() {
+		return slices.All(r.transposedWide(offset))
+	}
 	return func(yield func(int, vector) bool) {
-		var words []vector
-		for i := range 8 {
-			switch {
-			case i == 0 && r.wide():
-				words = r.transposedWide(offset)
-			case i == len(words):
-				words = append(words, r.transposed(offset+4*i)...)
+		var halves [2][4]vector
+		for i := 0; i < 4 && !r.crowded; i++ { // Loads are scarcer than shuffles, so each row is read once.
+			first, second := r.load(r.starts[i].Offset(offset)), r.load(r.starts[4+i].Offset(offset))
+			halves[0][i], halves[1][i] = r.vector(), r.vector()
+			r.VINSERTI128(operand.U8(1), second.AsX(), first, halves[0][i])
+			r.VPERM2I128(operand.U8(0x31), second, first, halves[1][i])
+		}
+		for half, v := range halves {
+			if r.crowded {
+				v = r.sixteens(offset + 16*half)
 			}
-			if !yield(i, words[i]) {
-				return
+			for i, word := range r.transpose(v, 0, 4) {
+				if !yield(4*half+i, word) {
+					return
+				}
 			}
 		}
 	}

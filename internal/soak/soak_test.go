@@ -14,7 +14,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"os"
 	"runtime"
 	"runtime/debug"
 	"runtime/pprof"
@@ -66,6 +65,7 @@ func (s *soak) Write(line []byte) (int, error) {
 func TestSoak(t *testing.T) {
 	s := &soak{t: t, client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: clients}}}
 	model := s.start()
+	t.Logf("loaded:   %v", s.settle(model, 0))
 	s.good = goodRequests(*different, rand.New(rand.NewPCG(*seed, 0)))
 	for _, r := range s.good {
 		var err error
@@ -74,13 +74,18 @@ func TestSoak(t *testing.T) {
 		}
 	}
 	first, before := s.settle(model, 0), model.Engine.Stats()
+	t.Logf("before:   %v", first)
 
 	// A GPU's driver keeps a graph for each shape of step, up to a cap, and a request alone makes few shapes. So there
 	// resident memory is compared with what it is after a third of the load. All else is compared with the start.
 	warm, remaining := first, *length
 	if strings.HasPrefix(model.Device, load.CUDA) {
 		s.crowd(remaining/3, 1+clients)
-		warm, remaining = s.settle(model, first.goroutines), remaining-remaining/3
+		warm = s.settle(model, first.goroutines)
+		t.Logf("warm:     %v", warm)
+		s.crowd(remaining/3, 1+2*clients)
+		t.Logf("half-way: %v", s.settle(model, first.goroutines))
+		remaining -= 2 * (remaining / 3)
 	}
 	s.crowd(remaining, 1)
 	last, after := s.settle(model, first.goroutines), model.Engine.Stats()
@@ -89,18 +94,15 @@ func TestSoak(t *testing.T) {
 		model.Device, *length, s.finished.Load(), s.abandoned.Load(), s.refusals.Load(), time.Duration(s.slowest.Load()).Round(time.Millisecond))
 	t.Logf("%d tokens generated, %d preemptions, %d of %d prompt tokens cached, %d of %d drafts accepted", after.GeneratedTokens-before.GeneratedTokens,
 		after.Preemptions, after.CachedTokens, after.PromptTokens, after.AcceptedTokens, after.DraftedTokens)
-	t.Logf("before: %v", first)
-	if warm != first {
-		t.Logf("warm:   %v", warm)
-	}
-	t.Logf("after:  %v", last)
+	t.Logf("after:    %v", last)
 	if after.Preemptions == 0 || s.finished.Load() == 0 || s.abandoned.Load() == 0 || s.refusals.Load() == 0 || after.Failed > 0 {
 		t.Errorf("the load was not as it is meant to be: %+v", after)
 	}
 	// Go keeps a record of each goroutine that has ever run at once, and the device's scratch is resident once a large
 	// batch has touched it.
 	const heapSlack, residentSlack = 2 << 20, 32 << 20
-	if last.goroutines > first.goroutines || last.files > first.files || last.heap > first.heap+heapSlack || last.resident > warm.resident+residentSlack {
+	if last.goroutines > first.goroutines || last.files > first.files || last.heap > first.heap+heapSlack ||
+		last.runtime > first.runtime+residentSlack || last.resident > warm.resident+residentSlack {
 		t.Error("the process holds more than it did")
 		_ = pprof.Lookup("goroutine").WriteTo(t.Output(), 1)
 	}
@@ -126,7 +128,7 @@ func (s *soak) crowd(length time.Duration, first int) {
 	}
 	for time.Now().Before(ends) && !s.t.Failed() {
 		time.Sleep(min(20*time.Second, time.Until(ends)))
-		s.t.Logf("%d answers, %.1f MB resident", s.finished.Load(), float64(resident())/1e6)
+		s.t.Logf("%d answers; %v", s.finished.Load(), measure())
 	}
 	running.Wait()
 }
@@ -245,13 +247,6 @@ func (s *soak) blunder(random *rand.Rand) {
 	time.Sleep(time.Duration(random.Int64N(int64(time.Second)))) // or these clients would be nearly all the load
 }
 
-// holdings are what the process has taken. Only Linux tells the last two.
-type holdings struct{ goroutines, heap, files, resident int }
-
-func (h holdings) String() string {
-	return fmt.Sprintf("%d goroutines, %d open files, %.1f MB of heap, %.1f MB resident", h.goroutines, h.files, float64(h.heap)/1e6, float64(h.resident)/1e6)
-}
-
 // settle waits until the engine holds no request and no page, and gives the goroutines time to fall to a number.
 func (s *soak) settle(model *load.Runtime, goroutines int) holdings {
 	generatetest.Await(s.t, model.Engine, "an idle engine", generatetest.Idle)
@@ -261,16 +256,5 @@ func (s *soak) settle(model *load.Runtime, goroutines int) holdings {
 	}
 	runtime.GC() // pools are emptied by the second collection
 	debug.FreeOSMemory()
-	var memory runtime.MemStats
-	runtime.ReadMemStats(&memory)
-	files, _ := os.ReadDir("/proc/self/fd")
-	return holdings{goroutines: runtime.NumGoroutine(), heap: int(memory.HeapAlloc), files: len(files), resident: resident()}
-}
-
-func resident() int {
-	var size, pages int
-	if text, err := os.ReadFile("/proc/self/statm"); err == nil {
-		_, _ = fmt.Sscan(string(text), &size, &pages)
-	}
-	return pages * os.Getpagesize()
+	return measure()
 }

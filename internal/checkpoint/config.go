@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -15,29 +14,23 @@ type config struct {
 }
 
 // readConfig returns an empty config if there is no such file.
-func (c *Checkpoint) readConfig(dir folder, name string) (config, error) {
+func readConfig(dir folder, name string) (config, error) {
 	const maxBytes = 4 << 20
 	parsed := config{name: name, path: dir.path(name)}
 	if !dir.has(name) {
 		return parsed, nil
 	}
-	data, err := c.load(dir, name)
+	data, err := dir.readSmall(name, maxBytes)
 	if err != nil {
 		return parsed, err
 	}
-	if len(data) > maxBytes {
-		return parsed, fmt.Errorf("%s: at %d bytes it is too large to be a configuration; download it again", parsed.path, len(data))
-	}
-	decoder := json.NewDecoder(bytes.NewReader(withoutBOM(data)))
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff")))) // Windows editors add that mark.
 	decoder.UseNumber()
 	if err := decoder.Decode(&parsed.fields); err != nil {
 		return parsed, fmt.Errorf("%s: it is not a JSON object (%w); correct it or download it again", parsed.path, err)
 	}
 	return parsed, nil
 }
-
-// withoutBOM drops the mark that some Windows editors put at the start of a text file.
-func withoutBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
 
 // field returns a field, such as "rope_parameters.rope_theta", or nil if it is absent or null.
 // A number is an int if it is written as one, and otherwise a float64.
@@ -64,7 +57,7 @@ func plainNumber(value any) any {
 
 // loadConfigs turns config.json and generation_config.json into settings, but for those that the tensors decide.
 func (c *Checkpoint) loadConfigs(dir folder) (*translation, error) {
-	model, err := c.readConfig(dir, configName)
+	model, err := readConfig(dir, configName)
 	if err != nil {
 		return nil, err
 	}
@@ -72,25 +65,11 @@ func (c *Checkpoint) loadConfigs(dir folder) (*translation, error) {
 	if settings.err != nil {
 		return nil, settings.err
 	}
-	generation, err := c.readConfig(dir, generationConfigName)
+	generation, err := readConfig(dir, generationConfigName)
 	if err != nil {
 		return nil, err
 	}
-	for _, file := range []config{model, generation} { // The later wins.
-		for field, key := range generationKeys {
-			c.storeField(key, file, field)
-		}
-	}
-	return settings, c.storeStopTokens(generation, model)
-}
-
-var generationKeys = map[string]string{
-	"temperature":        "general.sampling.temp",
-	"top_k":              "general.sampling.top_k",
-	"top_p":              "general.sampling.top_p",
-	"min_p":              "general.sampling.min_p",
-	"repetition_penalty": "general.sampling.penalty_repeat",
-	"bos_token_id":       "tokenizer.ggml.bos_token_id",
+	return settings, c.storeGeneration(generation, model)
 }
 
 func (c *Checkpoint) store(key string, value any, origin Origin, detail string) {
@@ -104,32 +83,4 @@ func (c *Checkpoint) storeField(key string, file config, field string) bool {
 		c.store(key, value, FromConfig, file.name+": "+field)
 	}
 	return value != nil
-}
-
-// storeStopTokens gathers eos_token_id, a number or a list, from each file.
-func (c *Checkpoint) storeStopTokens(files ...config) error {
-	const field = "eos_token_id"
-	var ids []int
-	var sources []string
-	for _, file := range files {
-		value := file.field(field)
-		items, isList := value.([]any)
-		if !isList && value != nil {
-			items = []any{value}
-		}
-		for _, item := range items {
-			id, ok := plainNumber(item).(int)
-			if !ok {
-				return fmt.Errorf("%s: %s is neither a token id nor a list of them; correct it or download the file again", file.path, field)
-			}
-			if !slices.Contains(ids, id) {
-				ids, sources = append(ids, id), append(sources, file.name)
-			}
-		}
-	}
-	if len(ids) > 0 {
-		c.store("tokenizer.ggml.eos_token_id", ids[0], FromConfig, sources[0]+": "+field)
-		c.store(KeyStopTokens, ids, FromConfig, strings.Join(slices.Compact(sources), " and ")+": "+field)
-	}
-	return nil
 }

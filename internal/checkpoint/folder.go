@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -64,6 +65,23 @@ func (c *Checkpoint) load(dir folder, name string) (data []byte, err error) {
 		return nil, fmt.Errorf("%s: %w", dir.path(name), err)
 	}
 	return region.Data, nil
+}
+
+// readSmall returns a file that is parsed once. It is not mapped, so editing it does not stop a running server.
+func (f folder) readSmall(name string, limit int) ([]byte, error) {
+	file, err := f.files.Open(name)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", f.path("."), err)
+	}
+	defer func() { _ = file.Close() }() // It is only read.
+	data, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
+	if len(data) > limit {
+		err = fmt.Errorf("at over %d bytes it is too large to be what its name says; download it again", limit)
+	}
+	if err = cmp.Or(err, recogniseFailedDownload(data)); err != nil {
+		return nil, fmt.Errorf("%s: %w", f.path(name), err)
+	}
+	return data, nil
 }
 
 func copyOffHeap(files fs.FS, name string) (*mapped.Region, error) {

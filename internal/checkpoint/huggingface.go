@@ -102,7 +102,7 @@ func (c *Checkpoint) findShards(dir folder, chosen string) (shards []string, ind
 		if err != nil {
 			return nil, nil, err
 		}
-		if index, err = safetensors.ParseIndex(withoutBOM(data)); err != nil {
+		if index, err = safetensors.ParseIndex(data); err != nil {
 			return nil, nil, fmt.Errorf("%s: %w", dir.path(indexName), err)
 		}
 		listed := map[string]bool{}

@@ -76,7 +76,7 @@ func TestConfigBecomesGGUFSettings(t *testing.T) {
 		"general.sampling.top_k":                 "7, config, generation_config.json: top_k",
 		"tokenizer.ggml.bos_token_id":            "1, config, generation_config.json: bos_token_id",
 		"tokenizer.ggml.eos_token_id":            "5, config, generation_config.json: eos_token_id",
-		checkpoint.KeyStopTokens:                 "[5,3,2], config, generation_config.json and config.json: eos_token_id",
+		checkpoint.KeyStopTokens:                 "[5,3], config, generation_config.json: eos_token_id",
 	}
 	c := open(t, llama)
 	equal(t, origins(c, want), want)
@@ -125,7 +125,6 @@ func TestOtherMathsIsRefusedByName(t *testing.T) {
 		`"quantization_config":{"quant_method":"awq"}`:       "awq",
 		`"num_attention_heads":0`:                            "num_attention_heads is missing or not a positive",
 		`"hidden_size":"8"`:                                  "hidden_size is missing or not a positive",
-		`"eos_token_id":["end"]`:                             "eos_token_id is neither",
 	} {
 		refused(t, editedLlama(t, fields), "config.json", want)
 	}
@@ -208,6 +207,10 @@ func TestABadFolderIsNamedWithItsCure(t *testing.T) {
 		{"config.json", absent, "is missing"},
 		{"config.json", "<html>", "web page"},
 		{"generation_config.json", `{"temperature":`, "not a JSON object"},
+		{"generation_config.json", `{"do_sample":"no"}`, "neither true nor false"},
+		{"generation_config.json", `{"do_sample":[]}`, "neither true nor false"},
+		{"generation_config.json", `{"eos_token_id":["</s>"]}`, "neither a token id"},
+		{"generation_config.json", strings.Repeat(" ", 4<<20) + "{}", "too large"},
 	} {
 		dir := editedLlama(t, "")
 		if write(filepath.Join(dir, test.file), test.content); test.content == absent {

@@ -89,7 +89,7 @@ type quantisation struct {
 
 var (
 	ggufPattern  = regexp.MustCompile(`^(.+?)(?:-(\d{5})-of-(\d{5}))?\.gguf$`)
-	labelPattern = regexp.MustCompile(`(?i)(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d|BF16|FP?16|FP?32|MXFP4)\w*)`)
+	labelPattern = regexp.MustCompile(`(?i)(?:^|[-._/])((?:UD-)?(?:[IT]?Q\d|BF16|FP?16|FP?32|(?:MX|NV)FP4)\w*)`)
 	// companionPattern matches the files that go with a model and are not one.
 	companionPattern = regexp.MustCompile(`(?i)(^|[-._])mmproj|^imatrix|\.imatrix$|^mtp-`)
 )

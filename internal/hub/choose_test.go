@@ -12,6 +12,7 @@ func TestChoose(t *testing.T) {
 		GLM-5-Q8_0-00001-of-00003.gguf GLM-5-Q8_0-00003-of-00003.gguf`
 	for _, test := range []struct{ files, quant, want string }{
 		{many, "UD-Q4_K_XL", "UD-Q4_K_XL/GLM-5-UD-Q4_K_XL-00001-of-00002.gguf UD-Q4_K_XL/GLM-5-UD-Q4_K_XL-00002-of-00002.gguf"},
+		{"GLM-5-NVFP4.gguf GLM-5-MXFP4_MOE.gguf", "NVFP4", "GLM-5-NVFP4.gguf"},
 		{many, "q4_k_xl", "UD-Q4_K_XL/GLM-5-UD-Q4_K_XL-00001-of-00002.gguf UD-Q4_K_XL/GLM-5-UD-Q4_K_XL-00002-of-00002.gguf"},
 		{many, "Q4_K_M", "GLM-5-Q4_K_M.gguf"},
 		{many, "Q4_K", "GLM-5-Q4_K.gguf"},

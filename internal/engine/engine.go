@@ -137,7 +137,7 @@ func (e *Engine) enqueue(s *sequence) error {
 		return e.err
 	}
 	if e.stats.Waiting >= e.config.MaxQueue {
-		return ErrQueueFull
+		return fmt.Errorf("%w: the limit of the queue is %d; try again later", ErrQueueFull, e.config.MaxQueue)
 	}
 	e.arrivals = append(e.arrivals, s)
 	e.stats.Waiting++

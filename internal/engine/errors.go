@@ -9,7 +9,7 @@ import (
 
 var (
 	// ErrQueueFull refuses a request because [Config.MaxQueue] others are waiting.
-	ErrQueueFull = errors.New("too many requests are waiting; try again later")
+	ErrQueueFull = errors.New("too many requests are waiting")
 	// ErrClosed refuses or ends a request because the engine was closed.
 	ErrClosed = errors.New("the engine has been shut down")
 )

@@ -116,6 +116,7 @@ func TestAFullQueue(t *testing.T) {
 	got := p.post(completionsPath, `"prompt":"#"`+streamed)
 	got.fails(t, http.StatusTooManyRequests, "", "queue_full")
 	expect(t, "Retry-After", got.header.Get("Retry-After"), "1")
+	expect(t, "whether the limit is named", strings.Contains(got.body, "the limit of the queue is 1;"), true)
 	p.release()
 	for _, body := range []string{<-running, <-waiting} {
 		expect(t, "an admitted request's tokens", decode[openai.Completion](t, body).Usage.CompletionTokens, 16)
@@ -275,20 +276,31 @@ func TestTheLog(t *testing.T) {
 }
 
 func TestServeLetsRequestsFinish(t *testing.T) {
-	for grace, finishes := range map[time.Duration]bool{time.Minute: true, 0: false} {
+	for _, test := range []struct {
+		grace              time.Duration
+		path, fields, told string
+	}{
+		{time.Minute, completionsPath, `"prompt":"#"`, `"finish_reason":"length"`},
+		{0, completionsPath, `"prompt":"#"`, "shutting_down"},
+		{0, completionsPath, `"prompt":"#"` + streamed, "shutting_down"},
+		{0, messagesPath, `"max_tokens":9,"messages":[{"role":"user","content":"#"}]` + streamed, "told to stop"},
+		{0, responsesPath, `"input":"#"` + streamed, "told to stop"},
+	} {
 		p := pace(t, generatetest.Options{Reply: []string{"!"}}, server.Options{})
 		listener := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
 		p.http.URL = "http://" + listener.Addr().String()
 		ctx, stop := context.WithCancel(t.Context())
 		served := make(chan error)
-		go func() { served <- server.Serve(ctx, listener, p.http.Config.Handler, grace) }()
-		body := p.begin(t.Context(), completionsPath, `"prompt":"#"`)
+		go func() { served <- server.Serve(ctx, listener, p.http.Config.Handler, test.grace) }()
+		body := p.begin(t.Context(), test.path, test.fields)
 		p.steps(1)
 		stop()
-		if finishes {
+		if test.grace > 0 {
 			p.release()
 		}
 		expect(t, "Serve's error", <-served, nil)
-		expect(t, "whether the request was told of the shutdown", strings.Contains(<-body, "shutting_down"), !finishes)
+		if got := <-body; !strings.Contains(got, test.told) {
+			t.Errorf("%s %s, with %v to finish, lacks %s: %s", test.path, test.fields, test.grace, test.told, got)
+		}
 	}
 }

@@ -1,6 +1,8 @@
 package responses
 
 import (
+	"cmp"
+	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -49,7 +51,11 @@ func (w *writer) answer(stream *generate.Stream) error {
 	case err != nil && (!w.streamed || errors.Is(err, wire.ErrGone)):
 		return err
 	case err != nil:
-		status, w.response["error"] = failed, object{"code": "server_error", "message": err.Error()}
+		cause := err
+		if errors.Is(err, context.Canceled) { // which says nothing, whereas its cause may be a shutdown
+			cause = cmp.Or(context.Cause(w.call.Context()), err)
+		}
+		status, w.response["error"] = failed, object{"code": "server_error", "message": cause.Error()}
 	case ending.Finish == generate.Length:
 		status, w.response["incomplete_details"] = incomplete, object{"reason": "max_output_tokens"}
 	}

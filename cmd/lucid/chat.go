@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"io"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/lucid/lucid/internal/chat"
 	"github.com/lucid/lucid/internal/generate"
+	"github.com/lucid/lucid/internal/lineedit"
 )
 
 // chat is the conversation of `lucid run`. It answers each message that read gives, until io.EOF.
@@ -56,56 +56,19 @@ func (a *app) chat(ctx context.Context, generator *generate.Generator, f *runFla
 	return nil
 }
 
-// lineEditor returns a function that reads a message from the terminal, with editing and history. Pasted lines make one
-// message. On an empty line Ctrl-C and Ctrl-D give io.EOF.
+// lineEditor returns a function that reads a message from the terminal.
 func (a *app) lineEditor(keyboard int) func() (string, error) {
-	editor := term.NewTerminal(struct {
-		io.Reader
-		io.Writer
-	}{&forgivingKeys{keys: bufio.NewReader(a.stdin)}, a.stderr}, "")
-	return func() (message string, err error) {
+	editor := lineedit.New(a.stdin, a.stderr, func() int {
+		width, _, _ := term.GetSize(keyboard) // 0 if it is not known
+		return max(width, 0)
+	})
+	return func() (string, error) {
 		// The terminal is raw only while it reads, so that Ctrl-C is a signal during an answer.
 		cooked, err := term.MakeRaw(keyboard)
 		if err != nil {
 			return "", err
 		}
-		editor.SetBracketedPasteMode(true)
-		defer func() {
-			editor.SetBracketedPasteMode(false)
-			err = errors.Join(err, term.Restore(keyboard, cooked))
-			if err != nil {
-				a.stderr.printf("\n")
-			}
-		}()
-		if width, height, err := term.GetSize(keyboard); err == nil && width > 0 {
-			_ = editor.SetSize(width, height) // it only redraws
-		}
-		for editor.SetPrompt("> "); ; editor.SetPrompt("  ") {
-			line, err := editor.ReadLine()
-			if !errors.Is(err, term.ErrPasteIndicator) {
-				return message + line, err
-			}
-			message += line + "\n"
-		}
+		message, err := editor.Read()
+		return message, errors.Join(err, term.Restore(keyboard, cooked))
 	}
-}
-
-// forgivingKeys makes Ctrl-C wipe a line that has been begun, as in a shell. The editor would end the chat.
-type forgivingKeys struct {
-	keys  *bufio.Reader
-	begun bool
-}
-
-func (k *forgivingKeys) Read(p []byte) (int, error) {
-	const interrupt, endAndWipe = '\x03', "\x05\x15"
-	key, err := k.keys.ReadByte()
-	if err != nil {
-		return 0, err
-	}
-	if key == interrupt && k.begun {
-		k.begun = false
-		return copy(p, endAndWipe), nil
-	}
-	k.begun = key != '\r' && key != '\n' && key != interrupt
-	return copy(p, []byte{key}), nil
 }

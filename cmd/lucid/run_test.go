@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bufio"
-	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -10,8 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-
-	"golang.org/x/term"
 
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/engine"
@@ -128,19 +124,5 @@ func TestAnInterruptStopsTheAnswerAndNotTheChat(t *testing.T) {
 	})
 	if stdout, stderr := converse(t, model, "one", "two"); strings.Count(stdout, "\n") != 2 || strings.Contains(stderr, "cut off") {
 		t.Errorf("the chat printed %.200q and %q", stdout, stderr)
-	}
-}
-
-func TestCtrlCWipesALineBeforeItEndsTheChat(t *testing.T) {
-	const left = "\x1b[D"
-	editor := term.NewTerminal(struct {
-		io.Reader
-		io.Writer
-	}{&forgivingKeys{keys: bufio.NewReader(strings.NewReader("wrong" + left + "\x03café\r\x03more\r"))}, io.Discard}, "")
-	if line, err := editor.ReadLine(); line != "café" || err != nil {
-		t.Errorf("the first line is %q, with %v", line, err)
-	}
-	if line, err := editor.ReadLine(); !errors.Is(err, io.EOF) {
-		t.Errorf("the second line is %q, with %v", line, err)
 	}
 }

@@ -57,7 +57,7 @@ def conversations() -> list[list[dict[str, Any]]]:
 
 
 def main(out: Path, paths: list[Path]) -> None:
-    templates = {path.stem: path.read_text() for path in paths}
+    templates = {f"{path.parent.name}/{path.stem}": path.read_text() for path in paths}  # publishers share one name
     sets = []
     for messages, tools, options in itertools.product(conversations(), [None, TOOLS], OPTIONS):
         variables = {"messages": messages, "tools": tools, "bos_token": "<s>", "eos_token": "</s>"} | options

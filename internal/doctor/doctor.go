@@ -129,7 +129,8 @@ func (e *exam) stride() int {
 
 // unreadable blames the stage of reading that fails. The loader's own error names the place and the cure.
 func unreadable(err error) Check {
-	if strings.Contains(err.Error(), "--override-kv") && !strings.Contains(err.Error(), "download") {
+	// Without its space the word would also be found in a path such as /downloads/model.gguf.
+	if strings.Contains(err.Error(), "--override-kv") && !strings.Contains(err.Error(), " download") {
 		return failure("settings.read", Settings, Place{}, "", "%v", err)
 	}
 	return failure("file.tensors", File, Place{}, "", "%v", err)

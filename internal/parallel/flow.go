@@ -8,39 +8,8 @@ import (
 
 // ports returns the fields of an operation that name the buffers it reads and those it sets. A residual is read.
 func ports(op device.Op) (reads, sets []*device.Buffer) {
-	list := func(buffers ...*device.Buffer) []*device.Buffer { return buffers }
-	switch op := op.(type) {
-	case *device.Embed:
-		return nil, list(&op.Out)
-	case *device.Project:
-		for i := range op.Projections {
-			sets = append(sets, &op.Projections[i].Out)
-		}
-		return list(&op.In), sets
-	case *device.ProjectAdd:
-		return list(&op.In, &op.Residual), nil
-	case *device.Select:
-		return list(&op.Query, &op.Key, &op.Weights), nil
-	case *device.LatentAttention:
-		return list(&op.Query, &op.KV), list(&op.Out)
-	case *device.GroupedAttention:
-		return list(&op.Query, &op.Key, &op.Value), list(&op.Out)
-	case *device.FeedForward:
-		return list(&op.In, &op.Residual), nil
-	case *device.Route:
-		return list(&op.In), nil
-	case *device.Experts:
-		return list(&op.In, &op.Residual), nil
-	case *device.KeepOutputs:
-		return list(&op.In), list(&op.Out)
-	case *device.Remember:
-		return list(&op.In), nil
-	case *device.Recall:
-		return list(&op.Embedding), list(&op.Out)
-	case *device.Sample:
-		return list(&op.Logits), nil
-	}
-	return nil, nil
+	f := device.PortFieldsOf(op)
+	return slices.Concat(f.In, f.Cached, f.Added), f.Out
 }
 
 // A value is what one operation puts in one buffer.

@@ -90,10 +90,7 @@ func (f *ferry) carry(s *stream, l *offloadedLayer, experts []int32, to *mixture
 	s.config.attributeCount = 0
 	for i, m := range stacks(&l.ram) {
 		packed := to.routed()[i]
-		b.packing = packingArgs{
-			matrix: *packed, source: b.landing.plus(starts[i]), firstTile: int32(index * packed.tiles()), rowBytes: int32(m.RowBytes()), columns: int32(m.Cols),
-		}
-		f.kernels.packMatrix.launch(s, grid{x: len(experts) * packed.tiles(), y: ceilDiv(int(packed.chunks), 4), threads: 128}, &b.packing)
+		f.kernels.pack(s, &b.packing, m, *packed, b.landing.plus(starts[i]), index*packed.tiles(), len(experts)*packed.tiles())
 	}
 	s.config.attributeCount = overlap
 	s.record(b.packed)

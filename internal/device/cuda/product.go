@@ -40,9 +40,9 @@ func (c *compiler) newProduct(in source, terms ...term) *product {
 	}
 	p.args.in, p.args.segmentCount, p.args.gated = in, int32(len(terms)), flag(terms[0].up != nil)
 	for i, t := range terms {
-		p.args.segments[i] = segment{matrix: c.placeIn(t.matrix, false, p.general), sink: t.to.sink, columns: int32(t.matrix.Cols)}
+		p.args.segments[i] = segment{matrix: c.place(t.matrix, false, p.general), sink: t.to.sink, columns: int32(t.matrix.Cols)}
 		if t.up != nil {
-			p.args.segments[i].up = c.placeIn(t.up, false, p.general)
+			p.args.segments[i].up = c.place(t.up, false, p.general)
 		}
 	}
 	return p

@@ -148,7 +148,7 @@ func BenchmarkPack(b *testing.B) {
 			p.to.data = memory.reserve(m.Stack * p.to.size())
 			b.SetBytes(int64(m.Bytes()))
 			for b.Loop() {
-				backend.kernels.pack(s, piece{p, 0, p.tiles()}, source, p.to.data)
+				backend.kernels.pack(s, new(packingArgs), m, p.to, source, 0, p.tiles())
 				s.sync()
 			}
 			if err := memory.close(); err != nil {

@@ -10,7 +10,7 @@ func rowGrid(rows int, width int32) grid {
 func (c *compiler) embed(op *device.Embed) {
 	k := &c.backend.kernels
 	args := &embeddingArgs{
-		sampled: c.sampled, table: c.place(op.Table, true).data, sink: c.output(op.Out).sink,
+		sampled: c.sampled, table: c.place(op.Table, true, !isCommon(op.Table.Type)).data, sink: c.output(op.Out).sink,
 		kind: int32(op.Table.Type), rowBytes: int32(op.Table.RowBytes()), width: int32(op.Table.Cols),
 		first: int32(op.First), count: int32(op.Table.Rows),
 	}

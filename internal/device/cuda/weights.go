@@ -3,7 +3,6 @@ package cuda
 import (
 	"cmp"
 	"fmt"
-	"runtime/debug"
 	"sync"
 
 	"github.com/lucid/lucid/internal/device"
@@ -36,12 +35,8 @@ func packedAs(m *device.Matrix, general bool) packedMatrix {
 	}
 }
 
-// place gives a matrix its memory, once however many operations use it, as stored or in the layout that suits it alone.
-func (c *compiler) place(m *device.Matrix, asStored bool) packedMatrix {
-	return c.placeIn(m, asStored, !isCommon(m.Type))
-}
-
-func (c *compiler) placeIn(m *device.Matrix, asStored, general bool) packedMatrix {
+// place gives a matrix its memory, once however many operations use it, as stored or packed in one of the two layouts.
+func (c *compiler) place(m *device.Matrix, asStored, general bool) packedMatrix {
 	if err := m.Type.Check(); err != nil {
 		c.refuse("%s has the type %s", m.Name, m.Type)
 		return packedMatrix{}
@@ -145,6 +140,7 @@ type copier struct {
 	memory  arena
 	pinned  []byte
 	landing address
+	packing packingArgs
 }
 
 // newCopier returns a copier with room for any of the pieces.
@@ -161,49 +157,34 @@ func (b *Backend) newCopier(pieces []piece) *copier {
 // copy puts a piece in its place in a matrix that starts at the given address, and waits until it is there.
 func (c *copier) copy(p piece, matrix address) {
 	s, data := c.memory.stream, c.pinned[:p.bytes()]
-	s.check(readMapped(data, p.from, p.offset(p.first)))
+	s.check(readMapped(data, p.from, p.offset(p.first)/p.from.RowBytes()))
 	if p.asStored {
 		copyIn(s, matrix.plus(p.offset(p.first)), data)
 	} else {
 		copyIn(s, c.landing, data)
-		c.kernels.pack(s, p, c.landing, matrix)
+		packed := p.to
+		packed.data = matrix
+		c.kernels.pack(s, &c.packing, p.from, packed, c.landing, p.first, p.end-p.first)
 	}
 	s.sync()
 }
 
-// pack queues the rearranging of a piece, whose rows lie end to end at source, into a matrix that starts at an address.
-func (k *kernels) pack(s *stream, p piece, source, matrix address) {
-	args := &packingArgs{p.to, source, int32(p.first), int32(p.from.RowBytes()), int32(p.from.Cols)}
-	args.matrix.data = matrix
-	k.packMatrix.launch(s, grid{x: p.end - p.first, y: ceilDiv(int(p.to.chunks), 4), threads: 128}, args)
+// pack queues the rearranging of some tiles of a stack, whose rows lie end to end at source. args is its scratch.
+func (k *kernels) pack(s *stream, args *packingArgs, from *device.Matrix, to packedMatrix, source address, firstTile, tiles int) {
+	*args = packingArgs{to, source, int32(firstTile), int32(from.RowBytes()), int32(from.Cols)}
+	k.packMatrix.launch(s, grid{x: tiles, y: ceilDiv(int(to.chunks), 4), threads: 128}, args)
 }
 
-// readMapped copies part of a matrix, and turns the fault of a file that shrank under its mapping into an error.
-func readMapped(to []byte, m *device.Matrix, offset int) (err error) {
-	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
-	defer func() {
-		if fault := recover(); fault != nil {
-			err = fmt.Errorf("%s could not be read (%v): check that the model's files are whole and unchanged", m.Name, fault)
-		}
-	}()
-	size := m.RowBytes()
-	if m.Source != nil {
-		m.ReadRows(to, offset/size)
-		return nil
+// readMapped is [device.Matrix.ReadRows] for a file that may be cold, or may have shrunk under its mapping.
+func readMapped(to []byte, m *device.Matrix, first int) error {
+	// Each turn asks for the rows of one matrix of the stack.
+	for row, end := first, first+len(to)/m.RowBytes(); row < end && m.Source == nil; {
+		rows := min(m.Rows-row%m.Rows, end-row)
+		mapped.Prefetch(m.Cut(device.Extent{Stack: row / m.Rows, Rows: row % m.Rows}, device.Extent{Stack: 1, Rows: rows, Cols: m.Cols}).Data)
+		row += rows
 	}
-	rowStep, stackStep := m.Steps()
-	// Each turn copies rows of one matrix of the stack.
-	for row := offset / size; len(to) > 0; {
-		count := min(m.Rows-row%m.Rows, len(to)/size)
-		from := m.Data[row/m.Rows*stackStep+row%m.Rows*rowStep:][:(count-1)*rowStep+size]
-		if mapped.Prefetch(from); rowStep == size {
-			copy(to, from)
-		} else {
-			for i := range count {
-				copy(to[i*size:], from[i*rowStep:][:size])
-			}
-		}
-		row, to = row+count, to[count*size:]
+	if err := mapped.Catch(func() { m.ReadRows(to, first) }); err != nil {
+		return fmt.Errorf("reading %s: %w", m.Name, err)
 	}
 	return nil
 }

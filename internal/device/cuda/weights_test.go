@@ -26,7 +26,7 @@ func TestReadMappedLaysACutsRowsEndToEnd(t *testing.T) {
 			want = append(want, m.Row(row/m.Rows, row%m.Rows)...)
 		}
 		got := make([]byte, len(want))
-		if err := readMapped(got, m, first*m.RowBytes()); err != nil || !bytes.Equal(got, want) {
+		if err := readMapped(got, m, first); err != nil || !bytes.Equal(got, want) {
 			t.Fatalf("got %v, %v, want %v", got, err, want)
 		}
 	})

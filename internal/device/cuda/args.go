@@ -86,6 +86,7 @@ type productArgs struct {
 	mode                               productMode
 	segmentCount, tokens, slots, gated int32
 	blockTiles, split, capacity        int32
+	repeatable                         int32
 }
 
 type packingArgs struct {

@@ -28,19 +28,14 @@ func TestBlockGridBytesCountsTheTwoLargestGrids(t *testing.T) {
 // TestGeneralKernelsRoundAlike has a token pass through each type alone, among 7 others, and in a prompt.
 func TestGeneralKernelsRoundAlike(t *testing.T) {
 	const width, inner, prompt = 2560, 1024, 1024
-	matrix := func(kind quant.Type, cols, rows int) *device.Matrix {
-		m := &device.Matrix{Type: kind, Cols: cols, Rows: rows, Stack: 1, Data: make([]byte, rows*kind.RowBytes(cols))}
-		synth.Fill(kind, m.Data, 0.02, uint64(rows))
-		return m
-	}
 	p := &device.Program{Vocabulary: 8}
-	results := map[quant.Type]device.Buffer{}
-	table, up, down := matrix(quant.Q4_0, width, p.Vocabulary), matrix(quant.IQ2_XS, width, inner), matrix(quant.Q5_0, inner, width)
+	var results []device.Buffer
+	table, up, down := randomMatrix(quant.Q4_0, width, p.Vocabulary), randomMatrix(quant.IQ2_XS, width, inner), randomMatrix(quant.Q5_0, inner, width)
 	for _, kind := range quant.Supported() {
 		h := p.NewBuffer(width)
-		results[kind] = h
+		results = append(results, h)
 		p.Add(&device.Embed{Table: table, Out: h})
-		p.Add(&device.FeedForward{In: h, MLP: device.GatedMLP{Gate: matrix(kind, width, inner), Up: up, Down: down}, Residual: h})
+		p.Add(&device.FeedForward{In: h, MLP: device.GatedMLP{Gate: randomMatrix(kind, width, inner), Up: up, Down: down}, Residual: h})
 	}
 	eachVariant(t, func(t *testing.T, backend *Backend) {
 		compiled, err := backend.Compile(p, device.Options{Deterministic: true, Limits: device.Limits{Tokens: prompt, Sequences: 1, Outputs: 1, Context: prompt}})
@@ -56,15 +51,8 @@ func TestGeneralKernelsRoundAlike(t *testing.T) {
 					t.Errorf("%d tokens ran %s", tokens, kernel)
 				}
 			}
-			if err := e.Submit(plainBatch(e, tokens)); err != nil {
-				t.Fatal(err)
-			}
-			if _, err := e.Wait(); err != nil {
-				t.Fatal(err)
-			}
-			e.stream.check(backend.enter())
-			for kind, result := range results {
-				got := read[float32](e.stream, e.buffers[result].values, width)
+			for i, got := range stepAndRead(t, e, tokens, results...) {
+				kind := quant.Supported()[i]
 				if tokens == 1 {
 					alone[kind] = got
 				}
@@ -72,9 +60,31 @@ func TestGeneralKernelsRoundAlike(t *testing.T) {
 					t.Errorf("%s among %d tokens gives %v..., and alone %v...", kind, tokens, got[:3], alone[kind][:3])
 				}
 			}
-			backend.leave()
 		}
 	})
+}
+
+func randomMatrix(kind quant.Type, cols, rows int) *device.Matrix {
+	m := &device.Matrix{Type: kind, Cols: cols, Rows: rows, Stack: 1, Data: make([]byte, rows*kind.RowBytes(cols))}
+	synth.Fill(kind, m.Data, 0.02, uint64(rows))
+	return m
+}
+
+// stepAndRead runs a plain batch, and returns the first token's row of each buffer.
+func stepAndRead(t *testing.T, e *executor, tokens int, buffers ...device.Buffer) (rows [][]float32) {
+	t.Helper()
+	if err := e.Submit(plainBatch(e, tokens)); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := e.Wait(); err != nil {
+		t.Fatal(err)
+	}
+	e.stream.check(e.backend.enter())
+	defer e.backend.leave()
+	for _, b := range buffers {
+		rows = append(rows, read[float32](e.stream, e.buffers[b].values, e.buffers[b].width))
+	}
+	return rows
 }
 
 // plainBatch returns a step that starts a sequence, and has no outputs.

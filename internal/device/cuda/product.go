@@ -39,6 +39,7 @@ func (c *compiler) newProduct(in source, terms ...term) *product {
 		c.stream.check(c.backend.loadGeneralKernels())
 	}
 	p.args.in, p.args.segmentCount, p.args.gated = in, int32(len(terms)), flag(terms[0].up != nil)
+	p.args.repeatable = flag(c.options.Deterministic)
 	for i, t := range terms {
 		p.args.segments[i] = segment{matrix: c.place(t.matrix, false, p.general), sink: t.to.sink, columns: int32(t.matrix.Cols)}
 		if t.up != nil {

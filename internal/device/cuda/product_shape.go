@@ -34,6 +34,9 @@ func (p *product) shapeThin(job thinJob) (best thinShape) {
 	if p.fixedSplit > 0 {
 		return p.shapeWith(job, p.fixedSplit)
 	}
+	if shape, ok := p.shapeForFewBits(job); ok {
+		return shape
+	}
 	chunks, least := p.mostChunks(), 0
 	for split := 1; split <= max(min(chunks, p.mostWorkers()/job.streams), 1) || job.summed && split <= min(chunks, 2); split++ {
 		shape := p.shapeWith(job, split)
@@ -46,6 +49,19 @@ func (p *product) shapeThin(job thinJob) (best thinShape) {
 		}
 	}
 	return best
+}
+
+// shapeForFewBits gives each multiprocessor one block of a gated product with uncut columns, if that is enough warps to keep
+// it busy and leaves room for a block of the next product. Below 4 bits a weight instructions are the limit, so an even
+// share for each multiprocessor counts for more than many loads in flight.
+func (p *product) shapeForFewBits(job thinJob) (shape thinShape, ok bool) {
+	const fewestWorkers, mostWorkers = 10, thinResidentWarps - 8 - 1
+	first := &p.args.segments[0]
+	bits := 8 * int(first.matrix.chunks*first.matrix.chunkBytes) / (tileRows * int(first.columns))
+	tiles := ceilDiv(job.tiles, p.backend.multiprocessors)
+	workers := tiles * job.streams
+	return thinShape{split: 1, blockTiles: tiles, jobs: workers, workers: workers},
+		bits < 4 && p.args.gated != 0 && job.runs == 1 && workers >= fewestWorkers && workers <= mostWorkers
 }
 
 func (p *product) shapeWith(job thinJob, split int) thinShape {

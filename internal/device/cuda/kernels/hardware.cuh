@@ -72,6 +72,13 @@ DEVICE void load_weights(uint32_t& v, const char* from, int wanted) {
   asm volatile(LOAD_WEIGHTS("u32", "%0", "%1", "%2") : "+r"(v) : "l"(from), "r"(wanted));
 }
 
+// A load through L1 that the compiler cannot put off until it is used.
+DEVICE uint4 load_early(const void* from) {
+  uint4 v;
+  asm volatile("ld.global.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(from) : "memory");
+  return v;
+}
+
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Starts a 16-byte copy to shared memory, or a fill with zeros if the source is not valid.
@@ -119,6 +126,16 @@ struct SplitBarrier {
 // wgmma calls this layout the 128-byte swizzle.
 DEVICE uint32_t swizzled(int row, int piece) { return row * 128 + ((piece ^ (row & 7)) << 4); }
 
+DEVICE void store_shared(uint32_t address, uint32_t first, uint32_t second) {
+  asm volatile("st.shared.v2.u32 [%0], {%1,%2};" ::"r"(address), "r"(first), "r"(second) : "memory");
+}
+
+// Reads 16 bytes of shared memory if they are wanted, and otherwise leaves the registers as they were.
+DEVICE void load_shared(uint32_t (&r)[4], uint32_t address, int wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.shared.v4.u32 {%0,%1,%2,%3}, [%4]; }"
+               : "+r"(r[0]), "+r"(r[1]), "+r"(r[2]), "+r"(r[3]) : "r"(address), "r"(wanted));
+}
+
 DEVICE void load_fragments(uint32_t* r, uint32_t address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(address) : "memory");
@@ -133,6 +150,13 @@ DEVICE void load_fragments_transposed(uint32_t* r, uint32_t address) {
 DEVICE void mma(float* c, const uint32_t* a, uint32_t b0, uint32_t b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// c (16x8, int32) += a (16x32, int8) * b (32x8, int8).
+DEVICE void mma(int* c, const uint32_t* a, uint32_t b0, uint32_t b1) {
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 

@@ -58,6 +58,7 @@ struct Product {
   int block_tiles;      // tiles of results in a block
   int split;            // parts that a tile's columns are summed in, before the parts are added in order
   int capacity;         // the most tokens in a block
+  int repeatable;       // a token's results must not depend on the batch
 };
 
 struct Work {

@@ -17,6 +17,10 @@ struct Feed {
   int tokens;        // how many of the two are there
   uint32_t write_at, read_at, slot_bytes;
 
+  // Where the warp's shared memory starts, and the row of a lone token.
+  DEVICE uint32_t ring() const { return write_at - swizzled(lane_id() / 8, lane_id() % 8); }
+  DEVICE const bf16* row() const { return from - 8 * (lane_id() % 8); }
+
   DEVICE void fetch(int slot, int slice, bool wanted) const {
     const bf16* piece = from + slice * SLICE_COLUMNS;
     copy_async<true>(write_at + slot * slot_bytes, piece, wanted && tokens > 0);
@@ -91,21 +95,32 @@ DEVICE Quad locate(const Product& args, const Work& work, const Layout& layout, 
   return quad;
 }
 
-DEVICE float4 add_up(const Product& args, const Quad& quad, float scale, const Routed* routing) {
-  const int step = args.capacity * TILE_ROWS;
-  const auto sum_of_parts = [&](int stream) {
-    float4 v = {};
+DEVICE float4 sum_of_parts(const Product& args, const float* sums, int stream) {
+  float4 v = {};
 #pragma unroll 4
-    for (int part = 0; part < args.split; part++) v = v + *reinterpret_cast<const float4*>(quad.sums + (stream * args.split + part) * step);
-    return v * scale;
-  };
-  if (args.mode != SUMMED) return args.gated ? gate(sum_of_parts(0), sum_of_parts(1)) : sum_of_parts(0);
-  // This rounds as the way through combine_experts does, so the two give the same bits.
-  float4 total = {};
-  for (int slot = 0; slot < args.slots; slot++) {
-    const float4 v = sum_of_parts(slot);
-    if (routing[slot].expert != ELSEWHERE) total = total + widen({make_pair(v.x, v.y), make_pair(v.z, v.w)}) * routing[slot].weight;
+  for (int part = 0; part < args.split; part++) v = v + *reinterpret_cast<const float4*>(sums + (stream * args.split + part) * args.capacity * TILE_ROWS);
+  return v;
+}
+
+DEVICE float4 add_up(const Product& args, const Quad& quad, float scale) {
+  const float4 first = sum_of_parts(args, quad.sums, 0) * scale;
+  return args.gated ? gate(first, sum_of_parts(args, quad.sums, 1) * scale) : first;
+}
+
+// Run by the clerk, for the one token and tile of a block that sums slots. Every four lanes weigh a slot, since the step
+// waits for this. It rounds as the way through combine_experts does, so the two give the same bits.
+DEVICE float4 add_up_slots(const Product& args, const Layout& layout, const Routed* routing) {
+  float* const sums = layout.sums + 4 * (lane_id() % 4);
+  const auto term = [&](int slot) -> float4& { return *reinterpret_cast<float4*>(sums + slot * args.split * TILE_ROWS); };
+#pragma unroll 1
+  for (int slot = lane_id() / 4; slot < args.slots; slot += 8) {
+    const float4 v = sum_of_parts(args, sums, slot);
+    term(slot) = routing[slot].expert == ELSEWHERE ? float4{} : widen({make_pair(v.x, v.y), make_pair(v.z, v.w)}) * routing[slot].weight;
   }
+  __syncwarp();
+  float4 total = {};
+#pragma unroll 4
+  for (int slot = 0; slot < args.slots; slot++) total = total + term(slot);
   return total;
 }
 
@@ -130,7 +145,8 @@ DEVICE void clerk(const Product& args, const Work& work, const Layout& layout, R
 #pragma unroll 1
   for (int first = 32;; first += 32) {
     const float scale = __shfl_sync(ALL_LANES, scales, 4 * quad.token);
-    sink.write(quad.row, quad.column, quad.valid > 0 ? add_up(args, quad, scale, routing) : float4{}, quad.valid, quad.operands);
+    const float4 results = args.mode == SUMMED ? add_up_slots(args, layout, routing) : quad.valid > 0 ? add_up(args, quad, scale) : float4{};
+    sink.write(quad.row, quad.column, results, quad.valid, quad.operands);
     if (first >= total) break;
     quad = locate(args, work, layout, first + lane_id());
     quad.operands = sink.operands(quad.row, quad.column, quad.valid);

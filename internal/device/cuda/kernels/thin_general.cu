@@ -1,9 +1,10 @@
 // The thin product of matrices in the general layout.
 //
 // Types of few bits are bound by instructions, not by memory, so the loop does little but unpack: a warp copies as
-// many activations as it has room for at once, which for one token is usually all of them.
+// many activations as it has room for at once. One token meets the smallest types in thin_integer.cuh.
 #include "block_grids.cuh"
 #include "thin.cuh"
+#include "thin_integer.cuh"
 
 constexpr int ROOM = 4096;  // for a warp's activations: at least a chunk of 8 tokens
 
@@ -12,7 +13,7 @@ DEVICE void refill(Feed& feed, int slices, int tokens) {
   __syncwarp();
   if (tokens == 1) {
     // The lanes of the absent tokens help, so a turn copies four slices.
-    const uint32_t to = feed.write_at - swizzled(lane_id() / 8, lane_id() % 8) + 16 * (lane_id() % 8);
+    const uint32_t to = feed.ring() + 16 * (lane_id() % 8);
 #pragma unroll 1
     for (int i = lane_id() / 8; i < slices; i += 4) copy_async<true>(to + i * feed.slot_bytes, feed.from + i * SLICE_COLUMNS, true);
   } else {
@@ -23,12 +24,6 @@ DEVICE void refill(Feed& feed, int slices, int tokens) {
   feed.from += slices * SLICE_COLUMNS;
   await_copies<0>();
   __syncwarp();
-}
-
-// Only the lanes of real tokens read. What the others hold reaches no result.
-DEVICE void read_run(uint32_t (&b)[4], uint32_t address, int wanted) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.shared.v4.u32 {%0,%1,%2,%3}, [%4]; }"
-               : "+r"(b[0]), "+r"(b[1]), "+r"(b[2]), "+r"(b[3]) : "r"(address), "r"(wanted));
 }
 
 // A chunk is always in flight. If it is small, all of it is asked for before the last one is unpacked, and otherwise
@@ -66,11 +61,12 @@ DEVICE void multiply(Cursor chunk, int chunks, Feed feed, int tokens, int first_
 #pragma unroll
       for (int i = 0; i < SLICES; i++, slot += feed.slot_bytes) {
         uint32_t a[16];
-        Format::unpack(slices[i], header, i, a, grid);
+        unpack_pairs<Format>(slices[i], header, i, a, grid);
         if (!SMALL) Format::load_slice(next[i], chunk, i, more);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-          read_run(b[half], (feed.read_at ^ 16 * half) + slot, lane_id() < 4 * tokens);
+          // Only the lanes of real tokens read. What the others hold reaches no result.
+          load_shared(b[half], (feed.read_at ^ 16 * half) + slot, lane_id() < 4 * tokens);
           mma(sums, a + 8 * half, b[half][0], b[half][1]);
           mma(sums, a + 8 * half + 4, b[half][2], b[half][3]);
         }
@@ -81,17 +77,47 @@ DEVICE void multiply(Cursor chunk, int chunks, Feed feed, int tokens, int first_
   for (float& sum : sums) sum *= Format::GAIN;
 }
 
+DEVICE bool takes_integers(int type) {
+  bool integer;
+  with_general_format(type, [&](auto format) { integer = format.INTEGER; });
+  return integer;
+}
+
 struct GeneralFormats {
   BlockGrids grids;
+  bool integers;        // the formats that can are to multiply integers
+  uint32_t shared_row;  // 0, or where the block keeps them, in place of its workers' rooms
 
   static DEVICE int ring_bytes(int) { return ROOM; }
   static DEVICE uint32_t read_offset(int tokens) { return swizzled(lane_id() / 4 < tokens ? lane_id() / 4 : 0, 2 * (lane_id() % 4)); }
 
-  DEVICE char* prepare(const Product& args, const Work& work, char* memory) { return grids.load(args, work, memory); }
+  DEVICE char* prepare(const Product& args, const Work& work, char* memory) {
+    char* rooms = grids.load(args, work, memory);
+    integers = work.count == 1 && !args.repeatable, shared_row = 0;
+    // By slot the workers share their columns, and have to wait for the routing anyway.
+    const Matrix* matrices = args.segments[work.segment].matrices;
+    const int workers = blockDim.x / 32 - 1;
+    if (!integers || args.mode != BY_SLOT || matrices[0].chunks * INTEGERS_BYTES > workers * ROOM) return rooms;
+    if (!takes_integers(matrices[0].type) || !takes_integers(matrices[1].type)) return rooms;
+    shared_row = shared_address(rooms);
+    if (warp_id() < workers) {
+      await_inputs();
+      BlockIntegers{shared_row}.convert(input_row(args, work, work.output_row(0)), matrices[0].chunks, workers);
+    }
+    if (!routes(args, work)) __syncthreads();  // Otherwise they meet when the clerk has routed.
+    return rooms;
+  }
 
   DEVICE void multiply_by(int type, const char* weights, int chunks, const Feed& feed, int tokens, int first_chunk, float (&sums)[4]) const {
     const uint32_t* grid = grids.of(type);
-    with_general_format(type, [&](auto format) { multiply<decltype(format)>(Cursor(weights), chunks, feed, tokens, first_chunk, sums, grid); });
+    with_general_format(type, [&](auto format) {
+      using Format = decltype(format);
+      if constexpr (Format::INTEGER) {
+        if (shared_row) return multiply_integers<Format>(weights, chunks, BlockIntegers{shared_row + first_chunk * INTEGERS_BYTES}, sums, grid);
+        if (integers) return multiply_integers<Format>(weights, chunks, WarpIntegers{feed.row() + first_chunk * CHUNK_COLUMNS, feed.ring()}, sums, grid);
+      }
+      multiply<Format>(Cursor(weights), chunks, feed, tokens, first_chunk, sums, grid);
+    });
   }
 };
 

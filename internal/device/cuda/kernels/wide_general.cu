@@ -54,7 +54,7 @@ struct GeneralFormats {
         typename decltype(format)::Slice slice = {};
         typename decltype(format)::Header header = {};
         format.load_header(header, Cursor(chunk), true), format.load_slice(slice, Cursor(chunk), index, true);
-        format.unpack(slice, header, index, a, grid);
+        unpack_pairs<decltype(format)>(slice, header, index, a, grid);
       });
       if (index == slices - 1) chunk += matrix.chunk_bytes;
       landed[done % 2].await(done / 2);

@@ -78,8 +78,14 @@ struct FP8 : Shape<128, 132, 2, 8, 0, 4, 4> {
     return pair(2 * n) | pair(2 * n + 1) << 16;
   }
 
+  // `unpack` makes a NaN finite, so the block's scale carries it to the results.
   template <class Source>
-  static DEVICE uint32_t header_word(const Source& source, int n) { return block_scale(source, n); }
+  static DEVICE uint32_t header_word(const Source& source, int n) {
+    uint32_t nans = 0;
+#pragma unroll 1
+    for (int i = 32 * (lane_id() % 4), end = i + 32; i < end; i += 4) nans |= (read_u32(source.at(n, 0).block + 4 + i) & 0x7f7f7f7f) + 0x01010101;
+    return __ballot_sync(ALL_LANES, nans & 0x80808080) >> (lane_id() & ~3) & 15 ? __float_as_uint(NAN) : block_scale(source, n);
+  }
 
   static DEVICE void unpack(const Slice& slice, const Header& header, int, uint32_t (&a)[16], const uint32_t*) {
     // A code's exponent and mantissa, moved to the low end of a bfloat16's, are its value over 2^120.

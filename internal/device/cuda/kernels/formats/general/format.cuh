@@ -9,7 +9,7 @@
 //   value(place)            one weight, exactly, from the file's layout (the common types have theirs elsewhere)
 //   slice_word(source, n)   word n of this lane's part of a slice
 //   header_word(source, n)  word n of its part of a chunk's header
-//   unpack(slice, header, index, a, grid)  the 16 registers, as bfloat16 pairs of weight * SHRINK
+//   unpack(slice, header, index, a, grid)  the 16 registers, as bfloat16 pairs of weight * SHRINK; but see levels.cuh
 #pragma once
 
 #include "../format.cuh"
@@ -138,6 +138,7 @@ struct Shape {
   static_assert(BYTES == TILE_ROWS * SLICES * SLICE_COLUMNS / VALUES * BLOCK_BYTES, "a chunk is as large as in the file");
   // What undoes SHRINK.
   static constexpr float GAIN = 1 / SHRINK;
+  static constexpr bool INTEGER = false;  // see levels.cuh
 
   struct Slice { uint32_t w[SLICE_WORDS]; };
   struct Header { uint32_t w[HEADER_WORDS ? HEADER_WORDS : 1]; };
@@ -210,13 +211,6 @@ DEVICE uint32_t multiply_pair(uint32_t a, uint32_t b) { return fma_pair(a, b, PA
 // The pair of step(row) * lift for the two rows.
 template <class Step>
 DEVICE uint32_t steps_of_rows(Step step, float lift = LIFT) { return make_pair(step(0) * lift, step(1) * lift); }
-
-// The pair of d * lift * (2 * scale + 1) for the two rows, from a word with the scales at the bits of `mask`, one place
-// up. It is for types of few bits, where rounding d to bfloat16 is as nothing and instructions are dear.
-DEVICE uint32_t odd_steps(uint32_t halves, float lift, uint32_t scales, uint32_t mask) {
-  const uint32_t d = steps_of_rows([&](int row) { return half_of_row(halves, row); }, lift);
-  return fma_pair(insert_bits(scales, mask, PAIR_128 + 0x00010001), d, multiply_pair(d, PAIR_128 | PAIR_MINUS_ZERO));
-}
 
 // Turns pairs of codes into step * (code - centre). The centre is 0 or a power of 2, so its product is exact.
 DEVICE void scale_codes(uint32_t (&a)[16], uint32_t steps, uint32_t centre) {

@@ -1,12 +1,11 @@
 // The IQ2 and IQ3 types: for each 8 or 4 weights an index into a grid of magnitudes, and a sign for each weight.
 // weight = d * (2 * scale + 1) * UNIT * magnitude.
 //
-// A lane has four octets in a slice: octet e is 8 columns of row e/2. One word has their signs, that of value j at
-// bit e + 4*(j/2) + 16*(j%2). Where the file has 7 signs and leaves the eighth to their parity, so does this word,
-// and its top nibble holds something else.
+// One word has the signs of a lane's four octets, that of octet e's value j at bit e + 4*(j/2) + 16*(j%2). Where the file
+// has 7 signs and leaves the eighth to their parity, so does this word, and its top nibble holds something else.
 #pragma once
 
-#include "codes.cuh"
+#include "levels.cuh"
 
 DEVICE uint32_t even_signs(uint32_t seven) { return (seven & 127) | (__popc(seven & 127) & 1) << 7; }
 
@@ -72,20 +71,14 @@ struct GridParts {
                       !SCALE_IN_SIGNS * Factors::SHARE, HIGH_IN_HEADER * High::SHARE, HIGH_IN_HEADER * (INDEX_WORDS - 1) * High::SHARE>;
 };
 
-// The low byte of an index is stored turned by two places, so that it needs no shift to become an offset in bytes.
-DEVICE uint32_t turned_byte(uint32_t index) { return index << 2 | (index >> 6 & 3); }
-
-// The entry of an octet. Its byte of `low` is a turned_byte, and its byte of `high` has the index's other bits from bit 2.
-DEVICE uint32_t entry_of(const uint32_t* grid, uint32_t low, uint32_t high, int octet) {
-  const uint32_t offset = pick_bytes(low & 0xfcfcfcfc, insert_bits(low, 0x03030303, high), 0xcc40 + 0x11 * octet);
-  return *reinterpret_cast<const uint32_t*>(reinterpret_cast<const char*>(grid) + offset);
-}
-
 template <class File, class Parts = GridParts<File>>
 struct SignedGrid : Parts::Sizes {
   static constexpr int SIGNS = Parts::INDEX_WORDS;
-  // The IQ2 grids hold ranks. These are the three magnitudes above CENTRE, and below it.
-  static constexpr uint32_t CENTRE = 64, ABOVE = CENTRE * 0x010101 + MAGNITUDES_IQ2, BELOW = CENTRE * 0x010101 - MAGNITUDES_IQ2;
+  static constexpr bool INTEGER = File::ENTRY == 8, SCALED = true;
+  static constexpr int CENTRE = 64;
+  static constexpr float UNIT = File::UNIT;
+  using typename Parts::Sizes::Header;
+  using typename Parts::Sizes::Slice;
 
   static DEVICE float value(Place p) {
     const uint32_t entry = GRIDS[File::GRID + File::index(p)], j = p.i % File::ENTRY;
@@ -95,7 +88,7 @@ struct SignedGrid : Parts::Sizes {
 
   template <class Source>
   static DEVICE uint32_t slice_word(const Source& source, int n) {
-    if (n < SIGNS) return Plane<8, 8, 1>::pack(source, [&](Place p) { return turned_byte(File::index({p.block, p.i + 4 * n})); });
+    if (n < SIGNS) return Plane<8, 8, 1>::pack(source, [&](Place p) { return File::index({p.block, p.i + 4 * n}); });
     const int member = Parts::SCALE_IN_SIGNS ? (lane_id() & 2) + n - SIGNS : lane_id() % 4;
     return join<1>([&](unsigned bit) {
       const Place p = source.at(bit % 4 / 2, 16 * member + 8 * (bit % 2));
@@ -111,36 +104,48 @@ struct SignedGrid : Parts::Sizes {
     return Parts::High::pack(source, [&](Place p) { return File::index({p.block, p.i + 4 * (n - 2)}) >> 8; });
   }
 
-  static DEVICE void unpack(const typename SignedGrid::Slice& slice, const typename SignedGrid::Header& header, int index, uint32_t (&a)[16], const uint32_t* grid) {
-    uint32_t signs = slice.w[SIGNS], high[SIGNS] = {};
-    if constexpr (Parts::SCALE_IN_SIGNS) signs = lane_id() % 2 ? slice.w[SIGNS + 1] : signs;
-    if (Parts::NINTH_IN_SIGNS) high[0] = (signs >> 28) * 0x00810204 & 0x04040404;
+  static DEVICE uint32_t halves(const Header& header) { return header.w[0]; }
+
+  static DEVICE uint32_t scales(const Slice& slice, const Header& header, int index) {
+    if constexpr (Parts::SCALE_IN_SIGNS) return odd_scales(pick_bytes(slice.w[SIGNS], slice.w[SIGNS + 1], 0x7733) >> 3, 0x001e001e);
+    else return odd_scales(Parts::Factors::turned(header.w[1], index, 1), 0x001e001e);
+  }
+
+  static DEVICE uint32_t stored_signs(const Slice& slice) { return Parts::SCALE_IN_SIGNS && lane_id() % 2 ? slice.w[SIGNS + Parts::SCALE_IN_SIGNS] : slice.w[SIGNS]; }
+
+  static DEVICE uint32_t all_signs(const Slice& slice) {
+    const uint32_t signs = stored_signs(slice);
+    if (!File::PARITY) return signs;
+    uint32_t parity = signs ^ signs << 16;
+    parity ^= parity << 8;
+    return signs ^ ((parity ^ parity << 4) & 0xf0000000);
+  }
+
+  // Entry n of an octet.
+  static DEVICE uint32_t entry(const Slice& slice, const Header& header, int index, int octet, int n, const uint32_t* grid) {
+    const uint32_t high = Parts::NINTH_IN_SIGNS ? (stored_signs(slice) >> 28) * 0x00204081 & 0x01010101 : Parts::High::get(header.w[2 + n], index);
+    return entry_of<(File::INDEX_BITS > 8)>(grid, slice.w[n], high, octet);
+  }
+
+  // The IQ2 grids hold ranks among three magnitudes.
+  template <int BIAS>
+  static DEVICE void levels(const Slice& slice, const Header& header, int index, uint32_t (&a)[8], const uint32_t* grid) {
+    constexpr uint32_t ABOVE = BIAS * 0x010101 + MAGNITUDES_IQ2, BELOW = (BIAS ? BIAS * 0x010101 : 0x01010100) - MAGNITUDES_IQ2;
 #pragma unroll
-    for (int n = 0; n < SIGNS; n++)
-      if (Parts::HIGH_IN_HEADER) high[n] = Parts::High::get(header.w[2 + n], index, 2);
-    if (File::PARITY) {
-      uint32_t parity = signs ^ signs << 16;
-      parity ^= parity << 8;
-      signs ^= (parity ^ parity << 4) & 0xf0000000;
-    }
+    for (int e = 0; e < 4; e++) choose_levels(a, e, held(ABOVE), BELOW, insert_bits(moved(all_signs(slice), e, 2), 0x44444444, entry(slice, header, index, e, 0, grid)));
+  }
+
+  // The IQ3 grids hold magnitudes.
+  static DEVICE void unpack(const Slice& slice, const Header& header, int index, uint32_t (&a)[16], const uint32_t* grid) {
 #pragma unroll
     for (int e = 0; e < 4; e++) {
-      uint32_t* pairs = a + 8 * (e % 2) + e / 2;  // every second one
-      if constexpr (File::ENTRY == 8) {
-        const uint32_t ranks = insert_bits(moved(signs, e, 2), 0x44444444, entry_of(grid, slice.w[0], high[0], e));
-        const uint32_t even = pick_bytes(held(ABOVE), BELOW, ranks), odd = pick_bytes(held(ABOVE), BELOW, ranks >> 16);
 #pragma unroll
-        for (int k = 0; k < 4; k++) pairs[2 * k] = pick_bytes(even, odd, 0x8480 + 0x0101 * k);
-      } else {
-#pragma unroll
-        for (int k = 0; k < 4; k++) {
-          const uint32_t magnitudes = pick_bytes(entry_of(grid, slice.w[k / 2], high[k / 2], e), 0, k % 2 ? 0x4342 : 0x4140);
-          pairs[2 * k] = insert_bits(moved(signs, e + 4 * k, 15), 0x80008000, magnitudes);
-        }
+      for (int k = 0; k < 4; k++) {
+        const uint32_t magnitudes = pick_bytes(entry(slice, header, index, e, k / 2, grid), 0, k % 2 ? 0x4342 : 0x4140);
+        a[8 * (e % 2) + e / 2 + 2 * k] = insert_bits(moved(all_signs(slice), e + 4 * k, 15), 0x80008000, magnitudes);
       }
     }
-    uint32_t scales = Parts::Factors::turned(header.w[1], index, 1);
-    if constexpr (Parts::SCALE_IN_SIGNS) scales = pick_bytes(slice.w[SIGNS], slice.w[SIGNS + 1], 0x7733) >> 3;
-    scale_codes(a, odd_steps(header.w[0], File::UNIT * LIFT, scales, 0x001e001e), File::ENTRY == 8 ? CENTRE : 0);
+    const uint32_t steps = steps_of_rows([&](int row) { return half_of_row(halves(header), row); }, UNIT * LIFT);
+    scale_codes(a, scaled(steps, scales(slice, header, index)), 0);
   }
 };

@@ -1,7 +1,7 @@
 // The types whose levels are -1, 0 and 1.
 #pragma once
 
-#include "signed_grid.cuh"
+#include "levels.cuh"
 
 // IQ1_S and IQ1_M have an 11-bit index into one grid for each 8 weights, and move its levels up or down.
 // weight = d * (2 * scale + 1) * (level + 1/8), or with - 1/8.
@@ -31,13 +31,17 @@ template <class File, class Middle = Plane<2, 8, 4>, class Top = Plane<1, 8, 4>,
           class FactorTops = Plane<1, 16, 4>>
 struct ShiftedTernary : Shape<256, File::BLOCK_BYTES, 4, 1, 0, RowHalves::SHARE, Middle::SHARE, Top::SHARE, Factors::SHARE,
                               File::FINE * FactorTops::SHARE, File::FINE * Top::SHARE> {
+  static constexpr bool INTEGER = true, SCALED = true;
+  static constexpr int CENTRE = 16;
+  static constexpr float UNIT = 0.125f;
+
   static DEVICE float value(Place p) {
-    const int code = GRIDS[GRID_IQ1_S + File::index(p)] >> (p.i % 8 / 2 * 2 + p.i % 2 * 16) & 3;
+    const int code = GRIDS[GRID_IQ1_S + File::index(p)] >> (p.i % 8 / 2 * 4 + p.i % 2 * 16) & 3;
     return half_value(File::d(p)) * (2 * File::scale(p) + 1) * (code - (File::down(p) ? 1.125f : 0.875f));
   }
 
   template <class Source>
-  static DEVICE uint32_t slice_word(const Source& source, int) { return Plane<8, 8, 1>::pack(source, [](Place p) { return turned_byte(File::index(p)); }); }
+  static DEVICE uint32_t slice_word(const Source& source, int) { return Plane<8, 8, 1>::pack(source, [](Place p) { return File::index(p); }); }
 
   template <class Source>
   static DEVICE uint32_t header_word(const Source& source, int n) {
@@ -49,31 +53,40 @@ struct ShiftedTernary : Shape<256, File::BLOCK_BYTES, 4, 1, 0, RowHalves::SHARE,
     return Top::pack(source, [](Place p) { return File::down(p); });
   }
 
-  static DEVICE void unpack(const typename ShiftedTernary::Slice& slice, const typename ShiftedTernary::Header& header, int index, uint32_t (&a)[16], const uint32_t* grid) {
-    const uint32_t high = insert_bits(Top::turned(header.w[2], index, 4), Top::MASK << 4, Middle::get(header.w[1], index, 2));
-    uint32_t factors = Factors::turned(header.w[3], index, 1);
-    if (File::FINE) factors = (factors & 0x00060006) | (FactorTops::turned(header.w[4], index, 3) & ~0x00060006);
-    // An entry's pair k lies 2k bits up, and stays there: its step is that much smaller.
-    uint32_t steps[4];
-    steps[3] = odd_steps(header.w[0], LIFT / 64, factors, 0x000e000e);
-#pragma unroll
-    for (int k = 2; k >= 0; k--) steps[k] = multiply_pair(steps[k + 1], 0x40804080);  // times 4
+  static DEVICE uint32_t halves(const typename ShiftedTernary::Header& header) { return header.w[0]; }
+
+  static DEVICE uint32_t scales(const typename ShiftedTernary::Slice&, const typename ShiftedTernary::Header& header, int index) {
+    const uint32_t low = Factors::turned(header.w[3], index, 1);
+    return File::FINE ? insert_bits(FactorTops::turned(header.w[4], index, 3), 0x00080008, odd_scales(low, 0x00060006)) : odd_scales(low, 0x000e000e);
+  }
+
+  template <int BIAS>
+  static DEVICE void levels(const typename ShiftedTernary::Slice& slice, const typename ShiftedTernary::Header& header, int index, uint32_t (&a)[8], const uint32_t* grid) {
+    // The three levels, in eighths, moved up by one and down by one.
+    constexpr uint32_t UP = ((BIAS - 7) & 255) | (BIAS + 1) << 8 | (BIAS + 9) << 16, DOWN = ((BIAS - 9) & 255) | ((BIAS - 1) & 255) << 8 | (BIAS + 7) << 16;
+    const uint32_t high = insert_bits(Top::turned(header.w[2], index, 2), Top::MASK << 2, Middle::get(header.w[1], index));
+    const uint32_t ups = ~(File::FINE ? Top::turned(header.w[5], index, 1) : Factors::turned(header.w[3], index % 2, -2)) & 0x02020202;
 #pragma unroll
     for (int e = 0; e < 4; e++) {
-      // With a step of 64, the offset is -56, or 16 less.
-      const uint32_t down = File::FINE ? Top::turned(header.w[5], index, 4 - 8 * (e % 2)) : factors;
-      const uint32_t offsets = multiply_pair(steps[3], (down & 0x00100010) + 0x80388038), entry = entry_of(grid, slice.w[0], high, e);
-#pragma unroll
-      for (int k = 0; k < 4; k++) a[8 * (e % 2) + 2 * k + e / 2] = fma_pair(entry & 0x00030003 << 2 * k, both(steps[k], e / 2), both(offsets, e / 2));
+      const int byte = File::FINE ? e : e / 2 * 2 + index / 2;
+      uint32_t table;
+      // Without a bias the difference is twice a half word, so one dot product picks out the direction and applies it.
+      if constexpr (BIAS == 0) table = byte < 2 ? __dp2a_lo((UP - DOWN) / 2 << byte % 2 * 16, ups, held(DOWN)) : __dp2a_hi((UP - DOWN) / 2 << byte % 2 * 16, ups, held(DOWN));
+      else table = ups >> 8 * byte & 2 ? UP : DOWN;
+      choose_levels(a, e, table, 0, entry_of<true>(grid, slice.w[0], high, e));
     }
   }
 };
 
 // TQ1_0: a byte is a fraction in base 3, whose five digits are codes. weight = d * (code - 1).
 //
-// The digits are dealt out afresh, so that two bytes 16 bits apart give five registers. A slice's word gives its
-// first 10, and the header's first two words 5 more. Its third word gives the last register of every slice.
+// The digits are dealt out afresh, so that a word gives five registers of levels. A slice's word gives its first five.
+// The header's first two words give ten more, three to a slice, and a lane's half of its third word the last two.
 struct TQ1 : Shape<256, 54, 4, 1, 0, 1, 1, 2, RowHalves::SHARE> {
+  static constexpr bool INTEGER = true, SCALED = false;
+  static constexpr int CENTRE = 1;
+  static constexpr float UNIT = 1;
+
   static DEVICE uint32_t power_of_three(int n) { return pick_bytes(0x1b090301, 81, 0x5550 + n); }
 
   static DEVICE uint32_t code(Place p) {
@@ -83,38 +96,57 @@ struct TQ1 : Shape<256, 54, 4, 1, 0, 1, 1, 2, RowHalves::SHARE> {
 
   static DEVICE float value(Place p) { return half_value(read_u16(p.block + 52)) * (static_cast<int>(code(p)) - 1); }
 
-  // Makes a word whose byte at each bit has the codes at place(bit % 16 / 8, bit / 16, digit).
+  // Where byte `byte` of level register i is, for a member of the quad, in a slice of the chunk.
+  template <class Source>
+  static DEVICE Place place_of_level(const Source& source, int member, int slice, int i, int byte) {
+    return source.at(i % 2, SLICE_COLUMNS * slice + 16 * member + 8 * (i / 4) + 2 * byte + i / 2 % 2);
+  }
+
+  // Makes a word whose fraction n has the codes at place(n, digit). They lie in the order 0, 2, 1, 3.
   template <class Where>
   static DEVICE uint32_t fractions(Where place) {
     return join<8>([&](unsigned bit) {
       uint32_t number = 0;
 #pragma unroll 1
-      for (int digit = 0; digit < 5; digit++) number = 3 * number + code(place(bit % 16 / 8, bit / 16, digit));
+      for (int digit = 0; digit < 5; digit++) number = 3 * number + code(place(bit % 16 / 4 + bit / 16, digit));
       return (256 * number + 242) / 243;
     });
   }
 
   template <class Source>
   static DEVICE uint32_t slice_word(const Source& source, int) {
-    return fractions([&](int byte, int half, int digit) { return source.in_register(5 * byte + digit, half); });
+    return fractions([&](int byte, int digit) { return place_of_level(source, lane_id() % 4, 0, digit, byte); });
   }
 
   template <class Source>
   static DEVICE uint32_t header_word(const Source& source, int n) {
     if (n == 3) return RowHalves::pack(source, [](Place p) { return read_u16(p.block + 52); });
-    if (n == 2) return fractions([&](int byte, int half, int digit) { return source.at(1, SLICE_COLUMNS * (digit % 4) + 16 * ((lane_id() & 2) + byte) + 14 + half); });
-    return fractions([&](int byte, int half, int digit) { return source.own(digit % 2, SLICE_COLUMNS * (2 * n + byte) + 10 + digit / 2 * 2 + half); });
+    if (n == 2) return fractions([&](int byte, int digit) { return place_of_level(source, (lane_id() & 2) + byte / 2, 3, 6 + digit % 2, byte % 2 + (digit & 2)); });
+    return fractions([&](int byte, int digit) { return place_of_level(source, lane_id() % 4, (5 * n + digit) / 3, 5 + (5 * n + digit) % 3, byte); });
   }
 
-  static DEVICE void unpack(const Slice& slice, const Header& header, int index, uint32_t (&a)[16], const uint32_t*) {
-    const auto byte = [](uint32_t word, int which) { return pick_bytes(word, 0, 0x4240 + 0x0101 * which); };
-    uint32_t rest[3] = {byte(slice.w[0], 0), byte(slice.w[0], 1), byte(index < 2 ? header.w[0] : header.w[1], index % 2)};
+  static DEVICE uint32_t halves(const Header& header) { return header.w[3]; }
+
+  // Fractions 0 and 1 of a word, or 2 and 3, in the halves of a word.
+  static DEVICE uint32_t spread(uint32_t word, int pair) { return pick_bytes(word, 0, 0x4240 + 0x0101 * pair); }
+
+  // Digit n of four fractions. Times 3^n, a fraction's whole part is its first n digits as a number.
+  static DEVICE uint32_t digits(uint32_t first, uint32_t second, int n) {
+    const auto whole_parts = [&](uint32_t power) { return pick_bytes(first * power, second * power, 0x7531); };
+    const auto power = [](int n) { return static_cast<uint32_t>(0xf3511b090301ull >> 8 * n) & 255; };
+    return whole_parts(power(n + 1)) - (n ? 3 * whole_parts(power(n)) : 0);
+  }
+
+  template <int>
+  static DEVICE void levels(const Slice& slice, const Header& header, int index, uint32_t (&a)[8], const uint32_t*) {
 #pragma unroll
-    for (int i = 0; i < 15; i++) {
-      const uint32_t tripled = 3 * rest[i / 5];
-      a[i] = byte(tripled, 1), rest[i / 5] = tripled & 0x00ff00ff;
+    for (int i = 0; i < 5; i++) a[i] = digits(spread(slice.w[0], 0), spread(slice.w[0], 1), i);
+    const uint32_t last = spread(header.w[2], lane_id() % 2);
+#pragma unroll
+    for (int i = 5; i < 8; i++) {
+      const int n = 3 * index + i - 5;
+      const uint32_t word = n < 5 ? header.w[0] : header.w[1];
+      a[i] = digits(n < 10 ? spread(word, 0) : last, n < 10 ? spread(word, 1) : spread(9 * last, 0), n % 5);
     }
-    a[15] = byte(byte(byte(header.w[2], lane_id() % 2) * (0x1b090301 >> 8 * index & 255), 0) * 3, 1);
-    scale_codes(a, steps_of_rows([&](int row) { return half_of_row(header.w[3], row); }), 1);
   }
 };

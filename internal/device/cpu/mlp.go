@@ -73,7 +73,11 @@ func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, residual dev
 	if cap(r.visits) < visits {
 		r.visits = make([]visit, 0, visits)
 	}
-	stage, gate, down := c.stage(in, norm, c.formsFor(first...), c.outliersFor(first...)), f.gate, f.down
+	outliers := 0
+	if routed == nil { // An expert has too few tokens to share the cost of its columns.
+		outliers = c.outliersFor(first...)
+	}
+	stage, gate, down := c.stage(in, norm, c.formsFor(first...), outliers), f.gate, f.down
 	return func() {
 		stage()
 		f.pool.run(f.plan(), gate)

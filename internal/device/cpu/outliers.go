@@ -15,9 +15,9 @@ const (
 	// outlierRatio is how many times its row's root mean square a value must be. Normal noise does not get there.
 	outlierRatio = 6
 	// maxOutliers is the most that are taken from a row.
-	maxOutliers = 4
+	maxOutliers = 2
 	// blocksPerOutlier bounds their cost to one token, since reading a column costs as much as multiplying its block.
-	blocksPerOutlier = 8
+	blocksPerOutlier = 16
 	// largestBlock is the most values in a block of weights.
 	largestBlock = 256
 )

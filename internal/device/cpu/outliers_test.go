@@ -42,7 +42,7 @@ func projected(t *testing.T, path Path, b *block, x []float32, chunk int) (all [
 
 func TestOutliersDoNotCoarsenTheirGroups(t *testing.T) {
 	const rows, cols, size = 75, maxOutliers * blocksPerOutlier * largestBlock, 1000
-	places := [][]int{{}, {0}, {cols - 1, 300}, {300, 301, 310, 5000}, {0, 255, 256}, {300}, {}}
+	places := [][]int{{}, {0}, {cols - 1, 300}, {300, 301}, {255, 256}, {300}, {}}
 	x := randomFloats(len(places)*cols, 1, 1)
 	for token, own := range places {
 		for i, col := range own {

@@ -28,6 +28,8 @@ const (
 	spareFloats = 64 * 16
 	// streams is the number of parts, read side by side, in which the kernels prefetch quantised weights.
 	streams = 2
+	// lookAhead is how far in front of each lane the direct kernels prefetch.
+	lookAhead = 512
 	// windowBytes is the least distance at which prefetching hides the memory's delay.
 	windowBytes = 4 << 10
 	// sweepBytes is how much of a float matrix is kept in the cache while the tokens pass over it.
@@ -97,9 +99,13 @@ func (v *vector) multiplyDirect(direct directKernel, s *productScratch, b *block
 		}
 	}
 	if run := whole / v.lanes; run > 0 {
-		end := b.ahead(0) + uintptr(run*b.stride)
+		limit := b.ahead(0) + uintptr(run*b.stride)
+		jump := b.ahead(whole) - limit
+		if blocks == 1 && b.stride > lookAhead { // This is a column of blocks, so what lies just ahead is never read.
+			limit, jump = 0, uintptr(2*b.stride-lookAhead)
+		}
 		direct(span(mixed, whole*len(sums)), span(b.data, (whole-1)*b.stride+blocks*bytes), run*b.stride, blocks, &s.inputs[0], &s.tile[0],
-			run, b.stride-blocks*bytes, end, b.ahead(whole)-end)
+			run, b.stride-blocks*bytes, limit, jump)
 		sort(0, run)
 	}
 	if whole < b.rows {

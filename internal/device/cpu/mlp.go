@@ -27,7 +27,7 @@ type feedForward struct {
 	routedForms, sharedForms forms
 	residual                 *buffer
 	gateCut, downCut         cut
-	gateHeight, downHeight   int // in the running step
+	downHeight               int // in the running step
 	first                    int // the expert that routed starts with
 	overwrite                bool
 }
@@ -87,12 +87,15 @@ func (c *compiler) feedForward(id device.Buffer, norm *device.Norm, residual dev
 
 // plan lists the visits, and returns the number of gating tasks.
 func (f *feedForward) plan() (tasks int) {
-	r, free := &f.routing, f.hidden
-	r.visits, f.gateHeight, f.downHeight = r.visits[:0], f.gateCut.height(f.rows), f.downCut.height(f.rows)
+	r, free, lone := &f.routing, f.hidden, 0
+	r.visits, f.downHeight = r.visits[:0], f.downCut.many
 	add := func(mlp *device.GatedMLP, index int, in forms, tokens []int32, weights []float32) {
 		for i := range ceilDiv(len(tokens), blockTokens) {
 			block, first := tokenBlock(tokens, i)
-			tasks += ceilDiv(mlp.Gate.Rows, f.gateHeight)
+			tasks += ceilDiv(mlp.Gate.Rows, f.gateCut.height(len(block)))
+			if len(block) == 1 {
+				lone++
+			}
 			free.cols = mlp.Gate.Rows
 			v := visit{mlp: mlp, index: index, tokens: block, forms: in, hidden: free, end: tasks}
 			if weights != nil {
@@ -116,6 +119,12 @@ func (f *feedForward) plan() (tasks int) {
 	if f.shared != nil {
 		add(f.shared, 0, f.sharedForms, f.counting[:f.rows], nil)
 	}
+	switch {
+	case lone == len(r.visits):
+		f.downHeight = f.downCut.single
+	case 2*lone > len(r.visits): // In a small batch most experts have one token. The others need whole panels.
+		f.downHeight = roundUp(f.downCut.single, widest)
+	}
 	return tasks
 }
 
@@ -123,8 +132,9 @@ func (f *feedForward) plan() (tasks int) {
 func (f *feedForward) gate(w *worker, task int) {
 	visits := f.routing.visits
 	v := &visits[sort.Search(len(visits), func(i int) bool { return task < visits[i].end })]
-	row := roundUp(v.mlp.Gate.Rows, f.gateHeight) - (v.end-task)*f.gateHeight
-	gate, up := blockOf(v.mlp.Gate, v.index, row, f.gateHeight), blockOf(v.mlp.Up, v.index, row, f.gateHeight)
+	height := f.gateCut.height(len(v.tokens))
+	row := roundUp(v.mlp.Gate.Rows, height) - (v.end-task)*height
+	gate, up := blockOf(v.mlp.Gate, v.index, row, height), blockOf(v.mlp.Up, v.index, row, height)
 	gate.next, up.next = up.data, blockOf(v.mlp.Gate, v.index, row+gate.rows, 0).data
 	w.block = gate
 	f.multiplyInput(w, v.tokens, w.sums)
@@ -139,27 +149,39 @@ func (f *feedForward) gate(w *worker, task int) {
 
 // down adds every visit's output to one block of the residual's columns.
 func (f *feedForward) down(w *worker, task int) {
-	visits, row := f.routing.visits, task*f.downHeight
+	visits, first := f.routing.visits, task*f.downHeight
+	end := min(first+f.downHeight, f.residual.width)
 	if f.overwrite {
 		for token := range f.rows {
-			clear(f.residual.row(token)[row:min(row+f.downHeight, f.residual.width)])
+			clear(f.residual.row(token)[first:end])
 		}
 	}
 	for i := range visits {
-		v := &visits[i]
-		w.block = blockOf(v.mlp.Down, v.index, row, f.downHeight)
+		v, next := &visits[i], blockOf(visits[0].mlp.Down, visits[0].index, end, 0).data
 		if i+1 < len(visits) {
-			w.block.next = blockOf(visits[i+1].mlp.Down, visits[i+1].index, row, 0).data
-		} else {
-			w.block.next = blockOf(visits[0].mlp.Down, visits[0].index, row+w.block.rows, 0).data
+			next = blockOf(visits[i+1].mlp.Down, visits[i+1].index, first, 0).data
 		}
-		f.kernels.multiply(&w.product, &w.block, &v.hidden, f.counting[:len(v.tokens)], w.sums)
-		for j, token := range v.tokens {
-			weight := float32(1)
-			if v.weights != nil {
-				weight = v.weights[j]
+		height := blockRows
+		if len(v.tokens) == 1 {
+			height = tallRows
+		}
+		for row := first; row < end; row += height {
+			if w.block = blockOf(v.mlp.Down, v.index, row, min(height, end-row)); row+height >= end {
+				w.block.next = next
 			}
-			f.kernels.addScaled(f.residual.row(int(token))[row:], sumsOf(w.sums, j, w.block.rows), weight)
+			f.addBlock(w, v, row)
 		}
+	}
+}
+
+// addBlock adds a visit's products with the worker's block to the residual, from the column row on.
+func (f *feedForward) addBlock(w *worker, v *visit, row int) {
+	f.kernels.multiply(&w.product, &w.block, &v.hidden, f.counting[:len(v.tokens)], w.sums)
+	for i, token := range v.tokens {
+		weight := float32(1)
+		if v.weights != nil {
+			weight = v.weights[i]
+		}
+		f.kernels.addScaled(f.residual.row(int(token))[row:], sumsOf(w.sums, i, w.block.rows), weight)
 	}
 }

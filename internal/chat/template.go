@@ -9,7 +9,6 @@
 package chat
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -18,6 +17,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/lucid/lucid/internal/bom"
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/jinja"
 	"github.com/lucid/lucid/internal/tokenizer"
@@ -113,7 +113,7 @@ func readConfigured(files fs.FS, name string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	data = bytes.TrimPrefix(data, []byte(byteOrderMark))
+	data = bom.Trim(data)
 	var one struct {
 		Source string `json:"chat_template"`
 	}
@@ -137,15 +137,12 @@ func readConfigured(files fs.FS, name string) (string, error) {
 	return "", errors.New(`tokenizer_config.json has several, but none named "default"`)
 }
 
-// byteOrderMark is what some editors put first in a file. It is no part of the prompt.
-const byteOrderMark = "\ufeff"
-
 // New compiles a template given as Jinja source.
 func New(source string, vocabulary *tokenizer.Tokenizer) (*Template, error) {
 	if !utf8.ValidString(source) {
 		return nil, errors.New("chat template: it is not UTF-8; save it in that encoding")
 	}
-	source = strings.ReplaceAll(strings.TrimPrefix(source, byteOrderMark), "\r\n", "\n")
+	source = strings.ReplaceAll(bom.Trim(source), "\r\n", "\n")
 	program, err := jinja.Parse(source)
 	if err != nil {
 		return nil, fmt.Errorf("chat template: %w", err)

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+
+	"github.com/lucid/lucid/internal/bom"
 )
 
 // A config is one of the JSON files that describe a Hugging Face model.
@@ -24,7 +26,7 @@ func readConfig(dir folder, name string) (config, error) {
 	if err != nil {
 		return parsed, err
 	}
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff")))) // Windows editors add that mark.
+	decoder := json.NewDecoder(bytes.NewReader(bom.Trim(data)))
 	decoder.UseNumber()
 	if err := decoder.Decode(&parsed.fields); err != nil {
 		return parsed, fmt.Errorf("%s: it is not a JSON object (%w); correct it or download it again", parsed.path, err)

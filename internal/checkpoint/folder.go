@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/lucid/lucid/internal/bom"
 	"github.com/lucid/lucid/internal/mapped"
 )
 
@@ -107,7 +108,7 @@ func copyOffHeap(files fs.FS, name string) (*mapped.Region, error) {
 // recogniseFailedDownload says what a file is, if it is one of the things that downloads leave in a file's place.
 func recogniseFailedDownload(data []byte) error {
 	head := data[:min(len(data), 512)]
-	text := bytes.ToLower(bytes.TrimLeft(head, "\ufeff \t\r\n"))
+	text := bytes.ToLower(bytes.TrimLeft(bom.Trim(head), " \t\r\n"))
 	switch {
 	case len(data) == 0:
 		return errors.New("the file is empty; download it again")

@@ -5,7 +5,6 @@
 package safetensors
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/binary"
 	"encoding/json"
@@ -15,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/lucid/lucid/internal/bom"
 )
 
 // These bound the time and memory that a lying header can take. A tensor's entry is about 150 bytes.
@@ -175,7 +176,7 @@ func ParseIndex(data []byte) (map[string]string, error) {
 	var index struct {
 		Files map[string]string `json:"weight_map"`
 	}
-	if err := json.Unmarshal(bytes.TrimPrefix(data, []byte("\ufeff")), &index); err != nil {
+	if err := json.Unmarshal(bom.Trim(data), &index); err != nil {
 		return nil, damaged("%w", err)
 	}
 	if len(index.Files) == 0 {

@@ -1,13 +1,14 @@
 package tokenizer
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
+
+	"github.com/lucid/lucid/internal/bom"
 )
 
 // tokenizerFile is tokenizer.json.
@@ -58,7 +59,7 @@ func (n *tokenName) UnmarshalJSON(data []byte) error {
 // readText returns a file without the byte order mark that some editors put first.
 func readText(files fs.FS, name string) ([]byte, error) {
 	data, err := fs.ReadFile(files, name)
-	return bytes.TrimPrefix(data, []byte("\ufeff")), err
+	return bom.Trim(data), err
 }
 
 func readJSON(files fs.FS, name string, into any) error {

@@ -103,6 +103,8 @@ type splitter struct {
 	*machine
 	layout layout
 	out    runSink
+	// multiple, if out has such a method, stands in for its scale.
+	multiple func(group, run int, unit mem, multiple vector)
 }
 
 func (s splitter) codes(group, index int, codes vector) {
@@ -134,13 +136,12 @@ func (s splitter) finish(group int, minimum vector, scales ...vector) {
 }
 
 func (s splitter) takesMultiples() bool {
-	_, direct := s.out.(*directSink)
-	return direct && !s.wide() && s.layout.centre == 0
+	return s.multiple != nil && !s.wide() && s.layout.centre == 0
 }
 
 func (s splitter) finishMultiples(group int, minimum vector, unit mem, multiples ...vector) {
 	for i, r := range s.layout.runs {
-		s.out.(*directSink).multiple(group, i, unit, multiples[r.scale])
+		s.multiple(group, i, unit, multiples[r.scale])
 	}
 	if minimum != nil {
 		s.out.minimum(group, 0, minimum)

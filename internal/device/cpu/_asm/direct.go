@@ -26,7 +26,7 @@ func (m *machine) directKernel(t blockType, l layout, tokens int) string {
 		m.loop(m.argument("count"), 1, func() {
 			out := newDirectSink(in, l, tokens)
 			totals := slices.Clone(out.totals)
-			prefetching, t := newLookout(splitter{m, l, out}, in, t)
+			prefetching, t := newLookout(splitter{m, l, out, out.multiple}, in, t)
 			in.eachStep(t, prefetching, func() {
 				for token, groups := range out.inputs {
 					m.VMOVAPS(out.totals[token], totals[token])

@@ -47,7 +47,7 @@ func (s tileSink) minimum(group, index int, v vector) { s.put(group, s.layout.mi
 func (m *machine) unpackKernel(t blockType, l layout) string {
 	return m.kernel("Unpack"+t.identifier(), "(tile *float32, rows *byte, stride, blocks int, spare *float32)", func() {
 		in, tile := m.newRows(), m.pointer("tile")
-		in.eachStep(t, splitter{m, l, tileSink{m, l, tile}}, func() {
+		in.eachStep(t, splitter{m, l, tileSink{m, l, tile}, nil}, func() {
 			m.advance(tile.Base, m.slot(tile, t.stepValues()/groupSize*l.slots(), 0).Disp)
 		})
 	})

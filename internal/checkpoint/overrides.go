@@ -1,10 +1,11 @@
 package checkpoint
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/lucid/lucid/internal/blame"
 )
 
 type override struct {
@@ -20,7 +21,7 @@ func (c *Checkpoint) Override(assignments ...string) error {
 	for _, assignment := range assignments {
 		key, value, ok := strings.Cut(assignment, "=")
 		if key = strings.TrimSpace(key); !ok || key == "" {
-			return fmt.Errorf("--override-kv %q is not KEY=VALUE, such as glm-dsa.attention.indexer.top_k=1024", assignment)
+			return blame.Settingsf("--override-kv %q is not KEY=VALUE, such as glm-dsa.attention.indexer.top_k=1024", assignment)
 		}
 		c.overrides[key] = &override{text: value}
 	}
@@ -39,7 +40,7 @@ func (c *Checkpoint) CheckOverrides() error {
 		if similar := c.similarKey(key); similar != "" {
 			cure = "did you mean " + similar + "?"
 		}
-		return fmt.Errorf("--override-kv %s would change nothing, as that setting is not read for this model; %s", key, cure)
+		return blame.Settingsf("--override-kv %s would change nothing, as that setting is not read for this model; %s", key, cure)
 	}
 	return nil
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lucid/lucid/internal/blame"
 )
 
 // KeyStopTokens lists every token id that ends generation. GGUF has no such key, but Hugging Face's configuration
@@ -173,7 +175,7 @@ func get[T any](c *Checkpoint, key string, kind kind[T]) (T, error) {
 	if given := c.overrides[key]; given != nil {
 		value, ok := kind.parse(given.text)
 		if !ok {
-			return zero, fmt.Errorf("--override-kv %s=%s: the value must be %s", key, given.text, kind.name)
+			return zero, blame.Settingsf("--override-kv %s=%s: the value must be %s", key, given.text, kind.name)
 		}
 		detail := "the model has no value"
 		if isStored {
@@ -184,13 +186,13 @@ func get[T any](c *Checkpoint, key string, kind kind[T]) (T, error) {
 		return value, nil
 	}
 	if !isStored {
-		return zero, fmt.Errorf("%s: %w %s; convert the model again, or give the value with --override-kv %s=VALUE",
+		return zero, blame.Settingsf("%s: %w %s; convert the model again, or give the value with --override-kv %s=VALUE",
 			c.settingsFile, ErrMissing, key, key)
 	}
 	decoded := original.decode()
 	value, ok := kind.convert(reflect.ValueOf(decoded))
 	if !ok {
-		return zero, fmt.Errorf("%s: setting %s is %s, but must be %s; correct it with --override-kv %s=VALUE",
+		return zero, blame.Settingsf("%s: setting %s is %s, but must be %s; correct it with --override-kv %s=VALUE",
 			c.settingsFile, key, describe(decoded), kind.name, key)
 	}
 	c.record(Setting{key, value, original.origin, original.detail})

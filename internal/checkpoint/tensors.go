@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/lucid/lucid/internal/blame"
 	"github.com/lucid/lucid/internal/quant"
 )
 
@@ -93,10 +94,9 @@ func (c *Checkpoint) Take(name string, shape ...int) (*Tensor, error) {
 	case c.closed:
 		return nil, errClosed
 	case !ok:
-		return nil, fmt.Errorf("%s: the model has no tensor %s, which its settings call for; %s", c.settingsFile, name, c.mismatchCure())
+		return nil, c.mismatch(redoCure, "%s: the model has no tensor %s, which its settings call for", c.settingsFile, name)
 	case !slices.Equal(trimShape(e.Shape), trimShape(shape)):
-		return nil, fmt.Errorf("%s: tensor %s has shape %v, but the model's settings call for %v; %s",
-			e.File, e.label(), e.Shape, shape, c.mismatchCure())
+		return nil, c.mismatch(redoCure, "%s: tensor %s has shape %v, but the model's settings call for %v", e.File, e.label(), e.Shape, shape)
 	}
 	if err := e.Type.Check(); err != nil {
 		return nil, fmt.Errorf("%s: tensor %s: %w", e.File, e.label(), err)
@@ -105,11 +105,15 @@ func (c *Checkpoint) Take(name string, shape ...int) (*Tensor, error) {
 	return e.Tensor, nil
 }
 
-func (c *Checkpoint) mismatchCure() string {
+const redoCure = "convert or download the model again, or correct the setting with --override-kv"
+
+// mismatch is the error for tensors that are not what the settings call for. Any override is the likelier cause.
+func (c *Checkpoint) mismatch(cure, format string, args ...any) error {
+	fault := fmt.Sprintf(format, args...)
 	if len(c.overrides) > 0 {
-		return "check the values given to --override-kv"
+		return blame.Settingsf("%s; check the values given to --override-kv", fault)
 	}
-	return "convert or download the model again, or correct the setting with --override-kv"
+	return fmt.Errorf("%s; %s", fault, cure)
 }
 
 func trimShape(shape []int) []int {
@@ -164,12 +168,8 @@ func (c *Checkpoint) CheckTensors() error {
 	if labels == nil {
 		return nil
 	}
-	cure := "this variant of the architecture is not supported, so use another model"
-	if len(c.overrides) > 0 {
-		cure = c.mismatchCure()
-	}
-	return fmt.Errorf("%s: nothing in the model uses tensor %s, and leaving weights out would give wrong answers; %s",
-		file, listSome(labels), cure)
+	return c.mismatch("this variant of the architecture is not supported, so use another model",
+		"%s: nothing in the model uses tensor %s, and leaving weights out would give wrong answers", file, listSome(labels))
 }
 
 // listSome joins the first few names, and counts the rest.

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/lucid/lucid/internal/blame"
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/load"
@@ -129,8 +130,7 @@ func (e *exam) stride() int {
 
 // unreadable blames the stage of reading that fails. The loader's own error names the place and the cure.
 func unreadable(err error) Check {
-	// Without its space the word would also be found in a path such as /downloads/model.gguf.
-	if strings.Contains(err.Error(), "--override-kv") && !strings.Contains(err.Error(), " download") {
+	if blame.OnSettings(err) {
 		return failure("settings.read", Settings, Place{}, "", "%v", err)
 	}
 	return failure("file.tensors", File, Place{}, "", "%v", err)
@@ -138,7 +138,7 @@ func unreadable(err error) Check {
 
 // uncompiled blames the user's choices if the error offers other ones, and else the device.
 func uncompiled(err error) Check {
-	if text := err.Error(); strings.Contains(text, "--ctx") || strings.Contains(text, "--override-kv") {
+	if blame.OnSettings(err) {
 		return failure("settings.fit", Settings, Place{}, "", "%v", err)
 	}
 	return failure("hardware.device", Hardware, Place{}, "", "%v", err)

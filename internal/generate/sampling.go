@@ -3,12 +3,12 @@ package generate
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"log/slog"
 	"math"
 	"math/rand/v2"
 	"strings"
 
+	"github.com/lucid/lucid/internal/blame"
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/engine"
@@ -56,7 +56,7 @@ func ModelDefaults(source *checkpoint.Checkpoint) (Sampling, error) {
 	defaults.TopK = &topK
 	if fault, ok := errors.AsType[*RequestError](defaults.check(0)); ok {
 		key := prefix + strings.NewReplacer("temperature", "temp", "repetition_penalty", "penalty_repeat").Replace(fault.Field)
-		return Sampling{}, fmt.Errorf("%s %s; replace it with --override-kv %s=VALUE", key, fault.Reason, key)
+		return Sampling{}, blame.Settingsf("%s %s; replace it with --override-kv %s=VALUE", key, fault.Reason, key)
 	}
 	return defaults, nil
 }

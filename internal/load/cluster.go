@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/lucid/lucid/internal/blame"
 	"github.com/lucid/lucid/internal/checkpoint"
 	"github.com/lucid/lucid/internal/device/cpu"
 	"github.com/lucid/lucid/internal/device/cuda"
@@ -67,7 +68,7 @@ func (c *Cluster) compileShare(m *model.Model, options Options) (*Compiled, erro
 		return nil, err
 	}
 	if options.TensorParallel = local * c.Size(); options.TensorParallel > parallel.MaxRanks {
-		return nil, fmt.Errorf("%d processes of %d ranks each are more than the %d ranks that a model can be cut for; start fewer, or lower --tp",
+		return nil, blame.Settingsf("%d processes of %d ranks each are more than the %d ranks that a model can be cut for; start fewer, or lower --tp",
 			c.Size(), local, parallel.MaxRanks)
 	}
 	return compileRanks(m, options, c.Groups(local))
@@ -76,7 +77,7 @@ func (c *Cluster) compileShare(m *model.Model, options Options) (*Compiled, erro
 // chooseDevices gives this process its part of the host's GPUs or cores. It returns their kind, and its number of ranks.
 func (c *Cluster) chooseDevices(options *Options) (hardware string, local int, err error) {
 	if options.TensorParallel%c.Size() != 0 {
-		return "", 0, fmt.Errorf("--tp counts the ranks of all processes, and %d cannot be shared equally among %d; give a multiple of %[2]d, or leave it out",
+		return "", 0, blame.Settingsf("--tp counts the ranks of all processes, and %d cannot be shared equally among %d; give a multiple of %[2]d, or leave it out",
 			options.TensorParallel, c.Size())
 	}
 	local = options.TensorParallel / c.Size()

@@ -3,8 +3,8 @@ package load
 import (
 	"cmp"
 	"errors"
-	"fmt"
 
+	"github.com/lucid/lucid/internal/blame"
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/engine"
 	"github.com/lucid/lucid/internal/model"
@@ -36,7 +36,7 @@ type Compiled struct {
 // Compile chooses a back end, places the model's weights and sizes the cache.
 func Compile(m *model.Model, options Options) (*Compiled, error) {
 	if err := options.Validate(); err != nil {
-		return nil, err
+		return nil, blame.Settingsf("%w", err)
 	}
 	if err := checkContext(m, options); err != nil {
 		return nil, err
@@ -62,7 +62,7 @@ func compileRanks(m *model.Model, options Options, groups []device.Group) (*Comp
 
 func checkContext(m *model.Model, options Options) error {
 	if options.Context > m.Config.ContextLength {
-		return fmt.Errorf("a context of %d tokens is longer than the %d that the model was made for; "+
+		return blame.Settingsf("a context of %d tokens is longer than the %d that the model was made for; "+
 			"ask for less, or raise its limit with --override-kv %s.context_length=%[1]d",
 			options.Context, m.Config.ContextLength, m.Config.Architecture)
 	}
@@ -97,7 +97,7 @@ func compileOn(backend device.Backend, config engine.Config, m *model.Model, opt
 	capacity := executor.Pages() * device.PageSize
 	if capacity < limits.Context && (options.MaxPages == 0 || executor.Pages() < options.MaxPages) {
 		if options.Context != 0 || capacity == 0 {
-			return nil, errors.Join(fmt.Errorf("a context of %d tokens does not fit: the memory left for the cache holds %d; "+
+			return nil, errors.Join(blame.Settingsf("a context of %d tokens does not fit: the memory left for the cache holds %d; "+
 				"lower --ctx, or raise --gpu-memory-utilization", limits.Context, capacity), executor.Close())
 		}
 		options.log().Warn("the model's whole context does not fit in memory, so it is lowered", "from", limits.Context, "to", capacity)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/lucid/lucid/internal/blame"
 	"github.com/lucid/lucid/internal/device"
 	"github.com/lucid/lucid/internal/device/cuda"
 	"github.com/lucid/lucid/internal/model"
@@ -199,12 +200,12 @@ func (p *Plan) Err() error {
 	for _, cure := range p.Cures() {
 		ways = append(ways, fmt.Sprintf("%s (%d tokens)", cure.Flags, cure.Context))
 	}
-	advice := "choose a smaller quantisation, or larger GPUs"
-	if len(ways) > 0 {
-		advice = "it would fit with " + strings.Join(ways, ", or with ")
+	fault := fmt.Sprintf("the model and a context of %d tokens do not fit on %s: the fullest lacks %s",
+		p.WantedContext, countGPUs(len(p.Ranks)), p.Lack())
+	if len(ways) == 0 {
+		return fmt.Errorf("%s; choose a smaller quantisation, or larger GPUs", fault)
 	}
-	return fmt.Errorf("the model and a context of %d tokens do not fit on %s: the fullest lacks %s; %s",
-		p.WantedContext, countGPUs(len(p.Ranks)), p.Lack(), advice)
+	return blame.Settingsf("%s; it would fit with %s", fault, strings.Join(ways, ", or with "))
 }
 
 // Lack is Short in words.

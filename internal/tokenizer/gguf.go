@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"fmt"
 
+	"github.com/lucid/lucid/internal/blame"
 	"github.com/lucid/lucid/internal/checkpoint"
 )
 
@@ -43,7 +44,7 @@ func fromGGUF(model *checkpoint.Checkpoint) (*Tokenizer, error) {
 func (v *vocabulary) readByteLevel(model *checkpoint.Checkpoint) error {
 	pre, err := model.String(keyPre)
 	if err != nil {
-		return fmt.Errorf("%w: convert the model again, or name its pre-tokenizer with --override-kv %s=NAME", err, keyPre)
+		return blame.Settingsf("%w: convert the model again, or name its pre-tokenizer with --override-kv %s=NAME", err, keyPre)
 	}
 	if err := v.follow(pre); err != nil {
 		return err

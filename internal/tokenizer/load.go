@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/lucid/lucid/internal/blame"
 	"github.com/lucid/lucid/internal/checkpoint"
 )
 
@@ -69,7 +70,7 @@ func (t *Tokenizer) readRoles(model *checkpoint.Checkpoint) error {
 		return err
 	}
 	if t.addBOS && t.bos == none {
-		return fmt.Errorf("the model wants a BOS token but names none: give it with --override-kv %s=ID", keyBOS)
+		return blame.Settingsf("the model wants a BOS token but names none: give it with --override-kv %s=ID", keyBOS)
 	}
 	return nil
 }
@@ -82,7 +83,7 @@ func (t *Tokenizer) readIDs(model *checkpoint.Checkpoint, key string) ([]int32, 
 	ids := make([]int32, len(values))
 	for i, value := range values {
 		if value < 0 || value >= t.Size() {
-			return nil, fmt.Errorf("%s is %d, but there are %d tokens: correct it with --override-kv", key, value, t.Size())
+			return nil, blame.Settingsf("%s is %d, but there are %d tokens: correct it with --override-kv", key, value, t.Size())
 		}
 		ids[i] = int32(value)
 	}

@@ -9,12 +9,12 @@ package cpu
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"slices"
 
+	"github.com/lucid/lucid/internal/blame"
 	"github.com/lucid/lucid/internal/device"
 )
 
@@ -95,7 +95,7 @@ func (b *Backend) Name() string {
 // Compile implements [device.Backend].
 func (b *Backend) Compile(program *device.Program, options device.Options) (device.Executor, error) {
 	if options.FP8Cache {
-		return nil, errors.New("cpu: the fp8 cache needs a GPU: leave out --kv-cache-dtype")
+		return nil, blame.Settingsf("cpu: the fp8 cache needs a GPU: leave out --kv-cache-dtype")
 	}
 	available := availableMemory() / int64(b.ranks)
 	if b.node != nil {

@@ -1,10 +1,10 @@
 package cuda
 
 import (
-	"errors"
 	"math"
 	"math/bits"
 
+	"github.com/lucid/lucid/internal/blame"
 	"github.com/lucid/lucid/internal/device"
 )
 
@@ -66,7 +66,7 @@ func (c *compiler) groupedAttention(op *device.GroupedAttention) {
 		return
 	}
 	if c.options.FP8Cache {
-		c.stream.check(errors.New("the fp8 cache is for models with latent attention, and this one has none: leave out --kv-cache-dtype"))
+		c.stream.check(blame.Settingsf("the fp8 cache is for models with latent attention, and this one has none: leave out --kv-cache-dtype"))
 	}
 	attend, padded := &k.attendHeads64, 64
 	if op.Dim > 64 {

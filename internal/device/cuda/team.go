@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lucid/lucid/internal/blame"
 	"github.com/lucid/lucid/internal/device"
 )
 
@@ -111,7 +112,7 @@ func (c *compiler) meetRanks() {
 		return
 	}
 	if group.Size() > maxRanks {
-		c.stream.check(fmt.Errorf("the CUDA back end joins at most %d GPUs, not %d: lower --tp", maxRanks, group.Size()))
+		c.stream.check(blame.Settingsf("the CUDA back end joins at most %d GPUs, not %d: lower --tp", maxRanks, group.Size()))
 		return
 	}
 	host, _ := os.Hostname() // The process id alone would nearly always do.

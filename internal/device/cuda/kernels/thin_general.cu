@@ -32,11 +32,8 @@ template <class Format>
 DEVICE void multiply(Cursor chunk, int chunks, Feed feed, int tokens, int first_chunk, float (&sums)[4], const uint32_t* grid) {
   constexpr int SLICES = Format::SLICES;
   constexpr bool SMALL = SLICES * Format::SLICE_WORDS <= 12;
-  typename Format::Header next_header = {};
-  typename Format::Slice next[SLICES] = {};
-  Format::load_header(next_header, chunk, true);
-#pragma unroll
-  for (int i = 0; i < SLICES; i++) Format::load_slice(next[i], chunk, i, true);
+  Weights<Format> next = {};
+  next.load(chunk);
   feed.from += first_chunk * SLICES * SLICE_COLUMNS;
   const int chunks_in_room = small_quotient(ROOM / SLICES, feed.slot_bytes);
   uint32_t b[2][4] = {};
@@ -49,20 +46,16 @@ DEVICE void multiply(Cursor chunk, int chunks, Feed feed, int tokens, int first_
 #pragma unroll 1
     do {
       const bool more = --chunks > 0;
-      const typename Format::Header header = next_header;
-      typename Format::Slice slices[SLICES];
+      const Weights<Format> weights = next;
       chunk.advance(Format::BYTES);
-      Format::load_header(next_header, chunk, more);
+      Format::load_header(next.header, chunk, more);
 #pragma unroll
-      for (int i = 0; i < SLICES; i++) {
-        slices[i] = next[i];
-        if (SMALL) Format::load_slice(next[i], chunk, i, more);
-      }
+      for (int i = 0; SMALL && i < SLICES; i++) Format::load_slice(next.slices[i], chunk, i, more);
 #pragma unroll
       for (int i = 0; i < SLICES; i++, slot += feed.slot_bytes) {
         uint32_t a[16];
-        unpack_pairs<Format>(slices[i], header, i, a, grid);
-        if (!SMALL) Format::load_slice(next[i], chunk, i, more);
+        unpack_pairs<Format>(weights.slices[i], weights.header, i, a, grid);
+        if (!SMALL) Format::load_slice(next.slices[i], chunk, i, more);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
           // Only the lanes of real tokens read. What the others hold reaches no result.

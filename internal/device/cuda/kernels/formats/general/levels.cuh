@@ -35,6 +35,14 @@ DEVICE uint32_t odd_scales(uint32_t scales, uint32_t mask) { return insert_bits(
 // A pair of steps times integers below 128. It is for types of few bits, where rounding d to bfloat16 first is as nothing.
 DEVICE uint32_t scaled(uint32_t steps, uint32_t scales) { return fma_pair(scales | PAIR_128, steps, multiply_pair(steps, PAIR_128 | PAIR_MINUS_ZERO)); }
 
+// Turns a slice's pairs of codes into weights, by the format's `halves` and `scales`.
+template <class Format>
+DEVICE void scale_slice(uint32_t (&a)[16], const typename Format::Slice& slice, const typename Format::Header& header, int index, int centre) {
+  uint32_t steps = steps_of_rows([&](int row) { return half_of_row(Format::halves(header), row); }, Format::UNIT * LIFT);
+  if constexpr (Format::SCALED) steps = scaled(steps, Format::scales(slice, header, index));
+  scale_codes(a, steps, centre);
+}
+
 // Any format's `unpack`.
 template <class Format>
 DEVICE void unpack_pairs(const typename Format::Slice& slice, const typename Format::Header& header, int index, uint32_t (&a)[16], const uint32_t* grid) {
@@ -46,9 +54,7 @@ DEVICE void unpack_pairs(const typename Format::Slice& slice, const typename For
       const int octet = i / 8 + 2 * (i % 2);
       a[i] = pick_bytes(levels[level_register(octet, 0)], levels[level_register(octet, 1)], 0x8480 + 0x0101 * (i % 8 / 2));
     }
-    uint32_t steps = steps_of_rows([&](int row) { return half_of_row(Format::halves(header), row); }, Format::UNIT * LIFT);
-    if constexpr (Format::SCALED) steps = scaled(steps, Format::scales(slice, header, index));
-    scale_codes(a, steps, Format::CENTRE);
+    scale_slice<Format>(a, slice, header, index, Format::CENTRE);
   } else {
     Format::unpack(slice, header, index, a, grid);
   }

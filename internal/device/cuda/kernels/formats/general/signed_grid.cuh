@@ -145,7 +145,6 @@ struct SignedGrid : Parts::Sizes {
         a[8 * (e % 2) + e / 2 + 2 * k] = insert_bits(moved(all_signs(slice), e + 4 * k, 15), 0x80008000, magnitudes);
       }
     }
-    const uint32_t steps = steps_of_rows([&](int row) { return half_of_row(halves(header), row); }, UNIT * LIFT);
-    scale_codes(a, scaled(steps, scales(slice, header, index)), 0);
+    scale_slice<SignedGrid>(a, slice, header, index, 0);
   }
 };

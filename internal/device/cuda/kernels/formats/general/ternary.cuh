@@ -87,7 +87,7 @@ struct TQ1 : Shape<256, 54, 4, 1, 0, 1, 1, 2, RowHalves::SHARE> {
   static constexpr int CENTRE = 1;
   static constexpr float UNIT = 1;
 
-  static DEVICE uint32_t power_of_three(int n) { return pick_bytes(0x1b090301, 81, 0x5550 + n); }
+  static DEVICE uint32_t power_of_three(int n) { return static_cast<uint32_t>(0xf3511b090301ull >> 8 * n) & 255; }  // n is at most 5
 
   static DEVICE uint32_t code(Place p) {
     const int start = p.i < 160 ? 0 : p.i < 240 ? 32 : 48, size_log2 = p.i < 160 ? 5 : p.i < 240 ? 4 : 2, i = p.i - 5 * start;
@@ -133,8 +133,7 @@ struct TQ1 : Shape<256, 54, 4, 1, 0, 1, 1, 2, RowHalves::SHARE> {
   // Digit n of four fractions. Times 3^n, a fraction's whole part is its first n digits as a number.
   static DEVICE uint32_t digits(uint32_t first, uint32_t second, int n) {
     const auto whole_parts = [&](uint32_t power) { return pick_bytes(first * power, second * power, 0x7531); };
-    const auto power = [](int n) { return static_cast<uint32_t>(0xf3511b090301ull >> 8 * n) & 255; };
-    return whole_parts(power(n + 1)) - (n ? 3 * whole_parts(power(n)) : 0);
+    return whole_parts(power_of_three(n + 1)) - (n ? 3 * whole_parts(power_of_three(n)) : 0);
   }
 
   template <int>

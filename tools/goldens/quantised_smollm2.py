@@ -1,16 +1,23 @@
 """Compares lucid's perplexity with llama.cpp's on SmolLM2-135M in each block type, and prints a table.
 
-usage: quantised_smollm2.py LLAMA_BIN CONVERT_HF_TO_GGUF LUCID TEXT FOLDER
+usage: quantised_smollm2.py LLAMA_BIN CONVERT_HF_TO_GGUF LUCID TEXT FOLDER [TYPE ...]
 
-llama.cpp's tools make the files and their figures, which are kept in FOLDER (3 GB) for the next run. Most of the
-model's rows have 576 values, so a type with blocks of 256 goes into ffn_down alone, and the rest is Q8_0. The exit
-status is 1 if any two figures differ by more than 1%.
+llama.cpp's tools make the files, which are kept in FOLDER (3 GB) with every score, so a stopped run resumes. Most of
+the model's rows have 576 values, so a type with blocks of 256 goes into ffn_down alone, and the rest is Q8_0.
+
+Rounding moves each token's score, and by far more in a model that its type has damaged. So both engines score TEXT part
+by part, until the standard error of their difference is at most 0.4% or the text ends. The difference itself has no say
+in when they stop. The exit status is 1 if it is over 1% for any type.
 """
 
+import hashlib
 import json
+import math
+import os
 import re
 import subprocess
 import sys
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +32,9 @@ TYPES = [
 HIDDEN = 576
 CONTEXT = "512"
 TOLERANCE = 0.01
+WANTED_ERROR = 0.004
+PART_CHARACTERS = 20_000
+PARTS_IN_ROUND = 4
 
 
 def run(*command: str | Path) -> str:
@@ -32,6 +42,44 @@ def run(*command: str | Path) -> str:
     if result.returncode != 0:
         sys.exit(f"{command[0]} failed:\n{result.stdout}{result.stderr}")
     return result.stdout or result.stderr
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
+@dataclass
+class Score:
+    """An engine's result on one part of the text."""
+
+    chunks: int
+    perplexity: float
+
+
+@dataclass
+class Comparison:
+    """The two engines' results on the same parts."""
+
+    expected: list[Score]
+    got: list[Score]
+
+    def difference(self) -> float:
+        return pooled(self.got) / pooled(self.expected) - 1
+
+    def error(self) -> float:
+        """Returns the standard error of the difference, from its spread over the parts."""
+        mean = math.log1p(self.difference())
+        pairs = zip(self.expected, self.got, strict=True)
+        spread = [want.chunks * (math.log(got.perplexity / want.perplexity) - mean) for want, got in pairs]
+        return math.hypot(*spread) * math.sqrt(len(spread) / (len(spread) - 1)) / chunks(self.expected)
+
+
+def chunks(scores: list[Score]) -> int:
+    return sum(score.chunks for score in scores)
+
+
+def pooled(scores: list[Score]) -> float:
+    return math.exp(sum(score.chunks * math.log(score.perplexity) for score in scores) / chunks(scores))
 
 
 @dataclass
@@ -71,39 +119,96 @@ class Llama:
             self.partial().rename(path)
         return path
 
-    def perplexity(self, kind: str) -> float:
-        path = self.folder / f"{kind}.{self.text.name}.log"
+    def score(self, model: Path, part: Path) -> Score:
+        path = part.with_suffix(f".{model.stem}.log")
         if not path.exists():
-            options = ["-f", str(self.text), "-c", CONTEXT, "-b", CONTEXT, "-t", "1", "--no-warmup"]
-            run(self.programs / "llama-perplexity", "-m", self.quantised(kind), *options, "--log-file", self.partial())
-            self.partial().rename(path)
-        estimate = re.search(r"Final estimate: PPL = ([\d.]+)", path.read_text(errors="replace"))
-        if not estimate:
+            log = path.with_suffix(".partial")
+            options = ["-c", CONTEXT, "-b", CONTEXT, "-t", "1", "--no-warmup"]
+            run(self.programs / "llama-perplexity", "-m", model, "-f", part, *options, "--log-file", log)
+            log.rename(path)
+        found = re.search(r"over (\d+) chunks.*Final estimate: PPL = ([\d.]+)", path.read_text(errors="replace"), re.S)
+        if not found:
             sys.exit(f"no result in {path}")
-        return float(estimate[1])
+        return Score(int(found[1]), float(found[2]))
 
     def partial(self) -> Path:
         return self.folder / "partial"
 
 
-def main(llama: Llama, lucid: str) -> None:
-    llama.folder.mkdir(parents=True, exist_ok=True)
-    expected = {kind: llama.perplexity(kind) for kind in TYPES}
-    print("| Type | Tensors | llama.cpp | lucid | Difference |\n|---|---|---|---|---|")
+class Lucid:
+    """Runs one build of lucid. Its scores are kept under the hash of its binary."""
+
+    def __init__(self, program: Path) -> None:
+        self.program = program.resolve()
+        self.build = digest(program.read_bytes() + os.environ.get("LUCID_CPU_KERNELS", "").encode())
+
+    def count(self, model: Path, kind: str) -> int:
+        tensors = json.loads(run(self.program, "inspect", model, "--json"))["tensors"]
+        return sum(tensor["type"] == kind for tensor in tensors)
+
+    def score(self, model: Path, part: Path) -> Score:
+        path = part.with_suffix(f".{model.stem}.{self.build}.json")
+        if not path.exists():
+            options = ["--ctx", CONTEXT, "--device", "cpu", "-t", "1", "--json"]
+            path.write_text(run(self.program, "perplexity", model, part, *options))
+        report = json.loads(path.read_text())
+        return Score(report["chunks"], report["perplexity"])
+
+
+def cut(text: str, folder: Path) -> list[Path]:
+    """Writes each whole part of the text to a file that is named for its contents."""
+    folder.mkdir(parents=True, exist_ok=True)
+    parts = []
+    for end in range(PART_CHARACTERS, len(text) + 1, PART_CHARACTERS):
+        data = text[end - PART_CHARACTERS : end].encode()
+        parts.append(folder / f"{digest(data)}.txt")
+        if not parts[-1].exists():
+            parts[-1].write_bytes(data)
+    return parts
+
+
+def compare(llama: Llama, lucid: Lucid, model: Path, parts: list[Path], pool: Executor) -> Comparison:
+    comparison = Comparison([], [])
+    for end in range(PARTS_IN_ROUND, len(parts) + 1, PARTS_IN_ROUND):
+        batch = parts[end - PARTS_IN_ROUND : end]
+        expected = pool.map(llama.score, [model] * len(batch), batch)
+        got = pool.map(lucid.score, [model] * len(batch), batch)
+        for part, want, score in zip(batch, expected, got, strict=True):
+            if score.chunks != want.chunks:
+                sys.exit(f"lucid cut {part} into {score.chunks} chunks, and llama.cpp into {want.chunks}")
+            comparison.expected.append(want)
+            comparison.got.append(score)
+        if comparison.error() <= WANTED_ERROR:
+            break
+    return comparison
+
+
+def main(llama: Llama, lucid: Lucid, kinds: list[str]) -> None:
+    parts = cut(llama.text.read_text(encoding="utf-8"), llama.folder / "parts")
+    if len(parts) < PARTS_IN_ROUND:
+        sys.exit(f"{llama.text} is too short; give a text of {PARTS_IN_ROUND * PART_CHARACTERS:,} characters or more")
+    print("| Type | Tensors | Chunks | llama.cpp | lucid | Difference | Standard error |\n" + "|---" * 7 + "|")
     failed = []
-    for kind, want in expected.items():
-        model = llama.quantised(kind)
-        count = sum(tensor["type"] == kind for tensor in json.loads(run(lucid, "inspect", model, "--json"))["tensors"])
-        report = run(lucid, "perplexity", model, llama.text, "--ctx", CONTEXT, "--device", "cpu", "-t", "1", "--json")
-        got = json.loads(report)["perplexity"]
-        print(f"| {kind} | {count} | {want:,.3f} | {got:,.3f} | {got / want - 1:+.2%} |", flush=True)
-        if count == 0 or not abs(got / want - 1) <= TOLERANCE:
-            failed.append(kind)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for kind in kinds:
+            model = llama.quantised(kind)
+            count = lucid.count(model, kind)
+            result = compare(llama, lucid, model, parts, pool)
+            print(
+                f"| {kind} | {count} | {chunks(result.got):,} | {pooled(result.expected):,.3f} "
+                f"| {pooled(result.got):,.3f} | {result.difference():+.2%} | {result.error():.2%} |",
+                flush=True,
+            )
+            if count == 0:
+                failed.append(f"{kind} is missing from its file")
+            elif not abs(result.difference()) <= TOLERANCE:
+                failed.append(f"{kind} is more than {TOLERANCE:.0%} from llama.cpp")
     if failed:
-        sys.exit(f"missing from its file, or more than {TOLERANCE:.0%} apart: {', '.join(failed)}")
+        sys.exit("\n".join(failed))
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 6:
+    if len(sys.argv) < 6 or not set(sys.argv[6:]) <= set(TYPES):
         sys.exit(__doc__)
-    main(Llama(Path(sys.argv[1]), Path(sys.argv[2]), Path(sys.argv[4]), Path(sys.argv[5])), sys.argv[3])
+    programs, converter, program, text, folder = map(Path, sys.argv[1:6])
+    main(Llama(programs, converter, text, folder), Lucid(program), sys.argv[6:] or TYPES)

@@ -61,6 +61,7 @@ func (f *modelFlags) addFlags(command *cobra.Command, contextDefault string) {
 	flags.Float64Var(&o.MemoryShare, "gpu-memory-utilization", 0.9, "share of the device's memory for the weights and the cache")
 	flags.Var((*cacheType)(&o.FP8Cache), "kv-cache-dtype", "the cache's `type`: auto for 16 bits, or on a GPU fp8")
 	if slices.Contains([]string{"serve", "plan", "bench"}, command.Name()) {
+		o.CacheRAM = assemble.AutoCacheRAM
 		flags.Var((*ramSize)(&o.CacheRAM), "cache-ram",
 			"RAM for contexts that leave the device's cache: MiB, a size such as 64GiB, or auto for half of what is free beside a GPU")
 	}

@@ -59,7 +59,7 @@ func sizePools(m *model.Model, options Options, traits backend.Traits, compile *
 		}
 		pageBytes = memory.PageBytes
 	}
-	pages, slots := divideRAM(bytes, pageBytes*traits.Ranks, first.SlotLayout(compile.Rollback).Bytes*traits.Ranks, compile.Context)
+	pages, slots := options.divideRAM(bytes, pageBytes*traits.Ranks, first.SlotLayout(compile.Rollback).Bytes*traits.Ranks, compile.Context)
 	compile.HostPages, compile.HostSlots = compile.HostPages+pages, compile.HostSlots+slots
 	return nil
 }

@@ -122,7 +122,7 @@ func NewPlan(m *model.Model, options Options, all []int) (*Plan, error) {
 	}
 	p.CacheTokens, p.Sequences = pages*program.PageSize, options.sequencesIn(p.Slots, compile.Sequences)
 	first, ram := &p.Ranks[0], options.cacheRAM(m, backend.CUDA, host.AvailableMemory())
-	ramPages, ramSlots := divideRAM(ram, first.PageBytes*len(gpus), first.SlotBytes*len(gpus), compile.Context)
+	ramPages, ramSlots := options.divideRAM(ram, first.PageBytes*len(gpus), first.SlotBytes*len(gpus), compile.Context)
 	p.RAMCacheTokens, p.RAMSlots = ramPages*program.PageSize, ramSlots
 	p.Context = min(p.WantedContext, p.CacheTokens)
 	p.Fits = p.Short == 0 || options.Context == 0 && pages > 0

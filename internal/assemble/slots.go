@@ -17,6 +17,8 @@ const (
 	usualContext = 32 << 10
 	// mostHostSlots bounds the time of a search through the snapshots.
 	mostHostSlots = 1024
+	// mostAutoPages bounds the tier in RAM of a model with small pages, whose index would slow the start.
+	mostAutoPages = 1 << 18
 )
 
 // rollback returns the [backend.Limits.Rollback] that the engine needs for a program.
@@ -66,7 +68,7 @@ func deviceSlots(whole, first *program.Program, options Options, traits backend.
 
 // divideRAM shares the bytes of the tier in RAM between pages and slots, whose sizes are over all ranks, so that both run out at about the
 // same number of contexts.
-func divideRAM(bytes int64, pageBytes, slotBytes, context int) (pages, slots int) {
+func (o *Options) divideRAM(bytes int64, pageBytes, slotBytes, context int) (pages, slots int) {
 	if slotBytes > 0 {
 		const snapshots = contextSnapshots + 1 // and one at an interval
 		contextBytes := snapshots*slotBytes + program.PagesFor(min(context, usualContext))*pageBytes
@@ -74,6 +76,9 @@ func divideRAM(bytes int64, pageBytes, slotBytes, context int) (pages, slots int
 	}
 	if pageBytes > 0 {
 		pages = int((bytes - int64(slots)*int64(slotBytes)) / int64(pageBytes))
+	}
+	if o.CacheRAM == AutoCacheRAM {
+		pages = min(pages, mostAutoPages)
 	}
 	return pages, slots
 }

@@ -1,6 +1,7 @@
 package assemble
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -35,7 +36,7 @@ func (m recurrentModel) starter(t *testing.T) func(Options, ...func(*Compiled)) 
 	return func(options Options, changes ...func(*Compiled)) *session {
 		c, err := checkpoint.OpenFS(os.DirFS(folder))
 		succeed(t, err)
-		options.Device, options.Threads, options.MaxSequences, options.MaxPages = CPU, 1, 1, conversationPages
+		options.Device, options.Threads, options.MaxSequences, options.MaxPages = cmp.Or(options.Device, CPU), 1, 1, conversationPages
 		return startSessionWith(t, c, options, changes...)
 	}
 }
@@ -62,9 +63,15 @@ func TestAConversationResumesWithTheBitsOfAColdRun(t *testing.T) {
 	longtest.Require(t)
 	const turns, answerTokens, mostRecomputed = 20, 24, 256
 	for _, m := range recurrentModels() {
-		for _, toolCalls := range []int{0, 6} {
-			t.Run(fmt.Sprintf("%s with %d tool calls", m.fixture, toolCalls), func(t *testing.T) {
-				start, exact := m.starter(t), Options{Deterministic: true}
+		for _, run := range []struct {
+			device    string
+			toolCalls int
+		}{{CPU, 0}, {CPU, 6}, {CUDA, 6}} {
+			t.Run(fmt.Sprintf("%s on %s with %d tool calls", m.fixture, run.device, run.toolCalls), func(t *testing.T) {
+				if run.device == CUDA {
+					needGPU(t)
+				}
+				start, exact := m.starter(t), Options{Device: run.device, Deterministic: true}
 				exact.Overrides = []string{fmt.Sprint(m.architecture, ".context_length=", conversationPages*program.PageSize)}
 				drafting := exact
 				drafting.Speculate = 2
@@ -72,7 +79,7 @@ func TestAConversationResumesWithTheBitsOfAColdRun(t *testing.T) {
 				inRAM.CacheRAM, onDisk.CacheDir = 32<<20, t.TempDir()
 				cold, ram := start(exact), start(inRAM, func(c *Compiled) { c.Executor = oneSlot{c.Executor} })
 				warm := map[string]*session{"the device": start(exact), "the device with drafts": start(drafting), "RAM": ram}
-				c := enginetest.Conversation{Random: rand.New(rand.NewPCG(1, 2)), Vocabulary: 256, ToolCalls: toolCalls, Longest: 48}
+				c := enginetest.Conversation{Random: rand.New(rand.NewPCG(1, 2)), Vocabulary: 256, ToolCalls: run.toolCalls, Longest: 48}
 				fromDisk, worst := 0, 0
 				for turn := range turns {
 					task := engine.Task{MaxTokens: answerTokens, Sampling: engine.SamplingParams{Temperature: 0.7, Seed: 5}}
@@ -182,7 +189,7 @@ func TestSlotsFollowTheMemory(t *testing.T) {
 			t.Errorf("%+v: %d slots for %d sequences", test, slots, options.sequencesIn(slots, test.sequences))
 		}
 	}
-	if pages, slots := divideRAM(64*gib, page, slot, 1<<18); slots != 97 || int64(pages)*page+int64(slots)*slot != 64*gib {
+	if pages, slots := new(Options).divideRAM(64*gib, page, slot, 1<<18); slots != 97 || int64(pages)*page+int64(slots)*slot != 64*gib {
 		t.Errorf("64 GiB hold %d pages and %d slots", pages, slots)
 	}
 }

@@ -20,11 +20,6 @@ type Backend interface {
 	Close() error
 }
 
-// An UnsupportedError says that a back end has no kernels for a part of a program.
-type UnsupportedError struct{ Part string }
-
-func (e UnsupportedError) Error() string { return "this model has " + e.Part }
-
 // Limits bound every batch of an executor.
 type Limits struct {
 	Tokens    int // tokens in a step

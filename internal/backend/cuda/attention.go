@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"fmt"
 	"math"
 	"math/bits"
 
@@ -13,9 +14,10 @@ import (
 
 func (c *compiler) latentAttention(op *program.LatentAttention) {
 	heads, nope, value := op.KeyUp.Stack, op.KeyUp.Cols, op.ValueUp.Rows
+	rope, rowBytes := 2*len(op.Rope.Frequencies), rowFormat(c.options.FP8Cache)(op.State()[0])
 	switch {
-	case op.KeyUp.Rows != kernels.Latent || 2*len(op.Rope.Frequencies) != kernels.LatentRope:
-		c.refuse("its latent is %d + %d wide, not %d + %d", op.KeyUp.Rows, 2*len(op.Rope.Frequencies), kernels.Latent, kernels.LatentRope)
+	case op.KeyUp.Rows != kernels.Latent || rope != kernels.LatentRope && rope != 0:
+		c.refuse("its latent is %d + %d wide, not %d + %d or 0", op.KeyUp.Rows, rope, kernels.Latent, kernels.LatentRope)
 	case nope%8 != 0 || value%4 != 0:
 		c.refuse("its heads' keys (%d) are no multiple of 8, or their values (%d) none of 4", nope, value)
 	}
@@ -27,17 +29,17 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 		return
 	}
 	kv := c.buffer(op.KV)
-	absorbed := c.write(c.scratchBuffer("absorbed", room*kernels.LatentRow, 1), forms{staged: true})
+	absorbed := c.write(c.scratchBuffer(fmt.Sprint("absorbed, with a RoPE of ", rope), room*kernels.LatentRow, 1), forms{staged: true})
 	attended := c.write(c.scratchBuffer("attended", room*kernels.Latent, 1), forms{staged: true})
 	rows := &kernels.LatentRowsArgs{
 		KV: kv.values, Norm: c.vector(op.LatentNorm.Weight), Absorbed: absorbed.sink.Staged, Rope: c.rope(op.Rope),
 		KVStride: int32(kv.stride), AbsorbedStride: absorbed.sink.Stride,
-		Heads: int32(heads), Nope: int32(nope), FP8: kernels.Flag(c.options.FP8Cache), Epsilon: op.LatentNorm.Epsilon,
+		Heads: int32(heads), Nope: int32(nope), FP8: kernels.Flag(c.options.FP8Cache), RowBytes: int32(rowBytes), Epsilon: op.LatentNorm.Epsilon,
 	}
 	var absorb *product
 	if heads > 0 {
 		query := c.input(c.buffer(op.Query), nil)
-		absorb = c.newHeadProduct(query, nope+kernels.LatentRope, op.KeyUp, absorbed, kernels.LatentRow)
+		absorb = c.newHeadProduct(query, nope+rope, op.KeyUp, absorbed, kernels.LatentRow)
 		absorb.latentRows, rows.Query, rows.QueryStride = rows, query.Staged, query.Stride
 	}
 	c.add(func(l *launch.List, st *step) {
@@ -48,7 +50,7 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 		}
 	})
 
-	layout := headLayout{heads: room, groups: 1, valueSize: kernels.Latent, rowColumns: kernels.LatentRow, allowsFew: !c.options.Deterministic}
+	layout := headLayout{heads: room, groups: 1, valueSize: kernels.Latent, rowColumns: kernels.LatentRow, rowBytes: rowBytes, allowsFew: !c.options.Deterministic}
 	var selected *selection
 	if op.Sparse {
 		selected = c.selections[op.Selection]
@@ -64,8 +66,8 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 }
 
 func (c *compiler) groupedAttention(op *program.GroupedAttention) {
-	if op.Dim > 128 || op.Dim%8 != 0 {
-		c.refuse("its heads are %d wide, which is above 128 or no multiple of 8", op.Dim)
+	if op.Dim > 256 || op.Dim%8 != 0 {
+		c.refuse("its heads are %d wide, which is above 256 or no multiple of 8", op.Dim)
 		return
 	}
 	if c.options.FP8Cache {
@@ -75,12 +77,13 @@ func (c *compiler) groupedAttention(op *program.GroupedAttention) {
 	if room == 0 { // Nobody attends to this group's cache.
 		return
 	}
-	attend, padded := attentionKernels{kernels.AttendHeads64, kernels.AttendHeads64Ordered}, paddedHead(op.Dim)
-	if padded > 64 {
-		attend = attentionKernels{kernels.AttendHeads128, kernels.AttendHeads128Ordered}
-	}
+	padded := paddedHead(op.Dim)
+	attend := map[int]attentionKernels{
+		64: {kernels.AttendHeads64, kernels.AttendHeads64Ordered}, 128: {kernels.AttendHeads128, kernels.AttendHeads128Ordered},
+		256: {kernels.AttendHeads256, kernels.AttendHeads256Ordered},
+	}[padded]
 	heads := func(in program.Buffer, bias []float32, norm *program.Norm) kernels.Heads {
-		h := kernels.Heads{Values: c.buffer(in).values, Stride: int32(c.buffer(in).stride)}
+		h := kernels.Heads{Values: c.buffer(in).values, Stride: int32(c.buffer(in).stride), Step: int32(op.Dim)}
 		if bias != nil {
 			h.Bias = c.vector(bias)
 		}
@@ -93,6 +96,7 @@ func (c *compiler) groupedAttention(op *program.GroupedAttention) {
 	var query kernels.Heads
 	if op.Heads > 0 {
 		query = heads(op.Query, op.QueryBias, op.QueryNorm)
+		query.Step = int32(op.QueryStep())
 	}
 	key, value := heads(op.Key, op.KeyBias, op.KeyNorm), heads(op.Value, op.ValueBias, nil)
 	args := &kernels.HeadRowsArgs{
@@ -104,12 +108,24 @@ func (c *compiler) groupedAttention(op *program.GroupedAttention) {
 		args.Tokens, args.Cache = st.tokens, st.cache
 		launch.AddKernel(l, kernels.CacheHeads, launch.Grid{X: st.rows, Y: op.KVHeads, Threads: 256}, args)
 	})
-	layout := headLayout{heads: room, groups: op.KVHeads, valueSize: op.Dim, rowColumns: 2 * padded}
-	if op.Heads == 0 {
-		c.attend(attend, layout, nil, op.Split, op.Scale, rotated.buffer, nil)
-		return
+	layout := headLayout{heads: room, groups: op.KVHeads, valueSize: op.Dim, rowColumns: 2 * padded, rowBytes: driver.SizeOf[bf16](2 * padded)}
+	attendTo := func(to destination) { c.attend(attend, layout, nil, op.Split, op.Scale, rotated.buffer, to.buffer) }
+	switch {
+	case op.Heads == 0:
+		attendTo(destination{})
+	case op.Gated:
+		ungated := c.write(c.scratchBuffer("ungated", op.Heads*op.Dim, 1), forms{staged: true})
+		attendTo(ungated)
+		gating := &kernels.HeadGatingArgs{
+			Attended: ungated.sink.Staged, Queries: query.Values, Sink: c.output(op.Out).sink,
+			AttendedStride: ungated.sink.Stride, QueryStride: query.Stride, Size: int32(op.Dim), Width: int32(op.Heads * op.Dim),
+		}
+		c.add(func(l *launch.List, st *step) {
+			launch.AddKernel(l, kernels.GateHeads, launch.RowGrid(st.rows, gating.Width), gating)
+		})
+	default:
+		c.writeStaged(op.Out, attendTo)
 	}
-	c.writeStaged(op.Out, func(to destination) { c.attend(attend, layout, nil, op.Split, op.Scale, rotated.buffer, to.buffer) })
 }
 
 // writeStaged fills a buffer by kernels that can write only the staged form, with no norm. That is what the
@@ -134,7 +150,7 @@ type attentionKernels struct {
 func (c *compiler) attend(variants attentionKernels, layout headLayout, selected *selection, split *program.SplitAttention, scale float32, query, out *buffer) {
 	args := &kernels.AttentionArgs{
 		Stripe: stripeArgs(c.stripe), MemberHeads: int32(layout.heads), Groups: int32(layout.groups), ValueSize: int32(layout.valueSize),
-		QueryStride: int32(query.stride), Scale: scale * math.Log2E, FP8: kernels.Flag(c.options.FP8Cache),
+		QueryStride: int32(query.stride), Scale: scale * math.Log2E, FP8: kernels.Flag(c.options.FP8Cache), RowBytes: int32(layout.rowBytes),
 	}
 	var group *groupAttention
 	if split == nil {
@@ -143,7 +159,7 @@ func (c *compiler) attend(variants attentionKernels, layout headLayout, selected
 		group, layout.stripe, layout.heads = c.newGroupAttention(split, layout.valueSize, query, out), split.Stripe, split.Degree*layout.heads
 	}
 	if args.Heads = int32(layout.heads); selected != nil {
-		layout.topK, args.TopK = selected.topK, int32(selected.topK)
+		layout.topK, layout.ratio, args.TopK = selected.Positions(), selected.Ratio, int32(selected.Positions())
 		args.PlannedTiles = int32(layout.selectedKeys() / kernels.TileKeys)
 	}
 	plan := shared(c, layout, func() *attentionPlan {
@@ -162,7 +178,7 @@ func (c *compiler) attend(variants attentionKernels, layout headLayout, selected
 		sharedBytes := 2*driver.SizeOf[bf16](kernels.TileKeys*layout.rowColumns) + warps*driver.SizeOf[float32](16*kernels.TileKeys)
 		args.Items, args.Tokens, args.Tables, args.Cache, args.Selection, args.Counts = plan.itemsAt, st.tokens, st.tables, st.cache, 0, 0
 		if selected != nil && st.selects {
-			args.Selection, args.Counts = selected.Rows, selected.Counts
+			args.Selection, args.Counts = selected.attended, selected.Counts
 		}
 		if group != nil {
 			group.lowerQueries(l, st, args)

@@ -17,10 +17,11 @@ const (
 
 // A headLayout is what attention's work depends on, the batch aside. Layers with equal ones share a plan.
 type headLayout struct {
-	heads, groups         int
-	valueSize, rowColumns int
-	topK                  int // 0 for dense attention
-	stripe                program.Stripe
+	heads, groups                   int
+	valueSize, rowColumns, rowBytes int
+	// topK is the most positions that are selected, in blocks if ratio is above 1. It is 0 for dense attention.
+	topK, ratio int
+	stripe      program.Stripe
 	// allowsFew says that decode steps may use blocks of fewQueries.
 	allowsFew bool
 }
@@ -182,7 +183,9 @@ func (p *attentionPlan) findRuns(batch *backend.Batch) {
 	for _, sequence := range batch.Sequences {
 		for position, end := sequence.Position, sequence.Position+sequence.Count; position < end; {
 			run := tokenRun{token: token, tokens: 1, keys: p.selectedKeys(), selected: p.topK > 0 && position >= p.topK}
-			if !run.selected {
+			if run.selected && p.ratio > 1 && p.stripe.Degree <= 1 {
+				run.keys -= p.ratio - 1 - (position+1)%p.ratio // what the open block lacks
+			} else if !run.selected {
 				if run.tokens = min(p.blockTokens(), end-position); p.topK > 0 {
 					run.tokens = min(run.tokens, p.topK-position)
 				}

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"math/bits"
 	"slices"
 
 	"github.com/lucid/lucid/internal/backend/cuda/collective"
@@ -13,15 +14,19 @@ import (
 // operations, which [compiler.compileOps] checks.
 func stripeOf(prog *program.Program) program.Stripe {
 	for _, op := range prog.Ops {
-		for _, state := range op.State() {
-			return state.Stripe
+		for _, state := range program.PagedStates(op) {
+			return state.Stripe.Of(1)
 		}
 	}
 	return program.Stripe{}
 }
 
 func stripeArgs(s program.Stripe) kernels.Stripe {
-	return kernels.Stripe{Index: int32(s.Index), Degree: int32(max(s.Degree, 1)), PageRows: int32(s.Rows()), Reciprocal: uint32((1<<32 + s.Rows() - 1) / s.Rows())}
+	rows := max(s.Rows(), 1)
+	return kernels.Stripe{
+		Index: int32(s.Index), Degree: int32(max(s.Degree, 1)), PageRows: int32(s.Rows()), Reciprocal: uint32((1<<31 + rows - 1) / rows),
+		RatioLog2: int32(bits.TrailingZeros(uint(max(s.Ratio, 1)))),
+	}
 }
 
 // sizeGatheredBuffers makes every rank's part of an all-gather as long as the widest, since messages are.

@@ -112,7 +112,7 @@ func (c *compiler) compile(least Memory, room int) error {
 	need, err := divide(c.backend, c.program, c.options, least, room)
 	c.stream.Check(err)
 	c.residentShare = need.ResidentShare
-	pages := c.pagesIn(room-need.Weights-need.Scratch, need.PageBytes)
+	pages := c.pagesIn(room-need.Weights-need.Scratch-slotsBytes(c.program, c.options), need.PageBytes)
 	if pages <= 0 {
 		c.stream.Check(fmt.Errorf("the weights take %s and the scratch %s, which leaves no cache in the %s that %s has to give: %s",
 			bytesize.Binary(need.Weights), bytesize.Binary(need.Scratch), bytesize.Binary(room), c.backend.name, driver.MemoryCure))
@@ -135,6 +135,7 @@ func (c *compiler) compile(least Memory, room int) error {
 // compileOps takes all the GPU's memory but that of the weights and the cache.
 func (c *compiler) compileOps() {
 	c.sampled = driver.Allocate[int32](c.memory, c.limits.Outputs)
+	c.layOutSlots()
 	c.sizeDraftBuffers()
 	c.sizeGatheredBuffers()
 	for c.index = 0; c.index < len(c.program.Ops) && c.stream.Err == nil; c.index++ {
@@ -143,7 +144,7 @@ func (c *compiler) compileOps() {
 		if c.current.onOutputs && len(op.State()) > 0 {
 			c.refuse("it comes after the outputs are kept")
 		}
-		if slices.ContainsFunc(op.State(), func(s program.State) bool { return s.Stripe != c.stripe }) {
+		if slices.ContainsFunc(op.State(), func(s program.State) bool { return !s.InSlot() && s.Stripe.Of(1) != c.stripe }) {
 			c.refuse("its cache is not split as the other operations' are")
 		}
 		c.compileOp(op)
@@ -157,7 +158,8 @@ func (c *compiler) compileOps() {
 	}
 	c.allocateDescription()
 	c.collectives.Allocate()
-	if c.layOutCache(); c.offload != nil && c.stream.Err == nil {
+	c.cache.layout = c.program.PageLayout(rowFormat(c.options.FP8Cache))
+	if c.layOutCopies(); c.offload != nil && c.stream.Err == nil {
 		c.offload.ReserveStreaming()
 	}
 }
@@ -187,6 +189,16 @@ func (c *compiler) compileOp(op program.Op) {
 		c.latentAttention(op)
 	case *program.GroupedAttention:
 		c.groupedAttention(op)
+	case *program.DeltaRule:
+		c.deltaRule(op)
+	case *program.PoolBlock:
+		c.poolBlock(op)
+	case *program.SpreadStreams:
+		c.spreadStreams(op)
+	case *program.ReadStreams:
+		c.readStreams(op)
+	case *program.WriteStreams:
+		c.writeStreams(op)
 	case *program.FeedForward:
 		c.feedForward(op)
 	case *program.Route:
@@ -248,6 +260,11 @@ func (c *compiler) buffer(b program.Buffer) *buffer {
 		c.buffers[b] = newBuffer(c.program.Width(b), c.maxRows())
 	}
 	return c.buffers[b]
+}
+
+// values returns where a buffer's float32 rows are, and their stride.
+func (c *compiler) values(b program.Buffer) (driver.Address, int32) {
+	return c.buffer(b).values, int32(c.buffer(b).stride)
 }
 
 // shared returns the one T that all operations with an equal key use in turn.

@@ -23,19 +23,21 @@ type executor struct {
 	limits      backend.Limits
 	vocabulary  int
 	cache       cache
+	slots       slots
+	copier      copier
 	stripe      program.Stripe // of the cache
 	collectives *collective.Communicator
 	offload     *offload.Experts // nil if all experts are on the GPU
 
-	ops          []compiledOp
-	trunk        int // the operations before the draft stage
-	buffers      []*buffer
-	selections   map[program.Buffer]*selection
-	placements   []packing.Placement
-	uploads      []uploaded
-	plans        []*attentionPlan
-	smallestTopK int  // of the indexers; 0 if there are none
-	samples      bool // the program ends with a Sample
+	ops        []compiledOp
+	trunk      int // the operations before the draft stage
+	buffers    []*buffer
+	selections map[program.Buffer]*selection
+	placements []packing.Placement
+	uploads    []uploaded
+	plans      []*attentionPlan
+	denseUpTo  int  // the most positions of which no indexer leaves any out; 0 if there is none
+	samples    bool // the program ends with a Sample
 
 	// description is where the kernels read the current step, and sampled where they leave its tokens for the next.
 	description, sampled driver.Address
@@ -82,18 +84,23 @@ func (e *executor) submit(batch *backend.Batch, runBody func() error) error {
 	if err := errors.Join(batch.Check(e.limits, e.Pools(), e.vocabulary, e.lastOutputs), batch.CheckHidden(e.lastHidden)); err != nil {
 		return err
 	}
+	if err := e.slots.table.Enter(batch); err != nil {
+		return err
+	}
 	defer e.leave()
 	if e.enter(); e.stream.Err != nil {
 		return e.failure()
 	}
+	e.reachHostPools(batch.Copies)
 	f := &e.flights[e.submitted%backend.MaxInFlight]
-	if e.runner.Run(e.lowerPrologue(batch, f)); len(batch.Tokens) > 0 {
+	e.runner.Run(e.lowerPrologue(batch, f))
+	if e.copier.fork(e.stream); len(batch.Tokens) > 0 {
 		if err := runBody(); err != nil {
 			return err
 		}
 		e.lastOutputs, e.lastHidden = cmp.Or(len(f.tops), e.lastOutputs), e.hiddenSaved()
 	}
-	if e.offload != nil {
+	if e.copier.join(e.stream); e.offload != nil {
 		e.offload.EndStep()
 	}
 	e.stream.RecordEvent(f.ended)
@@ -136,6 +143,7 @@ func (e *executor) Close() error {
 // release frees all that the executor holds, and returns its first error.
 func (e *executor) release() error {
 	e.collectives.Drain()
+	e.copier.release(e.stream)
 	for _, g := range e.graphs {
 		e.runner.Destroy(g.Graph)
 	}

@@ -32,7 +32,7 @@ func (c *compiler) experts(op *program.Experts) {
 		c.offloadedExperts(op)
 		return
 	}
-	m := c.newMoE(c.routers[op.Routing], c.input(c.buffer(op.In), op.Norm), op.Routed, op.Shared, c.residual(op.Residual, op.Overwrite))
+	m := c.newMoE(c.routerOf(op), c.input(c.buffer(op.In), op.Norm), op.Routed, op.Shared, c.residual(op.Residual, op.Overwrite))
 	m.hold(0, op.First, op.Routed.Gate.Stack)
 	c.add(func(l *launch.List, st *step) { m.lower(l, st.rows) })
 }
@@ -53,7 +53,7 @@ func (c *compiler) newMoE(r *router, in kernels.Source, routed program.GatedMLP,
 
 	var gated, summed, down []term
 	for _, mlp := range mlps {
-		gated = append(gated, term{mlp.Gate, mlp.Up, hidden})
+		gated = append(gated, term{mlp.Gate, mlp.Up, mlp.Clamp, hidden})
 		summed = append(summed, term{matrix: mlp.Down, to: residual})
 		down = append(down, term{matrix: mlp.Down, to: results})
 	}

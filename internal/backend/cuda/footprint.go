@@ -38,9 +38,6 @@ func footprint(b *Backend, prog *program.Program, options backend.Options, resid
 	if err := prog.Check(); err != nil {
 		return Memory{}, err
 	}
-	if err := CheckSupport(prog); err != nil {
-		return Memory{}, err
-	}
 	c := newCompiler(b, nil, prog, options)
 	c.residentShare = residentShare
 	c.compileOps()
@@ -51,12 +48,17 @@ func footprint(b *Backend, prog *program.Program, options backend.Options, resid
 	return memory, c.stream.Err
 }
 
+// slotsBytes returns the size of all the slots on the GPU.
+func slotsBytes(prog *program.Program, options backend.Options) int {
+	return options.SlotsFor(prog) * prog.SlotLayout(options.Rollback).Bytes
+}
+
 // divide shares what the least footprint leaves of room between the cache and offloaded experts.
 func divide(b *Backend, prog *program.Program, options backend.Options, least Memory, room int) (Memory, error) {
 	if least.InRAM == 0 || options.Offload.All {
 		return least, nil
 	}
-	left := room - least.Weights - least.Scratch
+	left := room - least.Weights - least.Scratch - slotsBytes(prog, options)
 	cache := cmp.Or(options.MaxPages, program.PagesFor(options.Context)) * least.PageBytes
 	if !options.Offload.WholeContext {
 		cache = min(cache, left/3)

@@ -6,12 +6,13 @@ import (
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 )
 
-// lowerPrologue makes the batch the current step, and returns the records that come before its operations: its page copies,
+// lowerPrologue makes the batch the current step, and returns the records that come before its operations: the copies that they await,
 // the copy of its description, and any move of offloaded experts.
 func (e *executor) lowerPrologue(batch *backend.Batch, f *flight) []launch.Record {
 	l := &e.prologue
 	l.Reset()
-	e.cache.lowerCopies(l, batch.Copies)
+	e.lowerCopies(l, batch)
+	e.slots.lowerRestarts(l, batch)
 	if f.tops = f.tops[:0]; len(batch.Tokens) > 0 {
 		e.collectives.LowerStep(l)
 		if l.AddCopy(e.description, e.describe(batch, f)); e.offload != nil {

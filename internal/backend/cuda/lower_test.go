@@ -5,15 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
-	"math/rand/v2"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
 	"unsafe"
-
-	"pgregory.net/rapid"
 
 	"github.com/lucid/lucid/internal/backend"
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
@@ -51,7 +47,8 @@ func sampleBatches(prog *program.Program) (batches []*backend.Batch) {
 	for _, s := range []struct{ sequences, count, position int }{{1, 300, 0}, {1, 1, 3}, {8, 1, 5000}, {2, 3, 100}, {3, 40, 8000}} {
 		batch := &backend.Batch{Tokens: make([]int32, s.sequences*s.count), Copies: []backend.Copy{{From: 1}}}
 		for i := range s.sequences {
-			batch.Sequences = append(batch.Sequences, backend.Sequence{Position: s.position, Count: s.count, Pages: make([]int32, 128)})
+			batch.Sequences = append(batch.Sequences, backend.NewRun(i, s.position, s.count, make([]int32, 128)))
+			batch.Sequences[i].Restart = true
 			batch.Outputs = append(batch.Outputs, backend.Output{Token: i * s.count})
 		}
 		if batches = append(batches, batch); prog.Trunk() < len(prog.Ops) {
@@ -81,6 +78,10 @@ func eachDryRun(t *testing.T, test func(*testing.T, *compiler)) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	pooled, err := program.Shard(synthModel(t, "tiny-glm5.3").Program.WithCacheDegree(2), 0, 2)
+	if err != nil {
+		t.Fatal(err)
+	}
 	offloaded := backend.Options{Offload: &backend.Offload{Threads: 1}}
 	for name, c := range map[string]struct {
 		program *program.Program
@@ -93,6 +94,8 @@ func eachDryRun(t *testing.T, test func(*testing.T, *compiler)) {
 		"split cache":   {split, backend.Options{}, nil},
 		"no heads":      {headless, backend.Options{Deterministic: true}, nil},
 		"grouped":       {groupedProgram(), backend.Options{}, nil},
+		"recurrent":     {synthModel(t, "tiny-qwen").Program, backend.Options{}, nil},
+		"pooled":        {pooled, backend.Options{}, nil},
 		"offloaded":     {latent, offloaded, func(b *Backend) { partly(b) }},
 		"unpinned":      {latent, offloaded, func(b *Backend) { partly(b).pinRefusal = errors.New("the test forbids it") }},
 	} {
@@ -101,6 +104,7 @@ func eachDryRun(t *testing.T, test func(*testing.T, *compiler)) {
 }
 
 func lowerStep(c *compiler, batch *backend.Batch) []launch.Record {
+	c.stream.Check(c.slots.table.Enter(batch))
 	return slices.Concat(c.lowerPrologue(batch, &c.flights[0]), c.lowerBody())
 }
 
@@ -146,7 +150,7 @@ func TestRecordsStayWithinTheirMemory(t *testing.T) {
 
 // unwrittenReads returns the reads of scratch that no earlier record of the step wrote.
 func unwrittenReads(c *compiler, records []launch.Record) (faults []string) {
-	written := map[driver.Address]bool{c.weights: true, c.sampled: true, c.cache.copying.Cache: true, c.cache.copying.Regions: true}
+	written := map[driver.Address]bool{c.weights: true, c.sampled: true, c.cache.data: true, c.slots.data: true, c.copier.args.Regions: true}
 	for key, scratch := range c.scratch {
 		if key == "hidden rows" && c.step.drafts || strings.HasPrefix(fmt.Sprint(key), "{zeros ") {
 			written[cmp.Or(scratch.(*buffer).values, scratch.(*buffer).staged)] = true
@@ -290,33 +294,6 @@ func TestStepsOfOneShapeHaveTheSameBody(t *testing.T) {
 		}
 		if compared == 0 {
 			t.Error("no shape came twice")
-		}
-	})
-}
-
-// However the GPU orders the copies of one launch, the pages must end as if the batch's copies had acted in turn.
-func TestCopiesOfOneLaunchAreIndependent(t *testing.T) {
-	c := dryRun(t, groupedProgram(), backend.Options{HostPages: 1}, nil)
-	rapid.Check(t, func(t *rapid.T) {
-		random := rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0))
-		pages := rapid.SampledFrom([]int32{3, 50, 1 << 30}).Draw(t, "pages")
-		copies := make([]backend.Copy, rapid.IntRange(1, 600).Draw(t, "copies"))
-		// These hold where each page's contents came from, as its distance from there.
-		want, got := map[int32]int32{}, map[int32]int32{}
-		for i := range copies {
-			copies[i] = backend.Copy{Direction: backend.Direction(random.IntN(3)), From: random.Int32N(pages), To: random.Int32N(pages)}
-			from, to := copies[i].From^-kernels.Flag(copies[i].Direction == backend.FromHost), copies[i].To^-kernels.Flag(copies[i].Direction == backend.ToHost)
-			want[to] = want[from] + from - to
-		}
-		records := c.lowerPrologue(&backend.Batch{Copies: copies}, &c.flights[0])
-		for _, r := range records {
-			run := launch.ArgsOf[kernels.PageCopyArgs](&r).Copies[:r.Grid.X]
-			for _, i := range random.Perm(len(run)) {
-				got[run[i].To] = got[run[i].From] + run[i].From - run[i].To
-			}
-		}
-		if !maps.Equal(got, want) || pages > 50 && len(records) > kernels.CeilDiv(len(copies), kernels.MaxPageCopies)+1 {
-			t.Fatalf("%d launches leave %v, and want %v", len(records), got, want)
 		}
 	})
 }

@@ -12,7 +12,7 @@ import (
 )
 
 func (c *compiler) offloadedExperts(op *program.Experts) {
-	r, width := c.routers[op.Routing], c.program.Width(op.Residual)
+	r, width := c.routerOf(op), c.program.Width(op.Residual)
 	if c.offload == nil {
 		c.offload = c.newOffload(int(r.args.Used), int(r.args.Experts), width)
 	}

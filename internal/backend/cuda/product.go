@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
@@ -15,6 +16,7 @@ import (
 // A term is one matrix of a product, and where its results go. With up set, it is the gate of a gated product.
 type term struct {
 	matrix, up *program.Matrix
+	clamp      float32 // as in [program.GatedMLP]
 	to         destination
 }
 
@@ -46,6 +48,7 @@ func (c *compiler) newProduct(in kernels.Source, terms ...term) *product {
 	p.args.Deterministic = kernels.Flag(c.options.Deterministic)
 	for i, t := range terms {
 		p.args.Segments[i] = kernels.Segment{Matrices: [2]kernels.Matrix{c.place(t.matrix, false, p.general)}, Sink: t.to.sink, Columns: int32(t.matrix.Cols)}
+		p.args.Segments[i].Clamp = cmp.Or(t.clamp, float32(math.Inf(1)))
 		if t.up != nil {
 			p.args.Segments[i].Matrices[1] = c.place(t.up, false, p.general)
 		}
@@ -88,7 +91,7 @@ func (c *compiler) project(op *program.Project) {
 
 func (c *compiler) feedForward(op *program.FeedForward) {
 	hidden := c.scratchBuffer("hidden", op.MLP.Gate.Rows, 1)
-	c.multiply(c.input(c.buffer(op.In), op.Norm), term{op.MLP.Gate, op.MLP.Up, c.write(hidden, forms{staged: true})})
+	c.multiply(c.input(c.buffer(op.In), op.Norm), term{op.MLP.Gate, op.MLP.Up, op.MLP.Clamp, c.write(hidden, forms{staged: true})})
 	c.multiply(c.input(hidden, nil), term{matrix: op.MLP.Down, to: c.residual(op.Residual, op.Overwrite)})
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/lucid/lucid/internal/measure/synth/synthtest"
 	"github.com/lucid/lucid/internal/model"
 	"github.com/lucid/lucid/internal/program"
+	"github.com/lucid/lucid/internal/verify/conformance"
 	"github.com/lucid/lucid/internal/verify/modeltest"
 )
 
@@ -52,6 +53,10 @@ func TestRanksSharingAGPU(t *testing.T) {
 			t.Run("TrueSize", func(t *testing.T) { modeltest.TrueSize(t, device) })
 		})
 	}
+}
+
+func TestRanksShareTheDeltaRule(t *testing.T) {
+	conformance.RunMatching(t, sharedRanks(t, 2, nil), `^delta/model/`)
 }
 
 func TestRanksAreDeterministic(t *testing.T) { modeltest.Deterministic(t, sharedRanks(t, 3, nil)) }

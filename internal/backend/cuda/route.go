@@ -2,11 +2,13 @@ package cuda
 
 import (
 	"fmt"
+	"unsafe"
 
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 	"github.com/lucid/lucid/internal/program"
+	"github.com/lucid/lucid/internal/weights/quant"
 )
 
 // A router is a compiled [program.Route]. That operation launches only the product that gives the logits, which stand for
@@ -14,6 +16,8 @@ import (
 type router struct {
 	args kernels.Router
 	*routingScratch
+	// gatedFor is the operation whose gate on the shared expert is in args, if any.
+	gatedFor *program.Experts
 }
 
 // routingScratch is private to a [program.Experts] while it runs. It has an entry for each slot of each token:
@@ -28,19 +32,17 @@ func (c *compiler) route(op *program.Route) {
 		c.refuse("it chooses %d of %d experts, and the most is %d of %d", op.Used, experts, gemvMaxWorkers-1, kernels.MaxExperts)
 	}
 	logits := c.write(c.scratchBuffer(fmt.Sprint("logits of routing ", op.Out), experts, 1), forms{values: true})
-	c.multiply(c.input(c.buffer(op.In), op.Norm), term{matrix: op.Router, to: logits})
-
 	bias := op.Bias
 	if bias == nil {
 		bias = make([]float32, experts)
 	}
 	type key struct{ experts, used int }
 	r := &router{
-		kernels.Router{
+		args: kernels.Router{
 			Logits: logits.sink.Values, Bias: c.vector(bias), Stride: logits.sink.Stride, Experts: int32(experts), Used: int32(op.Used), Held: int32(experts),
 			Softmax: kernels.Flag(op.Gating == program.Softmax), Normalise: kernels.Flag(op.Normalise), Scale: op.Scale,
 		},
-		shared(c, key{experts, op.Used}, func() *routingScratch {
+		routingScratch: shared(c, key{experts, op.Used}, func() *routingScratch {
 			slots := c.scratchRows() * (op.Used + 1)
 			return &routingScratch{
 				experts: driver.Allocate[int32](c.memory, slots), weights: driver.Allocate[float32](c.memory, slots),
@@ -48,10 +50,38 @@ func (c *compiler) route(op *program.Route) {
 			}
 		}),
 	}
+	terms := []term{{matrix: op.Router, to: logits}}
+	// The gate of the shared expert is one more row, which would cost a launch of its own.
+	if next, ok := c.program.Ops[min(c.index+1, len(c.program.Ops)-1)].(*program.Experts); ok && next.SharedGate != nil && next.In == op.In && next.Norm == op.Norm {
+		terms = append(terms, c.gateSharedExpert(r, next))
+	}
+	c.multiply(c.input(c.buffer(op.In), op.Norm), terms...)
 	c.routers[op.Out] = r
 	if op.Grouped() {
 		c.excludeGroups(op, &r.args)
 	}
+}
+
+// gateSharedExpert has a router weigh the shared expert, by the logits of the term that it returns.
+func (c *compiler) gateSharedExpert(r *router, op *program.Experts) term {
+	logits := c.write(c.scratchBuffer("logits of the shared expert", 1, 1), forms{values: true})
+	r.args.SharedLogits, r.args.SharedStride, r.gatedFor = logits.sink.Values, logits.sink.Stride, op
+	row := &program.Matrix{
+		Name: fmt.Sprint("the shared expert's gate in layer ", op.Layer), Type: quant.F32, Cols: len(op.SharedGate), Rows: 1, Stack: 1,
+		Data: unsafe.Slice((*byte)(unsafe.Pointer(&op.SharedGate[0])), driver.SizeOf[float32](len(op.SharedGate))),
+	}
+	return term{matrix: row, to: logits}
+}
+
+// routerOf returns the router of some experts, with their gate on the shared one.
+func (c *compiler) routerOf(op *program.Experts) *router {
+	r := new(*c.routers[op.Routing])
+	if r.gatedFor != op {
+		if r.args.SharedLogits = 0; op.SharedGate != nil {
+			c.multiply(c.input(c.buffer(op.In), op.Norm), c.gateSharedExpert(r, op))
+		}
+	}
+	return r
 }
 
 // excludeGroups has the router read a bias for each token, which rules out the experts of its worse groups.

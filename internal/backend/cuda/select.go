@@ -17,10 +17,12 @@ const (
 	listTokens, listParts = 32, 8
 )
 
-// A selection is a buffer of the kind [program.Selection]. It lists the keys of each token that sees more than topK positions.
+// A selection is a buffer of the kind [program.Selection]. It lists the keys of each token that has more candidates than it keeps.
 type selection struct {
-	topK int
+	program.Row
 	kernels.Winners
+	// attended lists the rows of attention's cache. They are the winners' own, unless those are blocks.
+	attended driver.Address
 }
 
 // indexerScratch is private to a [program.Select] while it runs.
@@ -45,7 +47,7 @@ func (c *compiler) selectPositions(op *program.Select) {
 	if op.TopK != c.program.Width(op.Out) {
 		c.refuse("it selects %d positions for a buffer of %d", op.TopK, c.program.Width(op.Out))
 	}
-	tokens, stripe := c.limits.Tokens, c.stripe
+	tokens, stripe := c.limits.Tokens, c.stripe.Of(op.Ratio)
 	heads, topK, mostKeys := kernels.RoundUp(op.Heads, 16), min(op.TopK, c.limits.Context), scoreStride(stripe, c.limits.Context)
 	type key struct{ indexHeads int }
 	scratch := shared(c, key{heads}, func() *indexerScratch {
@@ -57,21 +59,27 @@ func (c *compiler) selectPositions(op *program.Select) {
 	})
 	out := c.selections[op.Out]
 	if out == nil {
-		out = &selection{topK, kernels.Winners{Keys: driver.Allocate[int32](c.memory, tokens*topK), Rows: driver.Allocate[int32](c.memory, tokens*topK)}}
+		out = &selection{Row: program.Row{Width: topK, Ratio: op.Ratio}}
+		out.Keys, out.attended = driver.Allocate[int32](c.memory, tokens*topK), driver.Allocate[int32](c.memory, tokens*out.Positions())
+		if op.Ratio <= 1 {
+			out.Rows = out.attended
+		}
 		c.selections[op.Out] = out
 	}
-	if c.smallestTopK == 0 || topK < c.smallestTopK {
-		c.smallestTopK = topK
+	if c.denseUpTo == 0 || out.Positions() < c.denseUpTo {
+		c.denseUpTo = out.Positions()
 	}
 
 	query, indexKey, weights := c.buffer(op.Query), c.buffer(op.Key), c.buffer(op.HeadWeights)
 	rows := &kernels.IndexRowsArgs{
 		Query: query.values, Key: indexKey.values, Weights: weights.values,
-		NormWeight: c.vector(op.KeyNorm.Weight), NormBias: c.vector(op.KeyNorm.Bias),
-		Queries: scratch.queries, HeadWeights: scratch.headWeights, Rope: c.rope(op.Rope),
+		Queries: scratch.queries, HeadWeights: scratch.headWeights, Rope: c.rope(op.Rope), Stripe: stripeArgs(stripe),
 		QueryStride: int32(query.stride), KeyStride: int32(indexKey.stride), WeightsStride: int32(weights.stride),
 		Heads: int32(op.Heads), PaddedHeads: int32(heads), TopK: int32(topK),
-		Epsilon: op.KeyNorm.Epsilon, Scale: float32(1 / math.Sqrt(float64(op.Heads*op.Dim))),
+		Scale: float32(1 / math.Sqrt(float64(op.Heads*op.Dim))),
+	}
+	if op.KeyNorm != nil {
+		rows.NormWeight, rows.NormBias, rows.Epsilon = c.vector(op.KeyNorm.Weight), c.vector(op.KeyNorm.Bias), op.KeyNorm.Epsilon
 	}
 	scoring := &kernels.ScoringArgs{
 		Queries: scratch.queries, HeadWeights: scratch.headWeights, Scores: scratch.scores, Stripe: stripeArgs(stripe),
@@ -86,7 +94,7 @@ func (c *compiler) selectPositions(op *program.Select) {
 
 	device := c.backend
 	c.add(func(l *launch.List, st *step) {
-		rows.Tokens, scoring.Tokens, scoring.Tables = st.tokens, st.tokens, st.tables
+		rows.Tokens, rows.Tables, scoring.Tokens, scoring.Tables = st.tokens, st.tables, st.tokens, st.tables
 		rows.Cache, scoring.Cache = st.cache, st.cache
 		if !st.selects {
 			launch.AddKernel(l, kernels.CacheIndex, launch.Grid{X: st.rows, Threads: kernels.IndexSize}, rows)
@@ -107,6 +115,9 @@ func (c *compiler) selectPositions(op *program.Select) {
 		}
 		choose.end(l, st)
 	})
+	if op.Ratio > 1 {
+		c.expandBlocks(out)
+	}
 }
 
 // lowerScoring adds the scoring of a turn's tokens. Those of one sequence share a block's keys, and those of a decode step none.
@@ -132,7 +143,7 @@ func (b *Backend) lowerScoring(l *launch.List, st *step, a *kernels.ScoringArgs)
 
 // scoreStride returns the room for the scores of a token that sees so many positions, in whole cache lines.
 func scoreStride(s program.Stripe, positions int) int {
-	return kernels.RoundUp(max(s.Count(positions), 1), 32)
+	return kernels.RoundUp(max(s.Count(positions/max(s.Ratio, 1)), 1), 32)
 }
 
 // topKGrid returns a block for each of some tokens that have up to so many scores. With many tokens, smaller blocks hide each
@@ -153,11 +164,11 @@ type wholeSelector struct {
 
 func (c *compiler) newWholeSelector(out *selection) *wholeSelector {
 	type key struct{ listedTopK int }
-	args := *shared(c, key{out.topK}, func() *kernels.SelectingArgs {
-		count := listTokens * listParts * out.topK
+	args := *shared(c, key{out.Width}, func() *kernels.SelectingArgs {
+		count := listTokens * listParts * out.Width
 		return &kernels.SelectingArgs{ListedScores: driver.Allocate[float32](c.memory, count), ListedKeys: driver.Allocate[int32](c.memory, count)}
 	})
-	args.Stripe, args.Winners, args.TopK = stripeArgs(c.stripe), out.Winners, int32(out.topK)
+	args.Stripe, args.Winners, args.TopK = stripeArgs(c.stripe.Of(out.Ratio)), out.Winners, int32(out.Width)
 	return &wholeSelector{args, c.backend.multiprocessors}
 }
 

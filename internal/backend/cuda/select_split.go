@@ -16,14 +16,16 @@ const everyRankMerges = 4
 type groupSelector struct {
 	collectives             *collective.Communicator
 	degree, multiprocessors int
-	proposing               kernels.ProposingArgs
-	merging                 kernels.MergingArgs
-	proposals               collective.Exchange
+	// mostToAll is the most tokens whose proposals go to the whole group.
+	mostToAll int
+	proposing kernels.ProposingArgs
+	merging   kernels.MergingArgs
+	proposals collective.Exchange
 }
 
 func (c *compiler) newGroupSelector(out *selection) *groupSelector {
-	tokens, degree := c.limits.Tokens, c.stripe.Degree
-	length := kernels.RoundUp(min(out.topK, program.Stripe{Degree: degree}.Count(c.limits.Context)), 4) // No stripe is longer than the first.
+	tokens, degree, stripe := c.limits.Tokens, c.stripe.Degree, stripeArgs(c.stripe.Of(out.Ratio))
+	length := kernels.RoundUp(min(out.Width, program.Stripe{Degree: degree}.Of(out.Ratio).Count(max(out.Candidates(c.limits.Context), 1))), 4) // No stripe is longer than the first.
 	if degree*length >= 1<<20 {
 		c.refuse("%d ranks cannot merge %d positions each", degree, length)
 	}
@@ -35,12 +37,15 @@ func (c *compiler) newGroupSelector(out *selection) *groupSelector {
 		return &kernels.Proposals{Own: driver.Allocate[float32](c.memory, 2*tokens*length), Length: int32(length)}
 	})
 	s := &groupSelector{
-		collectives: c.collectives, degree: degree, multiprocessors: c.backend.multiprocessors,
-		proposing: kernels.ProposingArgs{Stripe: stripeArgs(c.stripe), Proposals: proposals, TopK: int32(out.topK)},
-		merging:   kernels.MergingArgs{Stripe: stripeArgs(c.stripe), Proposals: proposals, Winners: out.Winners, TopK: int32(out.topK)},
+		collectives: c.collectives, degree: degree, multiprocessors: c.backend.multiprocessors, mostToAll: everyRankMerges,
+		proposing: kernels.ProposingArgs{Stripe: stripe, Proposals: proposals, TopK: int32(out.Width)},
+		merging:   kernels.MergingArgs{Stripe: stripe, Proposals: proposals, Winners: out.Winners, TopK: int32(out.Width)},
+	}
+	if out.Ratio > 1 {
+		s.mostToAll = tokens
 	}
 	if c.options.Group == nil {
-		s.merging.LoneShare = int32(kernels.CeilDiv(out.topK, degree))
+		s.merging.LoneShare = int32(kernels.CeilDiv(out.Width, degree))
 	}
 	c.collectives.Reserve(collective.Proposals, s.proposalBytes(max(s.merged(tokens), everyRankMerges)))
 	c.collectives.Reserve(collective.Cutoffs, cutoffBytes*kernels.CeilDiv(tokens, degree))
@@ -55,14 +60,14 @@ func (s *groupSelector) proposalBytes(tokens int) int {
 
 // merged returns the most tokens of a step that one rank merges.
 func (s *groupSelector) merged(tokens int) int {
-	if tokens <= everyRankMerges {
+	if tokens <= s.mostToAll {
 		return tokens
 	}
 	return kernels.CeilDiv(tokens, s.degree)
 }
 
 func (s *groupSelector) begin(l *launch.List, st *step) {
-	toAll := st.rows <= everyRankMerges
+	toAll := st.rows <= s.mostToAll
 	s.proposals = s.collectives.Send(l, collective.Proposals, s.proposalBytes(s.merged(st.rows)), toAll)
 	s.proposing.Outbox, s.proposing.Proposals.ToAll, s.merging.Proposals.ToAll = s.proposals.Outbox, kernels.Flag(toAll), kernels.Flag(toAll)
 }
@@ -81,7 +86,7 @@ func (s *groupSelector) end(l *launch.List, st *step) {
 	a, merged := &s.merging, s.merged(st.rows)
 	a.Tokens, a.Tables, a.Count, a.Inbox, a.Outbox = st.tokens, st.tables, int32(st.rows), s.proposals.Receive(l, st.rows), kernels.Outbox{}
 	grid := topKGrid(merged, s.degree*int(a.Proposals.Length), s.multiprocessors)
-	if st.rows <= everyRankMerges {
+	if st.rows <= s.mostToAll {
 		launch.AddKernel(l, kernels.MergeProposals, grid, a)
 		return
 	}

@@ -35,10 +35,16 @@ func TestSelectionIsExact(t *testing.T) {
 			modeltest.ExactSelection(t, splitRanks(t, c.degree, c.degree), c.degree, c.topK, c.length)
 		})
 	}
+	// With blocks of 16, some of 8 stripes have none.
+	for _, c := range []struct{ degree, topK, ratio, length int }{{1, 512, 4, 9001}, {3, 16, 4, 701}, {8, 4, 16, 701}} {
+		t.Run(fmt.Sprint("blocks/dcp", c.degree), func(t *testing.T) {
+			modeltest.ExactBlockSelection(t, splitRanks(t, c.degree, c.degree), c.degree, c.topK, c.ratio, c.length)
+		})
+	}
 }
 
 func TestSplitCacheConforms(t *testing.T) {
-	const cases = `^(select/(ties-top-8|32-heads)|sparse/(top-8|top-256|shared-indexer|live)|latent/(mixed|high|decode)|soiled|copies/|step/(drafts|glm/(in-flight|nan)))`
+	const cases = `^(select/(ties-top-8|32-heads)|sparse/(top-8|top-256|shared-indexer|live)|latent/(mixed|high|decode)|soiled|copies/|step/(drafts|glm/(in-flight|nan))|blocks/(4-r|4-s|32|model/same))`
 	t.Run("plain", func(t *testing.T) { conformance.RunMatching(t, splitRanks(t, 3, 3), cases) })
 	t.Run("deterministic", func(t *testing.T) {
 		conformance.RunMatching(t, modeltest.With(splitRanks(t, 2, 2), func(o *backend.Options) { o.Deterministic = true }), cases)

@@ -38,7 +38,8 @@ type step struct {
 	cache driver.Address
 
 	// Where the batch's description is on the GPU. In a replayable step these too depend only on the shape.
-	tokens, hiddenRows, outputRows, outputs, tables driver.Address
+	tokens, hiddenRows, outputRows, outputs, tables, chunks driver.Address
+	slots                                                   kernels.Slots
 }
 
 // A flight holds the pinned memory of a step from when it is submitted until it is waited for.
@@ -58,6 +59,7 @@ func (c *compiler) allocateDescription() {
 	limits := c.limits
 	bytes := listBytes[kernels.Token](limits.Tokens) + listBytes[int32](limits.Tokens) +
 		listBytes[int32](limits.Outputs) + listBytes[kernels.Output](limits.Outputs) +
+		listBytes[kernels.Run](cap(c.slots.runs)) + listBytes[kernels.Chunk](cap(c.slots.chunks)) +
 		listBytes[int32](limits.Sequences*program.PagesFor(limits.Context))
 	for _, plan := range c.plans {
 		bytes += listBytes[kernels.AttentionItem](cap(plan.items)) + listBytes[kernels.MergeItem](cap(plan.merges))
@@ -115,7 +117,7 @@ func (e *executor) describe(batch *backend.Batch, f *flight) []byte {
 		st.longest = max(st.longest, sequence.Position+sequence.Count)
 		pages += program.PagesFor(sequence.Position + sequence.Count)
 	}
-	st.selects = e.smallestTopK > 0 && st.longest > e.smallestTopK
+	st.selects = e.denseUpTo > 0 && st.longest > e.denseUpTo
 	st.sharesKeys = count > len(batch.Sequences) && (!st.replayable || !st.selects && st.longest >= sharedFrom)
 
 	d := describer{memory: f.description, base: e.description}
@@ -133,6 +135,9 @@ func (e *executor) describe(batch *backend.Batch, f *flight) []byte {
 		plan.update(batch, st.replayable, st.sharesKeys)
 		plan.itemsAt, plan.mergesAt = addList(&d, plan.items), addList(&d, plan.merges)
 	}
+	e.slots.plan(batch, st.replayable)
+	st.slots = kernels.Slots{Runs: addList(&d, e.slots.runs), Data: e.slots.data, Size: uint64(e.slots.layout.Bytes / 4)}
+	st.chunks = addList(&d, e.slots.chunks)
 	tables, st.tables = nextList[int32](&d, pages) // last, as only its length varies within a shape
 
 	token, table, pageRows := 0, 0, int32(e.stripe.Rows())

@@ -38,6 +38,7 @@ func TestTour(t *testing.T) {
 			{share, backend.Options{Deterministic: true}},
 			{latent, backend.Options{Offload: &backend.Offload{All: true, Threads: 2}}},
 			{grouped, backend.Options{}}, {grouped, backend.Options{Deterministic: true}},
+			{synthModel(t, "tiny-qwen,moe=2,interval=2").Program, backend.Options{}}, {synthModel(t, "tiny-glm5.3,moe=1").Program, backend.Options{}},
 		} {
 			tour(t, device, stop.program, stop.options, func(kernel string) { delete(unseen, kernel) })
 		}
@@ -60,6 +61,7 @@ func tour(t *testing.T, device *Backend, prog *program.Program, options backend.
 		sequence.Pages[i] = int32(i)
 	}
 	for _, sequence.Count = range []int{200, 20, 2, 1} {
+		sequence.Settled = sequence.Position + sequence.Count
 		batch := &backend.Batch{Sequences: []backend.Sequence{sequence}, Outputs: []backend.Output{{
 			Token: sequence.Count - 1, Top: 2, Sampling: backend.Sampling{Temperature: 1, TopK: 40, TopP: 0.5},
 			Adjustments: []backend.Adjustment{{ID: 3, Repetition: 2}}, Allowed: slices.Repeat([]uint32{0x55555555}, prog.Vocabulary/32),
@@ -88,7 +90,7 @@ func tour(t *testing.T, device *Backend, prog *program.Program, options backend.
 	}
 }
 
-// groupedProgram has grouped-query attention of both sizes of head, and experts. Its matrices take the types in turn.
+// groupedProgram has grouped-query attention of each size of head, and experts. Its matrices take the types in turn.
 func groupedProgram() *program.Program {
 	const hidden, vocabulary, heads, kvHeads = 256, 512, 4, 2
 	types, made := quant.Supported(), 0
@@ -103,7 +105,7 @@ func groupedProgram() *program.Program {
 	p := &program.Program{Vocabulary: vocabulary}
 	h, kept, logits := p.NewBuffer(hidden), p.NewBuffer(hidden), p.NewBuffer(vocabulary)
 	p.Add(&program.Embed{Table: matrix(hidden, vocabulary), Out: h})
-	for _, dim := range []int{64, 128} {
+	for _, dim := range []int{64, 128, 256} {
 		a := &program.GroupedAttention{
 			Query: p.NewBuffer(heads * dim), Key: p.NewBuffer(kvHeads * dim), Value: p.NewBuffer(kvHeads * dim), Out: p.NewBuffer(heads * dim),
 			Rope: &program.Rope{Frequencies: []float64{1, 0.1}}, Heads: heads, KVHeads: kvHeads, Dim: dim, Scale: 0.1,

@@ -57,23 +57,27 @@ func (t taps) Values(b program.Buffer) []float32 {
 
 func (t taps) Selection(b program.Buffer) [][]int32 {
 	s := t.selections[b]
-	keys, counts := driver.Read[int32](t.stream, s.Keys, t.rows*s.topK), slices.Repeat([]int32{int32(s.topK)}, t.rows)
-	if s.Counts != 0 {
+	stripe, keys, counts := t.stripe.Of(s.Ratio), driver.Read[int32](t.stream, s.Keys, t.rows*s.Width), slices.Repeat([]int32{int32(s.Width)}, t.rows)
+	if s.Counts != 0 && s.Ratio <= 1 {
 		counts = driver.Read[int32](t.stream, s.Counts, t.rows)
 	}
 	var selection [][]int32
 	for _, sequence := range t.batch.Sequences {
 		for position := sequence.Position; position < sequence.Position+sequence.Count; position++ {
 			token := len(selection)
-			own := keys[token*s.topK:][:counts[token]]
-			if position < s.topK { // Until there is a choice to make, attention reads every position and no list is written.
-				own = own[:t.stripe.Count(position+1)]
+			own := keys[token*s.Width:][:counts[token]]
+			switch {
+			case position < s.Positions(): // Until there is a choice to make, attention reads every position and no list is written.
+				own = own[:stripe.Count(s.Candidates(position+1))]
 				for i := range own {
-					own[i] = int32(i)
+					own[i] = int32(stripe.Position(i))
 				}
-			}
-			for i, key := range own {
-				own[i] = int32(t.stripe.Position(int(key)))
+			case s.Ratio > 1:
+				own = slices.DeleteFunc(own, func(block int32) bool { return !stripe.Has(int(block)) })
+			default:
+				for i, key := range own {
+					own[i] = int32(stripe.Position(int(key)))
+				}
 			}
 			selection = append(selection, slices.Clip(own))
 		}

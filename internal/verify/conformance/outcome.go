@@ -20,8 +20,7 @@ type Outcome struct {
 	// the worst of a split cache's.
 	NMSE, NearTie, Denominator float64
 
-	choices    [][]backend.Choice // of each step that ran
-	compileErr error
+	choices [][]backend.Choice // of each step that ran
 }
 
 // Check takes batches through an executor and the checker, at this suite's limits. An operation that writes something and

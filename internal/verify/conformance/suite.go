@@ -6,7 +6,6 @@
 package conformance
 
 import (
-	"errors"
 	"fmt"
 	"regexp"
 	"runtime/debug"
@@ -71,7 +70,6 @@ func runCases(t *testing.T, devices []backend.Backend, cases []testCase, small b
 			built := c.prepare(small)
 			for _, device := range devices {
 				outcome := built.run(device)
-				SkipIfUnsupported(t, outcome.compileErr)
 				if faults := outcome.Faults; len(faults) > 0 {
 					t.Errorf("%s has %d faults:\n%s", device.Name(), len(faults), strings.Join(faults[:min(mostShown, len(faults))], "\n"))
 				}
@@ -86,14 +84,6 @@ func runCases(t *testing.T, devices []backend.Backend, cases []testCase, small b
 				}
 			}
 		})
-	}
-}
-
-// SkipIfUnsupported skips a test whose program a back end has refused for want of kernels.
-func SkipIfUnsupported(t *testing.T, compileErr error) {
-	t.Helper()
-	if errors.As(compileErr, new(backend.UnsupportedError)) {
-		t.Skip(compileErr)
 	}
 }
 
@@ -136,7 +126,7 @@ func (c preparedCase) run(device backend.Backend) (outcome Outcome) {
 		options.Slots, options.HostSlots = sets*c.slots, sets*c.hostSlots
 	}
 	executor, err := device.Compile(c.Program, options)
-	if outcome.compileErr = err; err != nil {
+	if err != nil {
 		return fail("Compile: %v", err)
 	}
 	defer func() {

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/lucid/lucid/internal/assemble"
-	"github.com/lucid/lucid/internal/backend"
 	"github.com/lucid/lucid/internal/measure/synth/synthtest"
 	"github.com/lucid/lucid/internal/program"
 	"github.com/lucid/lucid/internal/verify/modeltest"
@@ -17,11 +16,10 @@ import (
 
 func TestSlicesOfEveryArchitectureRaiseNoAlarm(t *testing.T) {
 	options := assemble.Options{Device: assemble.CPU, Threads: 1, MaxSequences: 1}
-	kind := backend.CPU
 	if os.Getenv("LUCID_TEST_GPU") == "1" {
-		kind, options.Device, options.MemoryShare = backend.CUDA, assemble.CUDA, 0.05
+		options.Device, options.MemoryShare = assemble.CUDA, 0.05
 	}
-	for _, fixture := range modeltest.FixturesOn(t, kind) {
+	for _, fixture := range modeltest.Fixtures(t) {
 		c := open(t, fixture.Path)
 		m, err := assemble.ReadModel(c, options)
 		must(t, err)

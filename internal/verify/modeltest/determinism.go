@@ -32,7 +32,7 @@ func Deterministic(t *testing.T, device backend.Backend) {
 	device = With(device, func(o *backend.Options) { o.Deterministic, o.Tokens, o.Outputs = true, 1024, 1024 })
 	_, long := picoGoldens()
 	goldens := slices.Concat(tinyGoldens(t), long[:1])
-	for _, fixture := range Fixtures(t, "qwen3moe", "glm4moe", "deepseek-v3.2") {
+	for _, fixture := range Fixtures(t, "qwen3moe", "glm4moe", "deepseek-v3.2", "qwen3.5-moe", "glm-5.3-flash") {
 		goldens = append(goldens, fixture.golden())
 	}
 	for _, golden := range goldens {

@@ -6,10 +6,8 @@ import (
 	"testing"
 
 	"github.com/lucid/lucid/internal/assemble"
-	"github.com/lucid/lucid/internal/backend"
 	"github.com/lucid/lucid/internal/backend/cuda"
 	"github.com/lucid/lucid/internal/longtest"
-	"github.com/lucid/lucid/internal/model"
 	"github.com/lucid/lucid/internal/verify/doctor"
 	"github.com/lucid/lucid/internal/verify/modeltest"
 	"github.com/lucid/lucid/internal/weights/checkpoint"
@@ -18,7 +16,7 @@ import (
 func TestDoctorFindsNoFaultInAnyArchitecture(t *testing.T) {
 	t.Run("CPU", func(t *testing.T) {
 		longtest.Require(t)
-		examineAll(t, backend.CPU, func(i int) assemble.Options {
+		examineAll(t, func(i int) assemble.Options {
 			return assemble.Options{Device: assemble.CPU, Threads: 1, Context: 128, TensorParallel: []int{1, 1, 2}[i%3]}
 		})
 	})
@@ -31,31 +29,14 @@ func TestDoctorFindsNoFaultInAnyArchitecture(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer device.Close()
-		examineAll(t, backend.CUDA, func(int) assemble.Options {
+		examineAll(t, func(int) assemble.Options {
 			return assemble.Options{Device: assemble.CUDA, Context: 256, MaxSequences: 16}
 		})
 	})
 }
 
-func TestCUDARefusesTheModelsThatItIsNotTestedOn(t *testing.T) {
-	for _, fixture := range modeltest.Fixtures(t) {
-		c, err := checkpoint.Open(fixture.Path)
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer c.Close()
-		m, err := model.Load(c)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if err := cuda.CheckSupport(m.Program); (err != nil) != fixture.CPUOnly() {
-			t.Errorf("%s: a limit for CUDA is missing or needless, as CUDA says %v", fixture.Name, err)
-		}
-	}
-}
-
-func examineAll(t *testing.T, kind backend.Kind, optionsFor func(fixture int) assemble.Options) {
-	for i, fixture := range modeltest.FixturesOn(t, kind) {
+func examineAll(t *testing.T, optionsFor func(fixture int) assemble.Options) {
+	for i, fixture := range modeltest.Fixtures(t) {
 		t.Run(fixture.Name, func(t *testing.T) {
 			c, err := checkpoint.Open(fixture.Path)
 			if err != nil {

@@ -49,15 +49,6 @@ func Fixtures(t *testing.T, models ...string) (fixtures []Fixture) {
 	return fixtures
 }
 
-// FixturesOn returns the forms of the models that a kind of back end can run.
-func FixturesOn(t *testing.T, kind backend.Kind) []Fixture {
-	t.Helper()
-	return slices.DeleteFunc(Fixtures(t), func(f Fixture) bool { return kind != backend.CPU && f.CPUOnly() })
-}
-
-// CPUOnly reports whether the model has operations that CUDA refuses, and so has no limit there.
-func (f Fixture) CPUOnly() bool { return f.golden().limits().cuda == 0 }
-
 func unpack(t *testing.T, model string, archive fs.FS) (forms []Fixture) {
 	var expected struct {
 		text

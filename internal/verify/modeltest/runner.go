@@ -7,7 +7,6 @@ import (
 	"github.com/lucid/lucid/internal/backend"
 	"github.com/lucid/lucid/internal/model"
 	"github.com/lucid/lucid/internal/program"
-	"github.com/lucid/lucid/internal/verify/conformance"
 	"github.com/lucid/lucid/internal/weights/checkpoint"
 )
 
@@ -32,7 +31,6 @@ func newRunner(t *testing.T, device backend.Backend, prog *program.Program, slot
 	t.Helper()
 	limits := backend.Limits{Tokens: chunk, Sequences: slots, Outputs: chunk, Context: context}
 	executor, err := device.Compile(prog, backend.Options{Limits: limits})
-	conformance.SkipIfUnsupported(t, err)
 	must(t, err)
 	t.Cleanup(func() { must(t, executor.Close()) })
 	r := &runner{executor, make([][]int32, slots)}

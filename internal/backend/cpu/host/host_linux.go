@@ -45,3 +45,6 @@ func Preload(data []byte) {
 	address, page := uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(os.Getpagesize())
 	_, _, _ = unix.Syscall(unix.SYS_MADVISE, address-address%page, uintptr(len(data))+address%page, unix.MADV_POPULATE_READ)
 }
+
+// Populate has the system back memory from [Reserve] now, and changes no byte. It starts at a page's start.
+func Populate(memory []byte) { _ = unix.Madvise(memory, unix.MADV_POPULATE_WRITE) } // Only advice: a touch does the same.

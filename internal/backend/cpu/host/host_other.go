@@ -18,3 +18,6 @@ func Release([]byte) error { return nil }
 
 // Preload does nothing on this system: mapped data is read when first used.
 func Preload([]byte) {}
+
+// Populate does nothing here.
+func Populate([]byte) {}

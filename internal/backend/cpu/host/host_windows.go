@@ -64,3 +64,6 @@ func Release(memory []byte) error {
 
 // Preload does nothing on this system: mapped data is read when first used.
 func Preload([]byte) {}
+
+// Populate does nothing here.
+func Populate([]byte) {}

@@ -41,6 +41,7 @@ struct Attention {
   int planned_tiles;     // that the items of a selection with counts share out
   int member_heads;
   int heads, groups, value_size, fp8;
+  int row_bytes;         // of a group; a latent with no rotated key is shorter than its row of a tile
   float scale;           // includes log2(e)
 };
 
@@ -142,7 +143,7 @@ DEVICE void attend(const Attention& args) {
   const bool multiplies = me.AS_WARPGROUP || !idle;
   float4* exchange = reinterpret_cast<float4*>(memory + 2 * TILE_BYTES);
   const uint32_t tiles = shared_address(memory);
-  const int row_bytes = fp8 ? FP8_ROW_BYTES : 2 * ROW;
+  const int row_bytes = ROW == LATENT_ROW ? args.row_bytes : 2 * ROW;
   const char* cache = args.cache + small_quotient(item.head * args.groups, args.heads) * row_bytes;
 
   // Each 8 threads look up the cache row of one key, a tile before it is needed.
@@ -152,7 +153,7 @@ DEVICE void attend(const Attention& args) {
     return item.selected ? args.selection[static_cast<size_t>(item.token) * args.top_k + key] : args.stripe.cache_row(args.tables + token.table, key);
   };
   const auto address = [&](int row) { return row < 0 ? nullptr : cache + static_cast<size_t>(row) * (args.groups * row_bytes); };
-  const auto fetch = [&](uint32_t tile, int row) { fp8 ? fetch_fp8(tiles, address(row), cache) : fetch_tile<ROW>(tile, address(row), cache); };
+  const auto fetch = [&](uint32_t tile, int row) { fp8 ? fetch_fp8(tiles, address(row), cache) : fetch_tile<ROW>(tile, address(row), cache, row_bytes == 2 * ROW); };
   if (item.selected) pdl_wait();
   if (item.selected && args.counts) {
     const int count = args.counts[item.token], count_tiles = (count + TILE_KEYS - 1) / TILE_KEYS;
@@ -234,6 +235,8 @@ KERNEL_FITTING(2, 256, attend_latent_few, Attention) { attend<false, 4, LATENT_R
 KERNEL(256, attend_latent, Attention) { attend<false, 2, LATENT_ROW, LATENT_ROW, 0, LATENT>(args); }
 KERNEL(256, attend_heads_64, Attention) { attend<false, 2, 128, 64, 64, 64>(args); }
 KERNEL(256, attend_heads_128, Attention) { attend<false, 2, 256, 128, 128, 128>(args); }
+KERNEL(256, attend_heads_256, Attention) { attend<false, 2, 512, 256, 256, 256>(args); }
 KERNEL(256, attend_latent_ordered, Attention) { attend<true, 2, LATENT_ROW, LATENT_ROW, 0, LATENT>(args); }
 KERNEL(256, attend_heads_64_ordered, Attention) { attend<true, 2, 128, 64, 64, 64>(args); }
 KERNEL(256, attend_heads_128_ordered, Attention) { attend<true, 2, 256, 128, 128, 128>(args); }
+KERNEL(256, attend_heads_256_ordered, Attention) { attend<true, 2, 512, 256, 256, 256>(args); }

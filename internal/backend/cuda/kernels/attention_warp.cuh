@@ -9,8 +9,8 @@
 template <int SHARE, int KEY, int VALUE_AT, int VALUE>
 struct AttentionWarp {
   static constexpr int KEY_RUNS = KEY / 16 / SHARE, COLUMNS = VALUE / SHARE, ROW_TILES = 8 / SHARE;
-  // With 64 queries of a latent, each half of the block is a warpgroup that can multiply as one.
-  static constexpr bool AS_WARPGROUP = HAS_WGMMA && SHARE == 2 && VALUE == LATENT;
+  // With 64 wide queries, each half of the block is a warpgroup that can multiply as one.
+  static constexpr bool AS_WARPGROUP = HAS_WGMMA && SHARE == 2 && VALUE >= 256;
 
   int row_tile, column_part;
   uint32_t query[4 * KEY_RUNS];

@@ -17,7 +17,6 @@ KERNEL(32, wait_for_ranks, Wait) {
   args.barrier.pass();
 }
 
-DEVICE uint2 narrow(float4 v) { return {make_pair(v.x, v.y), make_pair(v.z, v.w)}; }
 DEVICE int my_column() { return 4 * (blockIdx.y * COLLECTIVE_THREADS + threadIdx.x); }
 
 // An all-reduce of few rows in one kernel, with no barrier: a word of zero has not arrived. The slots have two halves, which a

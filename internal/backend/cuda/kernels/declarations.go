@@ -14,60 +14,73 @@ const (
 	AttendLatent          Kernel[AttentionArgs]      = 1
 	AttendHeads64         Kernel[AttentionArgs]      = 2
 	AttendHeads128        Kernel[AttentionArgs]      = 3
-	AttendLatentOrdered   Kernel[AttentionArgs]      = 4
-	AttendHeads64Ordered  Kernel[AttentionArgs]      = 5
-	AttendHeads128Ordered Kernel[AttentionArgs]      = 6
-	CacheLatent           Kernel[LatentRowsArgs]     = 7
-	CacheHeads            Kernel[HeadRowsArgs]       = 8
-	WaitForRanks          Kernel[WaitArgs]           = 9
-	PollingAllReduce      Kernel[PollingArgs]        = 10
-	BroadcastRows         Kernel[SendingArgs]        = 11
-	ScatterColumns        Kernel[SendingArgs]        = 12
-	ReduceSlice           Kernel[ReductionArgs]      = 13
-	FinishAllReduce       Kernel[SummingArgs]        = 14
-	FinishAllGather       Kernel[GatheringArgs]      = 15
-	ExcludeGroups         Kernel[GroupExclusionArgs] = 16
-	GEMM                  Kernel[ProductArgs]        = 17
-	GEMMGeneral           Kernel[ProductArgs]        = 18
-	GEMMSplitK            Kernel[ProductArgs]        = 19
-	GEMV                  Kernel[ProductArgs]        = 20
-	GEMVGeneral           Kernel[ProductArgs]        = 21
-	NormaliseRows         Kernel[NormalisationArgs]  = 22
-	CacheIndex            Kernel[IndexRowsArgs]      = 23
-	ScorePositions        Kernel[ScoringArgs]        = 24
-	ScorePromptPositions  Kernel[ScoringArgs]        = 25
-	MergeAttention        Kernel[MergeArgs]          = 26
-	MergeAttentionInOrder Kernel[MergeArgs]          = 27
-	MergeStripes          Kernel[StripeMergeArgs]    = 28
-	SendToHost            Kernel[HostRequestArgs]    = 29
-	AddHostResults        Kernel[HostResultsArgs]    = 30
-	PackMatrix            Kernel[PackingArgs]        = 31
-	CopyPages             Kernel[PageCopyArgs]       = 32
-	Embed                 Kernel[EmbeddingArgs]      = 33
-	CopyRows              Kernel[RowCopyArgs]        = 34
-	CombineExperts        Kernel[CombinationArgs]    = 35
-	Route                 Kernel[RoutingArgs]        = 36
-	GroupSlots            Kernel[GroupingArgs]       = 37
-	Timestamp             Kernel[ClockArgs]          = 38
-	Sample                Kernel[SamplingArgs]       = 39
-	ShortlistPositions    Kernel[SelectingArgs]      = 40
-	SelectPositions       Kernel[SelectingArgs]      = 41
-	ProposePositions      Kernel[ProposingArgs]      = 42
-	MergeProposals        Kernel[MergingArgs]        = 43
-	KeepWinners           Kernel[MergingArgs]        = 44
+	AttendHeads256        Kernel[AttentionArgs]      = 4
+	AttendLatentOrdered   Kernel[AttentionArgs]      = 5
+	AttendHeads64Ordered  Kernel[AttentionArgs]      = 6
+	AttendHeads128Ordered Kernel[AttentionArgs]      = 7
+	AttendHeads256Ordered Kernel[AttentionArgs]      = 8
+	CacheLatent           Kernel[LatentRowsArgs]     = 9
+	CacheHeads            Kernel[HeadRowsArgs]       = 10
+	WaitForRanks          Kernel[WaitArgs]           = 11
+	PollingAllReduce      Kernel[PollingArgs]        = 12
+	BroadcastRows         Kernel[SendingArgs]        = 13
+	ScatterColumns        Kernel[SendingArgs]        = 14
+	ReduceSlice           Kernel[ReductionArgs]      = 15
+	FinishAllReduce       Kernel[SummingArgs]        = 16
+	FinishAllGather       Kernel[GatheringArgs]      = 17
+	PrepareDeltaChunks    Kernel[DeltaRuleArgs]      = 18
+	DeltaRuleChunks       Kernel[DeltaRuleArgs]      = 19
+	DeltaRuleSteps        Kernel[DeltaRuleArgs]      = 20
+	ExcludeGroups         Kernel[GroupExclusionArgs] = 21
+	GEMM                  Kernel[ProductArgs]        = 22
+	GEMMGeneral           Kernel[ProductArgs]        = 23
+	GEMMSplitK            Kernel[ProductArgs]        = 24
+	GEMV                  Kernel[ProductArgs]        = 25
+	GEMVGeneral           Kernel[ProductArgs]        = 26
+	NormaliseRows         Kernel[NormalisationArgs]  = 27
+	CacheIndex            Kernel[IndexRowsArgs]      = 28
+	ScorePositions        Kernel[ScoringArgs]        = 29
+	ScorePromptPositions  Kernel[ScoringArgs]        = 30
+	MergeAttention        Kernel[MergeArgs]          = 31
+	MergeAttentionInOrder Kernel[MergeArgs]          = 32
+	MergeStripes          Kernel[StripeMergeArgs]    = 33
+	SendToHost            Kernel[HostRequestArgs]    = 34
+	AddHostResults        Kernel[HostResultsArgs]    = 35
+	PackMatrix            Kernel[PackingArgs]        = 36
+	CopyPages             Kernel[PageCopyArgs]       = 37
+	PoolBlocks            Kernel[PoolingArgs]        = 38
+	ExpandBlocks          Kernel[BlockExpansionArgs] = 39
+	Embed                 Kernel[EmbeddingArgs]      = 40
+	CopyRows              Kernel[RowCopyArgs]        = 41
+	GateHeads             Kernel[HeadGatingArgs]     = 42
+	CombineExperts        Kernel[CombinationArgs]    = 43
+	Route                 Kernel[RoutingArgs]        = 44
+	GroupSlots            Kernel[GroupingArgs]       = 45
+	Timestamp             Kernel[ClockArgs]          = 46
+	Sample                Kernel[SamplingArgs]       = 47
+	ShortlistPositions    Kernel[SelectingArgs]      = 48
+	SelectPositions       Kernel[SelectingArgs]      = 49
+	ProposePositions      Kernel[ProposingArgs]      = 50
+	MergeProposals        Kernel[MergingArgs]        = 51
+	KeepWinners           Kernel[MergingArgs]        = 52
+	SpreadStreams         Kernel[StreamsArgs]        = 53
+	ReadStreams           Kernel[StreamsArgs]        = 54
+	WriteStreams          Kernel[StreamsArgs]        = 55
 )
 
 // Count is the number of kernels.
-const Count = 45
+const Count = 56
 
 var table = [Count]entry{
 	{"attend_latent_few", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_latent", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_64", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_128", "attention", reflect.TypeFor[AttentionArgs]()},
+	{"attend_heads_256", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_latent_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_64_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_128_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
+	{"attend_heads_256_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"cache_latent", "cache", reflect.TypeFor[LatentRowsArgs]()},
 	{"cache_heads", "cache", reflect.TypeFor[HeadRowsArgs]()},
 	{"wait_for_ranks", "collective", reflect.TypeFor[WaitArgs]()},
@@ -77,6 +90,9 @@ var table = [Count]entry{
 	{"reduce_slice", "collective", reflect.TypeFor[ReductionArgs]()},
 	{"finish_all_reduce", "collective", reflect.TypeFor[SummingArgs]()},
 	{"finish_all_gather", "collective", reflect.TypeFor[GatheringArgs]()},
+	{"prepare_delta_chunks", "delta_chunks", reflect.TypeFor[DeltaRuleArgs]()},
+	{"delta_rule_chunks", "delta_chunks", reflect.TypeFor[DeltaRuleArgs]()},
+	{"delta_rule_steps", "delta_steps", reflect.TypeFor[DeltaRuleArgs]()},
 	{"exclude_groups", "expert_groups", reflect.TypeFor[GroupExclusionArgs]()},
 	{"gemm", "gemm", reflect.TypeFor[ProductArgs]()},
 	{"gemm_general", "gemm_general", reflect.TypeFor[ProductArgs]()},
@@ -94,8 +110,11 @@ var table = [Count]entry{
 	{"add_host_results", "offload", reflect.TypeFor[HostResultsArgs]()},
 	{"pack_matrix", "pack", reflect.TypeFor[PackingArgs]()},
 	{"copy_pages", "pages", reflect.TypeFor[PageCopyArgs]()},
+	{"pool_blocks", "pooled_keys", reflect.TypeFor[PoolingArgs]()},
+	{"expand_blocks", "pooled_keys", reflect.TypeFor[BlockExpansionArgs]()},
 	{"embed", "rows", reflect.TypeFor[EmbeddingArgs]()},
 	{"copy_rows", "rows", reflect.TypeFor[RowCopyArgs]()},
+	{"gate_heads", "rows", reflect.TypeFor[HeadGatingArgs]()},
 	{"combine_experts", "rows", reflect.TypeFor[CombinationArgs]()},
 	{"route", "rows", reflect.TypeFor[RoutingArgs]()},
 	{"group_slots", "rows", reflect.TypeFor[GroupingArgs]()},
@@ -106,6 +125,9 @@ var table = [Count]entry{
 	{"propose_positions", "select", reflect.TypeFor[ProposingArgs]()},
 	{"merge_proposals", "select", reflect.TypeFor[MergingArgs]()},
 	{"keep_winners", "select", reflect.TypeFor[MergingArgs]()},
+	{"spread_streams", "streams", reflect.TypeFor[StreamsArgs]()},
+	{"read_streams", "streams", reflect.TypeFor[StreamsArgs]()},
+	{"write_streams", "streams", reflect.TypeFor[StreamsArgs]()},
 }
 
 // From activations.cuh.
@@ -123,6 +145,23 @@ const (
 // From collective.cu.
 const (
 	CollectiveThreads = 256
+)
+
+// From delta_chunks.cu.
+const (
+	ChunkOperandBytes      = 4*4096 + 3*512
+	ChunkStages            = 4
+	DeltaChunksSharedBytes = ChunkStages * ChunkOperandBytes
+	LeastChunkedDecay      = -8
+)
+
+// From delta_rule.cuh.
+const (
+	DeltaDim     = 128
+	DeltaTaps    = 4
+	DeltaChunk   = 16
+	DeltaThreads = 256
+	StatePanel   = 32
 )
 
 // From formats/format.cuh.
@@ -199,6 +238,12 @@ const (
 	PollingBlocks = 384
 )
 
+// From pooled_keys.cu.
+const (
+	PooledWidth  = 128
+	PoolingWarps = 4
+)
+
 // From product.cuh.
 const (
 	MaxSegments = 4
@@ -221,6 +266,11 @@ const (
 // From select.cu.
 const (
 	OneStageScores = 2 * 1024 * HeldScores
+)
+
+// From streams.cu.
+const (
+	MaxStreams = 4
 )
 
 // From tile.cuh.
@@ -256,6 +306,7 @@ type AttentionArgs struct {
 	Groups        int32
 	ValueSize     int32
 	FP8           int32
+	RowBytes      int32
 	Scale         float32
 }
 
@@ -274,6 +325,7 @@ type LatentRowsArgs struct {
 	Heads          int32
 	Nope           int32
 	FP8            int32
+	RowBytes       int32
 	Epsilon        float32
 }
 
@@ -343,6 +395,42 @@ type GatheringArgs struct {
 	Starts  [MaxRanks + 1]int32
 }
 
+// DeltaRuleArgs is struct DeltaRule in delta_rule.cuh.
+type DeltaRuleArgs struct {
+	Slots        Slots
+	State        SlotRegion
+	InputRing    SlotRegion
+	DecayRing    SlotRegion
+	Convolutions [3]Convolution
+	Decays       driver.Address `access:"read"`
+	DecayBias    driver.Address `access:"read"`
+	DecayRates   driver.Address `access:"read"`
+	Betas        driver.Address `access:"read"`
+	Gates        driver.Address `access:"read"`
+	Norm         driver.Address `access:"read"`
+	Out          driver.Address `access:"write"`
+	Readers      driver.Address `access:"write"`
+	Chunks       driver.Address `access:"read"`
+	Operands     driver.Address `access:"write"`
+	ChunkCount   int32
+	DecayStride  int32
+	BetaStride   int32
+	GateStride   int32
+	OutStride    int32
+	KeyHeads     int32
+	Group        int32
+	KeyDim       int32
+	ValueDim     int32
+	Taps         int32
+	Tiled        int32
+	ByChannel    int32
+	SigmoidGate  int32
+	LowerBound   float32
+	Epsilon      float32
+	Scale        float32
+	NormEpsilon  float32
+}
+
 // GroupExclusionArgs is struct GroupExclusion in expert_groups.cu.
 type GroupExclusionArgs struct {
 	Router Router
@@ -381,6 +469,7 @@ type NormalisationArgs struct {
 // IndexRowsArgs is struct IndexRows in indexer.cu.
 type IndexRowsArgs struct {
 	Tokens        driver.Address `access:"read"`
+	Tables        driver.Address `access:"read"`
 	Query         driver.Address `access:"read"`
 	Key           driver.Address `access:"read"`
 	Weights       driver.Address `access:"read"`
@@ -390,6 +479,7 @@ type IndexRowsArgs struct {
 	Queries       driver.Address `access:"write"`
 	HeadWeights   driver.Address `access:"write"`
 	Rope          Rope
+	Stripe        Stripe
 	QueryStride   int32
 	KeyStride     int32
 	WeightsStride int32
@@ -470,11 +560,40 @@ type PackingArgs struct {
 // PageCopyArgs is struct PageCopy in pages.cu.
 type PageCopyArgs struct {
 	Cache     driver.Address `access:"write"`
-	Host      driver.Address `access:"write"`
+	Staging   driver.Address `access:"write"`
 	Regions   driver.Address `access:"read"`
 	Pages     int32
 	PageBytes int32
 	Copies    [MaxPageCopies]PagePair
+}
+
+// PoolingArgs is struct Pooling in pooled_keys.cu.
+type PoolingArgs struct {
+	Slots      Slots
+	Ring       SlotRegion
+	In         driver.Address `access:"read"`
+	Gates      driver.Address `access:"read"`
+	NormWeight driver.Address `access:"read"`
+	NormBias   driver.Address `access:"read"`
+	Bias       driver.Address `access:"read"`
+	Sink       Sink
+	InStride   int32
+	GateStride int32
+	Ratio      int32
+	Epsilon    float32
+}
+
+// BlockExpansionArgs is struct BlockExpansion in pooled_keys.cu.
+type BlockExpansionArgs struct {
+	Tokens driver.Address `access:"read"`
+	Tables driver.Address `access:"read"`
+	Blocks driver.Address `access:"read"`
+	Rows   driver.Address `access:"write"`
+	Counts driver.Address `access:"write"`
+	Stripe Stripe
+	TopK   int32
+	Ratio  int32
+	Room   int32
 }
 
 // EmbeddingArgs is struct Embedding in rows.cu.
@@ -498,6 +617,17 @@ type RowCopyArgs struct {
 	Sink   Sink
 	Stride int32
 	Width  int32
+}
+
+// HeadGatingArgs is struct HeadGating in rows.cu.
+type HeadGatingArgs struct {
+	Attended       driver.Address `access:"read"`
+	Queries        driver.Address `access:"read"`
+	Sink           Sink
+	AttendedStride int32
+	QueryStride    int32
+	Size           int32
+	Width          int32
 }
 
 // CombinationArgs is struct Combination in rows.cu.
@@ -586,6 +716,23 @@ type MergingArgs struct {
 	LoneShare int32
 }
 
+// StreamsArgs is struct Streams in streams.cu.
+type StreamsArgs struct {
+	In           driver.Address `access:"read"`
+	Branch       driver.Address `access:"read"`
+	Logits       driver.Address `access:"read"`
+	Sink         Sink
+	Gate         Affine
+	Mix          Affine
+	InStride     int32
+	BranchStride int32
+	LogitStride  int32
+	Streams      int32
+	Width        int32
+	Iterations   int32
+	Epsilon      float32
+}
+
 // AttentionItem is struct AttentionItem in attention.cu.
 type AttentionItem struct {
 	Token    int32
@@ -626,6 +773,7 @@ type Stripe struct {
 	Degree     int32
 	PageRows   int32
 	Reciprocal uint32
+	RatioLog2  int32
 }
 
 // Rope is struct Rope in rope.cuh.
@@ -642,6 +790,7 @@ type Heads struct {
 	Bias    driver.Address `access:"read"`
 	Norm    driver.Address `access:"read"`
 	Stride  int32
+	Step    int32
 	Epsilon float32
 }
 
@@ -681,20 +830,49 @@ type Sink struct {
 	Add      int32
 }
 
+// Slots is struct Slots in slots.cuh.
+type Slots struct {
+	Runs driver.Address `access:"read"`
+	Data driver.Address `access:"write"`
+	Size uint64
+}
+
+// SlotRegion is struct SlotRegion in slots.cuh.
+type SlotRegion struct {
+	Offset int32
+	Rows   int32
+	Width  int32
+}
+
+// Convolution is struct Convolution in delta_rule.cuh.
+type Convolution struct {
+	In      driver.Address `access:"read"`
+	Weights driver.Address `access:"read"`
+	Stride  int32
+}
+
+// Chunk is struct Chunk in delta_rule.cuh.
+type Chunk struct {
+	Run   int32
+	First int32
+}
+
 // Router is struct Router in router.cuh.
 type Router struct {
-	Logits     driver.Address `access:"read"`
-	Bias       driver.Address `access:"read"`
-	Places     driver.Address `access:"read"`
-	BiasStride int32
-	Stride     int32
-	Experts    int32
-	Used       int32
-	First      int32
-	Held       int32
-	Softmax    int32
-	Normalise  int32
-	Scale      float32
+	Logits       driver.Address `access:"read"`
+	Bias         driver.Address `access:"read"`
+	Places       driver.Address `access:"read"`
+	SharedLogits driver.Address `access:"read"`
+	SharedStride int32
+	BiasStride   int32
+	Stride       int32
+	Experts      int32
+	Used         int32
+	First        int32
+	Held         int32
+	Softmax      int32
+	Normalise    int32
+	Scale        float32
 }
 
 // Source is struct Source in activations.cuh.
@@ -715,6 +893,7 @@ type Segment struct {
 	Sink       Sink
 	FirstBlock int32
 	Columns    int32
+	Clamp      float32
 }
 
 // Group is struct Group in product.cuh.
@@ -809,11 +988,30 @@ type Proposals struct {
 	ToAll  int32
 }
 
+// Affine is struct Affine in streams.cu.
+type Affine struct {
+	Bias  driver.Address `access:"read"`
+	First int32
+	Scale float32
+}
+
 // PeerState is struct PeerState in peers.cuh.
 type PeerState struct {
 	Step   uint32
 	Broken int32
 	Rounds [PollingBlocks]uint32
+}
+
+// Run is struct Run in slots.cuh.
+type Run struct {
+	Token      int32
+	Position   int32
+	End        int32
+	Slot       int32
+	Base       int32
+	Settled    int32
+	Stepped    int32
+	FirstChunk int32
 }
 
 // Adjustment is struct Adjustment in sample.cu.

@@ -106,7 +106,7 @@ DEVICE void epilogue(const Product& args, const Work& work, const float (&sums)[
         const float4* mine = reinterpret_cast<const float4*>(transposed + (token + i - first) * PITCH) + lane;
         const float4 low = mine[0] * scales[token + i], high = mine[32] * scales[token + i];
         const int row = rows[token + i];
-        sink.write(row, at, args.gated ? gate(low, high) : low, valid[0], operands[i][0]);
+        sink.write(row, at, args.gated ? gate(low, high, args.segments[work.segment].clamp) : low, valid[0], operands[i][0]);
         if (!args.gated) sink.write(row, at + ROWS / 2, high, valid[1], operands[i][1]);
       }
     }

@@ -103,9 +103,9 @@ DEVICE float4 sum_of_parts(const Product& args, const float* sums, int stream) {
   return v;
 }
 
-DEVICE float4 add_up(const Product& args, const Quad& quad, float scale) {
+DEVICE float4 add_up(const Product& args, const Quad& quad, float scale, float clamp) {
   const float4 first = sum_of_parts(args, quad.sums, 0) * scale;
-  return args.gated ? gate(first, sum_of_parts(args, quad.sums, 1) * scale) : first;
+  return args.gated ? gate(first, sum_of_parts(args, quad.sums, 1) * scale, clamp) : first;
 }
 
 // Run by the epilogue warp, for the one token and tile of a block that sums slots. Every four lanes weigh a slot, since the step
@@ -146,7 +146,7 @@ DEVICE void epilogue(const Product& args, const Work& work, const Layout& layout
 #pragma unroll 1
   for (int first = 32;; first += 32) {
     const float scale = __shfl_sync(ALL_LANES, scales, 4 * quad.token);
-    const float4 results = args.mode == SUMMED ? add_up_slots(args, layout, routing) : quad.valid > 0 ? add_up(args, quad, scale) : float4{};
+    const float4 results = args.mode == SUMMED ? add_up_slots(args, layout, routing) : quad.valid > 0 ? add_up(args, quad, scale, args.segments[work.segment].clamp) : float4{};
     sink.write(quad.row, quad.column, results, quad.valid, quad.operands);
     if (first >= total) break;
     quad = locate(args, work, layout, first + lane_id());

@@ -81,6 +81,11 @@ DEVICE uint4 load_early(const void* from) {
   return v;
 }
 
+DEVICE float4 load_early(const float4* from) {
+  const uint4 v = load_early(static_cast<const void*>(from));
+  return {__uint_as_float(v.x), __uint_as_float(v.y), __uint_as_float(v.z), __uint_as_float(v.w)};
+}
+
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 // Starts a 16-byte copy to shared memory, or a fill with zeros if the source is not valid.
@@ -171,6 +176,13 @@ DEVICE uint32_t make_pair(float first, float second) {
 DEVICE float first_of(uint32_t pair) { return __uint_as_float(pair << 16); }
 DEVICE float second_of(uint32_t pair) { return __uint_as_float(pair & 0xffff0000); }
 DEVICE float4 widen(uint2 pairs) { return {first_of(pairs.x), second_of(pairs.x), first_of(pairs.y), second_of(pairs.y)}; }
+DEVICE uint2 narrow(float4 v) { return {make_pair(v.x, v.y), make_pair(v.z, v.w)}; }
+
+// Transposes an 8 x 8 matrix of which each lane has a pair, as in an operand of mma.
+DEVICE uint32_t transposed(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
 
 // a * b + c on both halves.
 DEVICE uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c) {
@@ -207,3 +219,5 @@ DEVICE float exp2_fast(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+
+DEVICE float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }

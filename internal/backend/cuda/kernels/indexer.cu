@@ -8,12 +8,14 @@ EXPORT constexpr int INDEX_SIZE = 128;
 
 struct IndexRows {
   const Token* tokens;
+  const int* tables;
   const float *query, *key, *weights;
-  const float *norm_weight, *norm_bias;
+  const float *norm_weight, *norm_bias;  // or null
   bf16* cache;
   bf16* queries;        // [token][padded_heads][INDEX_SIZE], each 16 heads in operand_place's order
   float* head_weights;  // [token][padded_heads]
   Rope rope;
+  Stripe stripe;
   int query_stride, key_stride, weights_stride;
   int heads, padded_heads, top_k;
   float epsilon, scale;
@@ -33,17 +35,22 @@ KERNEL(INDEX_SIZE, cache_index, IndexRows) {
   const Token token = args.tokens[blockIdx.x];
   const int i = threadIdx.x;
   const size_t index = blockIdx.x;
-  const float weight = args.norm_weight[i], bias = args.norm_bias[i];
-  const Rotation rotation = args.rope.rotation(i, token.position);
-  pdl_wait();
-  if (blockIdx.y == gridDim.y - 1) {  // One more block does the key.
+  if (blockIdx.y == gridDim.y - 1) {  // One more block does the key, which is that of a block's last token, rotated as at its first.
+    const int block = token.position >> args.stripe.ratio_log2, key = args.stripe.count(block);
+    const int row = args.stripe.count(args.stripe.candidates(token)) > key ? args.stripe.cache_row(args.tables + token.table, key) : -1;
+    const float weight = args.norm_weight ? args.norm_weight[i] : 0, bias = args.norm_weight ? args.norm_bias[i] : 0;
+    const Rotation rotation = args.rope.rotation(i, block << args.stripe.ratio_log2);
+    pdl_wait();
+    if (row < 0) return;
     const float x = args.key[index * args.key_stride + i], centred = x - block_sum(x) / INDEX_SIZE;
-    normed[i] = centred * rsqrtf(block_sum(centred * centred) / INDEX_SIZE + args.epsilon) * weight + bias;
+    normed[i] = args.norm_weight ? centred * rsqrtf(block_sum(centred * centred) / INDEX_SIZE + args.epsilon) * weight + bias : x;
     __syncthreads();
-    if (token.row >= 0) args.cache[static_cast<size_t>(token.row) * INDEX_SIZE + i] = rotation.of(normed);
+    args.cache[static_cast<size_t>(row) * INDEX_SIZE + i] = rotation.of(normed);
     return;
   }
-  if (token.position < args.top_k) return;
+  const Rotation rotation = args.rope.rotation(i, token.position);
+  pdl_wait();
+  if (args.stripe.candidates(token) <= args.top_k) return;
   const int first = 16 * blockIdx.y;
   float rotated[16];
 #pragma unroll
@@ -86,7 +93,7 @@ KERNEL_FITTING(2, 256, score_positions, Scoring) {
   const int lane = lane_id(), first_token = args.first_token + blockIdx.y * args.block_tokens;
   const int end_token = min(first_token + args.block_tokens, args.end_token);
   const Token mine = args.tokens[min(first_token + lane, end_token - 1)];
-  const int my_count = mine.position < args.top_k ? 0 : args.stripe.count(mine.position + 1), longest = __reduce_max_sync(ALL_LANES, my_count);
+  const int my_count = args.stripe.scored(mine, args.top_k), longest = __reduce_max_sync(ALL_LANES, my_count);
   // In decode the first keys can be on their way while the queries are made. L2 sees what is written meanwhile.
   const int ahead = args.block_tokens == 1 ? min(my_count, 2 * 256 * static_cast<int>(gridDim.x)) : 0;
 #pragma unroll 1
@@ -156,7 +163,7 @@ KERNEL(PROMPT_THREADS, score_prompt_positions, Scoring) {
   const int lane = lane_id(), quad = lane % 4, first_token = args.first_token + blockIdx.y * PROMPT_TOKENS;
   const int tokens = min(PROMPT_TOKENS, args.end_token - first_token);
   const Token mine = args.tokens[first_token + min(lane, tokens - 1)];
-  const int my_count = lane >= tokens || mine.position < args.top_k ? 0 : args.stripe.count(mine.position + 1);
+  const int my_count = lane >= tokens ? 0 : args.stripe.scored(mine, args.top_k);
   if (__reduce_max_sync(ALL_LANES, my_count) <= PROMPT_KEYS * blockIdx.x) return;
 
   // Head 8m + g takes column 8m + 2(g%4) + g/4 of its token, so that a lane has the heads that score_positions adds first.

@@ -30,8 +30,9 @@ func (id ID) Args() reflect.Type { return table[id].args }
 
 // These do not compile unless the kernels agree with the back ends' contract.
 var (
-	_ [PageSize]struct{} = [program.PageSize]struct{}{}
-	_ [MaxTop]struct{}   = [backend.MaxTop]struct{}{}
+	_ [PageSize]struct{}   = [program.PageSize]struct{}{}
+	_ [StatePanel]struct{} = [program.StatePanel]struct{}{}
+	_ [MaxTop]struct{}     = [backend.MaxTop]struct{}{}
 )
 
 // Flag returns a kernel's form of a bool.

@@ -33,7 +33,7 @@ struct LatentRows {
   bf16* absorbed;     // [token][head][LATENT_ROW]
   Rope rope;
   int kv_stride, query_stride, absorbed_stride;
-  int heads, nope, fp8;
+  int heads, nope, fp8, row_bytes;
   float epsilon;
 };
 
@@ -41,7 +41,8 @@ struct LatentRows {
 DEVICE void write_latent_rows(const LatentRows& args, int index) {
   const Token token = args.tokens[index];
   const int lane = lane_id(), warp = warp_id(), first = args.rope.first(lane), second = args.rope.second(lane);
-  const float2 angle = args.rope.angle(lane, token.position);
+  const bool rotated = args.rope.pairs > 0;  // Otherwise the queries' rotated parts stay zero.
+  const float2 angle = rotated ? args.rope.angle(lane, token.position) : float2{};
   const auto rotate = [&](bf16* to, float x, float y) {
     to[first] = x * angle.x - y * angle.y;
     to[second] = x * angle.y + y * angle.x;
@@ -53,7 +54,7 @@ DEVICE void write_latent_rows(const LatentRows& args, int index) {
     // Loads are batched by hand: the compiler may not move one above a store that could alias it.
     constexpr int BATCH = 8;
     const int step = blockDim.x / 32 - 1;
-    for (int head = warp - 1; head < args.heads; head += BATCH * step) {
+    for (int head = warp - 1; rotated && head < args.heads; head += BATCH * step) {
       bf16 x[BATCH], y[BATCH];
 #pragma unroll
       for (int i = 0; i < BATCH; i++) {
@@ -81,12 +82,12 @@ DEVICE void write_latent_rows(const LatentRows& args, int index) {
     squares += sum_of_squares(c[i]);
   }
   const float scale = rsqrtf(warp_sum(squares) / LATENT + args.epsilon);
-  char* row = args.cache + static_cast<size_t>(token.row) * (args.fp8 ? FP8_ROW_BYTES : 2 * LATENT_ROW);
+  char* row = args.cache + static_cast<size_t>(token.row) * args.row_bytes;
 #pragma unroll
   for (int i = 0; i < PIECES; i++) {
     const float4 u = c[i] * scale, w = weight[i], v = {u.x * w.x, u.y * w.y, u.z * w.z, u.w * w.w};
     if (args.fp8) write_fp8(row, i, v);
     else reinterpret_cast<uint2*>(row)[32 * i + lane] = {make_pair(v.x, v.y), make_pair(v.z, v.w)};
   }
-  rotate(reinterpret_cast<bf16*>(row + (args.fp8 ? FP8_ROPE_AT : 2 * LATENT)), x, y);
+  if (rotated || args.fp8) rotate(reinterpret_cast<bf16*>(row + (args.fp8 ? FP8_ROPE_AT : 2 * LATENT)), x, y);
 }

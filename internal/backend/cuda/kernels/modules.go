@@ -98,10 +98,12 @@ func (m *Modules) loadModule(name string, ids []ID) (module driver.Handle, err e
 // SharedBytes returns the most dynamic shared memory that a launch of the kernel may ask for.
 func (m *Modules) SharedBytes(id ID) int {
 	switch id {
-	case ID(GEMMSplitK), ID(GEMMGeneral), ID(ScorePromptPositions), ID(AttendLatentOrdered), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered):
+	case ID(GEMMSplitK), ID(GEMMGeneral), ID(ScorePromptPositions), ID(AttendLatentOrdered), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered), ID(AttendHeads256Ordered):
 		return MaxSharedBytes + m.SpillBytes
-	case ID(GEMV), ID(GEMVGeneral), ID(GEMM), ID(AttendLatent), ID(AttendLatentFew), ID(AttendHeads64), ID(AttendHeads128):
+	case ID(GEMV), ID(GEMVGeneral), ID(GEMM), ID(AttendLatent), ID(AttendLatentFew), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
 		return MaxSharedBytes
+	case ID(DeltaRuleChunks):
+		return DeltaChunksSharedBytes
 	}
 	return 0
 }

@@ -1,4 +1,4 @@
-// Copies whole pages of the KV cache, within the GPU and to and from pinned host memory.
+// Copies whole pages of the KV cache, to and from the staging memory in which each is contiguous.
 #include "hardware.cuh"
 
 EXPORT constexpr int MAX_PAGE_COPIES = 256, PAGE_COPY_THREADS = 256;
@@ -8,14 +8,14 @@ struct PageRegion {
   int offset, bytes;
 };
 
-// A negative page is the complement of one in the host's pool.
+// A negative page is the complement of one in the staging memory.
 struct PagePair {
   int from, to;
 };
 
-// On the GPU a region's pages lie together, from pages * offset on. On the host a page's regions lie together.
+// In the cache a region's pages lie together, from pages * offset on. In the staging memory a page's regions lie together.
 struct PageCopy {
-  char *cache, *host;
+  char *cache, *staging;
   const PageRegion* regions;
   int pages, page_bytes;
   PagePair copies[MAX_PAGE_COPIES];  // none writes a page that another reads or writes
@@ -26,7 +26,7 @@ KERNEL(PAGE_COPY_THREADS, copy_pages, PageCopy) {
   constexpr int LOADS = 8;  // in flight together
   const PageRegion region = args.regions[blockIdx.y];
   const auto place = [&](int page) {
-    return reinterpret_cast<uint4*>(page < 0 ? args.host + static_cast<size_t>(~page) * args.page_bytes + region.offset
+    return reinterpret_cast<uint4*>(page < 0 ? args.staging + static_cast<size_t>(~page) * args.page_bytes + region.offset
                                              : args.cache + static_cast<size_t>(args.pages) * region.offset + static_cast<size_t>(page) * region.bytes);
   };
   const uint4* from = place(args.copies[blockIdx.x].from);

@@ -28,6 +28,7 @@ struct Segment {
   Sink sink;
   int first_block;  // along y, in a plain product
   int columns;
+  float clamp;      // of gate * x from above, and of up * x from both sides; infinite for none
 
   DEVICE int rows() const { return matrices[0].rows; }
   DEVICE int tiles() const { return matrices[0].tiles(); }
@@ -103,5 +104,10 @@ DEVICE const bf16* input_row(const Product& args, const Work& work, int output_r
   return args.in.staged + static_cast<size_t>(args.in.input_of(output_row)) * args.in.stride + work.head * args.in.head_step;
 }
 
-DEVICE float gate(float g, float up) { return __fdividef(g, 1 + __expf(-g)) * up; }
-DEVICE float4 gate(float4 g, float4 up) { return {gate(g.x, up.x), gate(g.y, up.y), gate(g.z, up.z), gate(g.w, up.w)}; }
+// Comparisons keep a NaN, which fminf would drop.
+DEVICE float gate(float g, float up, float clamp) {
+  g = g > clamp ? clamp : g;
+  return __fdividef(g, 1 + __expf(-g)) * (fabsf(up) > clamp ? copysignf(clamp, up) : up);
+}
+
+DEVICE float4 gate(float4 g, float4 up, float clamp) { return {gate(g.x, up.x, clamp), gate(g.y, up.y, clamp), gate(g.z, up.z, clamp), gate(g.w, up.w, clamp)}; }

@@ -9,6 +9,8 @@ struct Router {
   const float* logits;
   const float* bias;  // zeros if the model has none
   const int* places;  // if set, each expert's place in the order that `first` and `held` count in
+  const float* shared_logits;  // if set, each token's gate on the shared expert
+  int shared_stride;
   int bias_stride;    // 0, unless exclude_groups has made a row for each token
   int stride, experts, used;
   int first, held;  // the experts that this rank holds
@@ -45,7 +47,7 @@ DEVICE void score_experts(const Router& router, int token, float (&scores)[PER_L
     for (int i = 0; i < PER_LANE; i++) scores[i] = __fdividef(scores[i], total);
   } else {
 #pragma unroll
-    for (int i = 0; i < PER_LANE; i++) scores[i] = __fdividef(1, 1 + __expf(-scores[i]));
+    for (int i = 0; i < PER_LANE; i++) scores[i] = sigmoid(scores[i]);
   }
 }
 
@@ -53,6 +55,7 @@ template <int PER_LANE>
 DEVICE Routed choose_among(const Router& router, int token, int wanted) {
   const int lane = lane_id();
   float scores[PER_LANE], bias[PER_LANE];
+  const float shared_logit = router.shared_logits ? router.shared_logits[static_cast<size_t>(token) * router.shared_stride] : INFINITY;
   score_experts(router, token, scores, bias);
   uint32_t keys[PER_LANE];  // 0 marks an expert that is taken or does not exist.
 #pragma unroll
@@ -83,11 +86,11 @@ DEVICE Routed choose_among(const Router& router, int token, int wanted) {
     if (lane < router.used && mine / 32 == i) weight = score;
   }
   if (router.normalise) weight = __fdividef(weight, warp_sum(weight) + 1e-20f);
-  return {expert, lane < router.used ? weight * router.scale : 1};
+  return {expert, lane < router.used ? weight * router.scale : sigmoid(shared_logit)};
 }
 
 // Run by a warp. Lane i gets the token's i-th expert, for i below `wanted`. The others get the shared expert, which
-// is numbered after the last routed one and has weight 1. There are weights only if all the experts are wanted.
+// is numbered after the last routed one. There are weights only if all the experts are wanted.
 DEVICE Routed choose_experts(const Router& router, int token, int wanted) {
   if (router.experts <= 64) return choose_among<2>(router, token, wanted);
   if (router.experts <= 256) return choose_among<8>(router, token, wanted);

@@ -51,6 +51,21 @@ KERNEL(256, copy_rows, RowCopy) {
   });
 }
 
+struct HeadGating {
+  const bf16* attended;
+  const float* queries;  // each head's is followed by its gate
+  Sink sink;
+  int attended_stride, query_stride, size, width;
+};
+
+KERNEL(256, gate_heads, HeadGating) {
+  pdl_begin();
+  write_row(args.sink, args.width, [&](int column) {
+    const float* gates = args.queries + static_cast<size_t>(blockIdx.x) * args.query_stride + (small_quotient(column, args.size) + 1) * args.size;
+    return widen(*reinterpret_cast<const uint2*>(args.attended + static_cast<size_t>(blockIdx.x) * args.attended_stride + column)) * sigmoid(*reinterpret_cast<const float4*>(gates + column));
+  });
+}
+
 struct Combination {
   const bf16* results;   // [slot][stride]
   const int* experts;    // [slot]

@@ -9,7 +9,7 @@
 
 // The keys that a token attends to, in ascending order.
 struct Winners {
-  int *keys, *rows;  // [token][top_k]: of the stripe, and of the cache
+  int *keys, *rows;  // [token][top_k]: of the stripe, and of the cache. Blocks have no rows, and are all stripes'.
   int* counts;       // [token]; with a split cache only
 };
 
@@ -38,7 +38,7 @@ DEVICE int parts_for(const Selecting& args, int count) {
 // Grid: tokens, parts.
 KERNEL(1024, shortlist_positions, Selecting) {
   pdl_launch_dependents();
-  const int count = args.tokens[args.first_token + blockIdx.x].position + 1, parts = parts_for(args, count), part = blockIdx.y;
+  const int count = args.stripe.candidates(args.tokens[args.first_token + blockIdx.x]), parts = parts_for(args, count), part = blockIdx.y;
   pdl_wait();
   if (parts == 1 || part >= parts) return;
   const int length = count / parts / 4 * 4, first = part * length;
@@ -55,7 +55,7 @@ KERNEL(1024, shortlist_positions, Selecting) {
 KERNEL(1024, select_positions, Selecting) {
   pdl_launch_dependents();
   const Token token = args.tokens[args.first_token + blockIdx.x];
-  const int count = token.position + 1, parts = parts_for(args, count);
+  const int count = args.stripe.candidates(token), parts = parts_for(args, count);
   pdl_wait();
   if (count <= args.top_k) return;
   const size_t list = static_cast<size_t>(blockIdx.x * args.most_parts) * args.top_k, chosen = static_cast<size_t>(args.first_token + blockIdx.x) * args.top_k;
@@ -63,7 +63,8 @@ KERNEL(1024, select_positions, Selecting) {
   const Indices best = list_best(from, parts > 1 ? parts * args.top_k : count, args.top_k, args.winners.keys + chosen);
   for (int i = threadIdx.x; i < best.count; i += blockDim.x) {
     const int key = parts > 1 ? args.listed_keys[list + best.at[i]] : best.at[i];
-    args.winners.keys[chosen + i] = key, args.winners.rows[chosen + i] = args.stripe.cache_row(args.tables + token.table, key);
+    args.winners.keys[chosen + i] = key;
+    if (args.winners.rows) args.winners.rows[chosen + i] = args.stripe.cache_row(args.tables + token.table, key);
   }
 }
 
@@ -71,7 +72,7 @@ KERNEL(1024, select_positions, Selecting) {
 struct Proposals {
   float* own;  // [token][2][length]
   int length;  // a multiple of 4
-  // With few tokens every rank merges them all, which saves an exchange. Otherwise the members take the tokens in turn.
+  // With few tokens every rank merges them all, which saves an exchange, and with blocks it must. Otherwise the members take the tokens in turn.
   int to_all;
 
   DEVICE float* scores_of(int token) const { return own + static_cast<size_t>(2 * token) * length; }
@@ -87,21 +88,24 @@ struct Proposing {
   int first_token, stride, top_k;
 };
 
-// Grid: tokens, and the members that each proposal goes to. Blocks that repeat the selection are quicker than one that sends
+// Grid: tokens, and the members that each proposal goes to (strided). With few tokens, blocks that repeat the selection are quicker than one that sends
 // to all.
 KERNEL(1024, propose_positions, Proposing) {
   pdl_launch_dependents();
-  const int token = args.first_token + blockIdx.x, position = args.tokens[token].position, length = args.proposals.length;
+  const int token = args.first_token + blockIdx.x, candidates = args.stripe.candidates(args.tokens[token]), length = args.proposals.length;
   const int slot = args.proposals.to_all ? token : token / args.stripe.degree;
-  float* message = reinterpret_cast<float*>(args.outbox.to[args.proposals.to_all ? blockIdx.y : token % args.stripe.degree]) + static_cast<size_t>(2 * slot) * length;
+  const int first_member = args.proposals.to_all ? blockIdx.y : token % args.stripe.degree, end_member = args.proposals.to_all ? args.stripe.degree : first_member + 1;
   pdl_wait();
-  if (position < args.top_k) return;
+  if (candidates <= args.top_k) return;
   const float* from = args.scores + static_cast<size_t>(blockIdx.x) * args.stride;
-  const Indices best = list_best(from, args.stripe.count(position + 1), args.top_k, args.proposals.keys_of(token));
+  const Indices best = list_best(from, args.stripe.count(candidates), args.top_k, args.proposals.keys_of(token));
   for (int i = threadIdx.x; i < length; i += blockDim.x) {
     const int key = i < best.count ? best.at[i] : -1;
     const float score = key >= 0 ? from[key] : -INFINITY;
-    message[i] = score, message[length + i] = __int_as_float(key);
+    for (int member = first_member; member < end_member; member += gridDim.y) {
+      float* message = reinterpret_cast<float*>(args.outbox.to[member]) + static_cast<size_t>(2 * slot) * length;
+      message[i] = score, message[length + i] = __int_as_float(key);
+    }
     if (blockIdx.y == 0) args.proposals.scores_of(token)[i] = score, args.proposals.keys_of(token)[i] = key;
   }
 }
@@ -149,7 +153,7 @@ KERNEL(1024, merge_proposals, Merging) {
   const Token token = args.tokens[min(index, args.count - 1)];
   pdl_wait();
   args.inbox.barrier.pass();
-  if (index >= args.count || token.position < args.top_k) return;
+  if (index >= args.count || args.stripe.candidates(token) <= args.top_k) return;
   const auto address = [&](int i) {
     const int member = small_quotient(i, length);
     return args.inbox.from<float>(member) + (2 * slot - member) * length + i;
@@ -158,7 +162,12 @@ KERNEL(1024, merge_proposals, Merging) {
   ScoreList scores(args.stripe.degree * length, address);
   if (args.proposals.to_all) prefetch_own(args, index, token);
   const Cutoff cutoff = find_cutoff(scores, args.top_k, position);
-  if (args.proposals.to_all) keep_own_winners(args, index, token, [&](auto&, auto) { return cutoff; });
+  if (args.stripe.ratio_log2 > 0) {
+    // A block's positions are spread over the ranks, so each lists all the winners, member by member.
+    int* blocks = args.winners.keys + static_cast<size_t>(index) * args.top_k;
+    const Indices won = list_winners(scores, cutoff, position, blocks);
+    for (int i = threadIdx.x; i < won.count; i += blockDim.x) blocks[i] = position(won.at[i]);
+  } else if (args.proposals.to_all) keep_own_winners(args, index, token, [&](auto&, auto) { return cutoff; });
   else if (threadIdx.x < args.stripe.degree) reinterpret_cast<Cutoff*>(args.outbox.to[threadIdx.x])[slot] = cutoff;
 }
 
@@ -169,7 +178,7 @@ KERNEL(1024, keep_winners, Merging) {
   const Token token = args.tokens[index];
   pdl_wait();
   args.inbox.barrier.pass();
-  if (token.position < args.top_k) return;
+  if (args.stripe.candidates(token) <= args.top_k) return;
   prefetch_own(args, index, token);
   const Cutoff merged = args.inbox.from<Cutoff>(index % args.stripe.degree)[index / args.stripe.degree];
   keep_own_winners(args, index, token, [&](auto& scores, auto position) { return args.lone_share ? find_cutoff(scores, args.lone_share, position) : merged; });

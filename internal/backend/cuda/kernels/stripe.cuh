@@ -4,23 +4,33 @@
 #include "activations.cuh"
 
 // This rank's positions, as program.Stripe defines them. They are its keys, numbered from 0. A cache that is not split
-// has degree 1.
+// has degree 1. For a state with one row for each block of positions, the methods take and return blocks' numbers.
 struct Stripe {
   int index, degree;
   int page_rows;
-  uint32_t reciprocal;  // 2^32 / page_rows, rounded up
+  uint32_t reciprocal;  // 2^31 / page_rows, rounded up
+  int ratio_log2;
+
+  DEVICE int page() const { return PAGE_SIZE >> ratio_log2; }
+  DEVICE int within_page(int member, int end) const { return small_quotient(end - member + degree - 1, degree); }
 
   // The number of keys below a position.
-  DEVICE int count(int end) const { return end / PAGE_SIZE * page_rows + small_quotient(end % PAGE_SIZE - index + degree - 1, degree); }
+  DEVICE int count(int end) const { return (end << ratio_log2) / PAGE_SIZE * page_rows + within_page(index, end & (page() - 1)); }
+
+  // The positions, or the complete blocks, that a token chooses among on all ranks.
+  DEVICE int candidates(const Token& token) const { return (token.position + 1) >> ratio_log2; }
+
+  // The keys that this rank scores for a token: none if all would be selected.
+  DEVICE int scored(const Token& token, int top_k) const { return candidates(token) > top_k ? count(candidates(token)) : 0; }
 
   DEVICE int cache_row(const int* table, int key) const {
-    const int page = __umulhi(key, reciprocal);
+    const int page = __umulhi(2 * key, reciprocal);
     return (table[page] - page) * page_rows + key;
   }
 
   // The position of a key of any member of the group.
   DEVICE int position(int member, int key) const {
-    const int rows = (PAGE_SIZE - member + degree - 1) / degree;
-    return key / rows * PAGE_SIZE + key % rows * degree + member;
+    const int rows = within_page(member, page());
+    return key / rows * page() + key % rows * degree + member;
   }
 };

@@ -6,13 +6,14 @@
 EXPORT constexpr int TILE_KEYS = 32;
 constexpr int PANEL_BYTES = TILE_KEYS * 128;  // a tile is panels of 64 columns
 
-// Starts copying a row of COLUMNS values to a tile, or zeros for a null one. Each 8 threads give one of the 32 rows.
+// Starts copying a row of COLUMNS values to a tile, or zeros for a null one. Each 8 threads give one of the 32 rows. Unless
+// the row is whole, its last panel is zeros too.
 template <int COLUMNS>
-DEVICE void fetch_tile(uint32_t tile, const char* row, const char* any) {
+DEVICE void fetch_tile(uint32_t tile, const char* row, const char* any, bool whole = true) {
   const char* piece = (row ? row : any) + 16 * (threadIdx.x % 8);
 #pragma unroll
   for (int panel = 0; panel < COLUMNS / 64; panel++)
-    copy_or_clear_async(tile + panel * PANEL_BYTES + swizzled(threadIdx.x / 8, threadIdx.x % 8), piece + 128 * panel, row);
+    copy_or_clear_async(tile + panel * PANEL_BYTES + swizzled(threadIdx.x / 8, threadIdx.x % 8), piece + 128 * panel, row && (whole || panel < COLUMNS / 64 - 1));
   commit_copies();
 }
 

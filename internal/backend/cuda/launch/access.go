@@ -29,6 +29,9 @@ func (r *Record) Accesses() []Access {
 		return []Access{{"From", args.From, args.Bytes, false}, {"To", args.To, args.Bytes, true}}
 	case SetWord:
 		return []Access{{"At", ArgsOf[WordArgs](r).At, 4, true}}
+	case Clear:
+		args := ArgsOf[ClearArgs](r)
+		return []Access{{"At", args.At, args.Bytes, true}}
 	case Collective, HostCall, HostJob:
 		return r.Callee.Accesses(r)
 	}

@@ -17,6 +17,7 @@ const (
 	Kernel      Kind = iota // with the kernel's struct
 	Copy                    // with [CopyArgs]
 	SetWord                 // with [WordArgs]
+	Clear                   // with [ClearArgs]
 	RecordEvent             // with the event, as the next two
 	WaitEvent               // The stream waits.
 	SyncEvent               // The host waits.
@@ -76,6 +77,12 @@ type CopyArgs struct {
 type WordArgs struct {
 	At    driver.Address
 	Value uint32
+}
+
+// ClearArgs describe a [driver.Stream.Clear].
+type ClearArgs struct {
+	At    driver.Address
+	Bytes int
 }
 
 // ArgsOf returns a record's arguments, which must be a T.

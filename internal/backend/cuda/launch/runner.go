@@ -47,6 +47,9 @@ func (r *Runner) run(record *Record) {
 	case SetWord:
 		args := ArgsOf[WordArgs](record)
 		s.SetWord(args.At, args.Value)
+	case Clear:
+		args := ArgsOf[ClearArgs](record)
+		s.Clear(args.At, args.Bytes)
 	case RecordEvent:
 		s.RecordEvent(*ArgsOf[driver.Handle](record))
 	case WaitEvent:

@@ -73,7 +73,7 @@ func (l *Layer) FirstPlaces(count int) program.GatedMLP {
 		m := l.stacks()[stack]
 		return &program.Matrix{Name: m.Name, Type: m.Type, Cols: m.Cols, Rows: m.Rows, Stack: count, Source: placedRows{l, stack}}
 	}
-	return program.GatedMLP{Gate: view(0), Up: view(1), Down: view(2)}
+	return program.GatedMLP{Gate: view(0), Up: view(1), Down: view(2), Clamp: l.ram.Clamp}
 }
 
 // bestSwap returns the places of the least used resident expert and of the most used other one.

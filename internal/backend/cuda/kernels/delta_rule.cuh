@@ -1,0 +1,186 @@
+// What the two forms of the delta rule share: the way from the step's rows to a value head's inputs, and from its results to
+// the output. program.DeltaRule has the equations. A block has 8 warps, and works on one value head of one run.
+#pragma once
+
+#include "slots.cuh"
+
+EXPORT constexpr int DELTA_DIM = 128, DELTA_TAPS = 4, DELTA_CHUNK = 16, DELTA_THREADS = 256, STATE_PANEL = 32;
+
+struct Convolution {
+  const float *in, *weights;
+  int stride;
+};
+
+// A run's positions from `first` on.
+struct Chunk {
+  int run, first;
+};
+
+struct DeltaRule {
+  Slots slots;
+  SlotRegion state, input_ring, decay_ring;
+  Convolution convolutions[3];  // of queries, keys and values
+  const float *decays, *decay_bias, *decay_rates, *betas, *gates, *norm;
+  bf16* out;
+  int* readers;  // [run][key head]: the value heads that are done with the ring; zero between launches
+  const Chunk* chunks;
+  char* operands;  // [head][chunk]: see ChunkOperands
+  int chunk_count;
+  int decay_stride, beta_stride, gate_stride, out_stride;
+  int key_heads, group, key_dim, value_dim, taps;
+  int tiled, by_channel, sigmoid_gate;
+  float lower_bound, epsilon, scale, norm_epsilon;
+};
+
+// The inputs of up to a chunk of positions, padded with zeros.
+struct DeltaInputs {
+  static constexpr int QUERY = 0, KEY = 1, VALUE = 2, DECAY = 3;
+  float rows[4][DELTA_CHUNK][DELTA_DIM + 8];  // The padding spreads a column over the banks.
+  float betas[DELTA_CHUNK];
+};
+
+// Where a row is: in the step, or in the slot's ring if it comes before the run. The pointers are to this lane's four columns.
+struct DeltaSource {
+  const float* step;
+  int stride;
+  float* ring;
+  int ring_rows, ring_width;
+
+  DEVICE const float* in_step(const Run& run, int position) const { return step + run.row(position) * stride; }
+  DEVICE float* in_ring(int position) const { return ring + position % ring_rows * ring_width; }
+  DEVICE const float* at(const Run& run, int position) const { return position >= run.position ? in_step(run, position) : in_ring(position); }
+};
+
+struct DeltaHead {
+  const DeltaRule& args;
+  const Run run;
+  int head, key_head, member;
+
+  DEVICE DeltaHead(const DeltaRule& args, int run, int head) : args(args), run(args.slots.runs[run]), head(head) {
+    const int divisor = args.tiled ? args.key_heads : args.group, quotient = small_quotient(head, divisor), rest = head - quotient * divisor;
+    key_head = args.tiled ? rest : quotient, member = args.tiled ? quotient : rest;
+  }
+
+  DEVICE int dim(int kind) const { return kind == DeltaInputs::VALUE ? args.value_dim : args.key_dim; }
+  DEVICE int first_channel(int kind) const { return (kind == DeltaInputs::VALUE ? head : key_head) * dim(kind); }
+  DEVICE int decay_width() const { return args.by_channel ? args.key_dim : 1; }
+
+  DEVICE DeltaSource source(const float* step, int stride, const SlotRegion& ring, int column) const {
+    float* first = args.slots.data + run.slot * args.slots.size + ring.offset + key_head * ring.rows * ring.width;
+    return {step, stride, first + column, ring.rows, ring.width};
+  }
+
+  DEVICE DeltaSource convolved(int kind) const {
+    const Convolution& c = args.convolutions[kind];
+    const int in_ring = kind * args.key_dim + (kind == DeltaInputs::VALUE ? member * args.value_dim : 0);
+    return source(c.in + first_channel(kind) + 4 * lane_id(), c.stride, args.input_ring, in_ring + 4 * lane_id());
+  }
+
+  DEVICE DeltaSource decays() const { return source(args.decays + head * decay_width(), args.decay_stride, args.decay_ring, member * decay_width()); }
+  DEVICE DeltaSource betas() const { return source(args.betas + head, args.beta_stride, args.decay_ring, args.group * decay_width() + member); }
+
+  // The state's value for a key channel and a column.
+  DEVICE float* state(int channel, int column) const {
+    const int panels = (args.value_dim + STATE_PANEL - 1) / STATE_PANEL;
+    return args.slots.row(run, args.state, key_head, 0) + ((member * panels + column / STATE_PANEL) * args.key_dim + channel) * STATE_PANEL + column % STATE_PANEL;
+  }
+};
+
+// Run by a warp, for up to half a chunk.
+DEVICE void convolve(const DeltaHead& h, int kind, int first, int count, float (*rows)[DELTA_DIM + 8]) {
+  constexpr int LOADS = 4, HISTORY = DELTA_TAPS - 1;  // positions in flight together
+  const DeltaRule& args = h.args;
+  const bool mine = 4 * lane_id() < h.dim(kind);
+  const float* weights = args.convolutions[kind].weights + (h.first_channel(kind) + 4 * lane_id()) * args.taps;
+  const DeltaSource source = h.convolved(kind);
+  const auto load = [&](int position, bool wanted) { return mine && wanted ? *reinterpret_cast<const float4*>(source.at(h.run, position)) : float4{}; };
+  float4 taps[DELTA_TAPS], window[HISTORY + LOADS];
+#pragma unroll
+  for (int back = 0; back < DELTA_TAPS; back++) {
+    const float* w = weights + args.taps - 1 - back;
+    taps[back] = mine && back < args.taps ? float4{w[0], w[args.taps], w[2 * args.taps], w[3 * args.taps]} : float4{};
+    if (back > 0) window[HISTORY - back] = load(first - back, back < args.taps && back <= first);
+  }
+#pragma unroll 1
+  for (int done = 0; done < count; done += LOADS) {
+#pragma unroll
+    for (int i = 0; i < LOADS; i++) window[HISTORY + i] = load(first + done + i, done + i < count);
+#pragma unroll
+    for (int i = 0; i < LOADS; i++) {
+      if (done + i >= count) break;
+      float4 v = {};
+#pragma unroll
+      for (int back = 0; back < DELTA_TAPS; back++) v = fma(taps[back], window[HISTORY + i - back], v);
+      v = v * sigmoid(v);
+      if (kind != DeltaInputs::VALUE) v = v * (rsqrtf(warp_sum(sum_of_squares(v)) + args.epsilon) * (kind == DeltaInputs::QUERY ? args.scale : 1));
+      reinterpret_cast<float4*>(rows[done + i])[lane_id()] = v;
+    }
+#pragma unroll
+    for (int i = 0; i < HISTORY; i++) window[i] = window[LOADS + i];
+  }
+}
+
+DEVICE float log_kept(const DeltaRule& args, float rate, float x) {
+  return args.lower_bound != 0 ? args.lower_bound * sigmoid(-rate * x) : rate * ((x > 0 ? x : 0) + log1pf(__expf(-fabsf(x))));
+}
+
+// Run by a warp, for up to half a chunk. It gives each key channel the share that is kept, or with SUMMED the sum of the shares'
+// logarithms so far.
+template <bool SUMMED>
+DEVICE void find_decays(const DeltaHead& h, int first, int count, float (*rows)[DELTA_DIM + 8], float* betas) {
+  const DeltaRule& args = h.args;
+  const int lane = lane_id(), own = first + min(lane, count - 1);
+  const DeltaSource source = h.decays();
+  const float rate = args.decay_rates[h.head], *bias = args.decay_bias + h.head * h.decay_width(), beta = *h.betas().at(h.run, own);
+  if (args.by_channel) {
+    // A ring's rows of decays are not aligned for vectors.
+    float biases[4], sums[4] = {};
+#pragma unroll
+    for (int n = 0; n < 4; n++) biases[n] = bias[min(32 * n + lane, args.key_dim - 1)];
+#pragma unroll 2
+    for (int i = 0; i < count; i++) {
+      const float* from = source.at(h.run, first + i);
+#pragma unroll
+      for (int n = 0; n < 4; n++) {
+        const float g = log_kept(args, rate, from[min(32 * n + lane, args.key_dim - 1)] + biases[n]);
+        rows[i][32 * n + lane] = SUMMED ? sums[n] += g : __expf(g);
+      }
+    }
+  } else {
+    const float g = log_kept(args, rate, *source.at(h.run, own) + *bias), mine = SUMMED ? sum_through_lane(g) : __expf(g);
+    for (int i = 0; i < count; i++) {
+      const float v = __shfl_sync(ALL_LANES, mine, i);
+      reinterpret_cast<float4*>(rows[i])[lane] = {v, v, v, v};
+    }
+  }
+  if (lane < count) betas[lane] = sigmoid(beta);
+}
+
+// Each warp makes one kind of input for one half of the chunk. A barrier must follow.
+template <bool SUMMED>
+DEVICE void prepare_inputs(const DeltaHead& h, int first, int count, DeltaInputs& inputs) {
+  const int kind = warp_id() % 4, start = warp_id() / 4 * (DELTA_CHUNK / 2), mine = min(count - start, DELTA_CHUNK / 2);
+  if (mine <= 0) return;
+  if (kind == DeltaInputs::DECAY) find_decays<SUMMED>(h, first + start, mine, inputs.rows[kind] + start, inputs.betas + start);
+  else convolve(h, kind, first + start, mine, inputs.rows[kind] + start);
+}
+
+// These are run by a warp, with four of a head's columns in each lane.
+
+DEVICE float4 load_gates(const DeltaHead& h, int position, int end) {
+  if (position < h.run.position || position >= end || 4 * lane_id() >= h.args.value_dim) return {};
+  return reinterpret_cast<const float4*>(h.args.gates + h.run.row(position) * h.args.gate_stride + h.head * h.args.value_dim)[lane_id()];
+}
+
+DEVICE float4 load_norm(const DeltaRule& args) { return 4 * lane_id() < args.value_dim ? reinterpret_cast<const float4*>(args.norm)[lane_id()] : float4{}; }
+
+// A position that is replayed has no output.
+DEVICE void write_output(const DeltaHead& h, int position, int end, const float* results, float4 gates, float4 norm) {
+  if (position < h.run.position || position >= end) return;
+  const DeltaRule& args = h.args;
+  const bool mine = 4 * lane_id() < args.value_dim;
+  float4 v = mine ? reinterpret_cast<const float4*>(results)[lane_id()] : float4{};
+  v = v * rsqrtf(__fdividef(warp_sum(sum_of_squares(v)), args.value_dim) + args.norm_epsilon) * norm * sigmoid(gates);
+  if (!args.sigmoid_gate) v = v * gates;
+  if (mine) reinterpret_cast<uint2*>(args.out + h.run.row(position) * args.out_stride + h.head * args.value_dim)[lane_id()] = narrow(v);
+}

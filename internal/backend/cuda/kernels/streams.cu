@@ -1,0 +1,123 @@
+// A residual of several streams (hyper-connections), in float32. Grids: rows, runs of 1,024 columns of a stream.
+#include "activations.cuh"
+
+EXPORT constexpr int MAX_STREAMS = 4;
+
+// Values scale * logits[first + i] + bias[i].
+struct Affine {
+  const float* bias;
+  int first;
+  float scale;
+};
+
+struct Streams {
+  const float *in, *branch, *logits;
+  Sink sink;  // only of values, unless the width is a multiple of 16
+  Affine gate, mix;
+  int in_stride, branch_stride, logit_stride;
+  int streams, width, iterations;
+  float epsilon;
+};
+
+DEVICE int my_column() { return 4 * (blockIdx.y * blockDim.x + threadIdx.x); }
+
+DEVICE float value_of(const Streams& args, const Affine& a, int i) {
+  return fmaf(a.scale, args.logits[static_cast<size_t>(blockIdx.x) * args.logit_stride + a.first + i], a.bias[i]);
+}
+
+DEVICE void prefetch_bias(const Affine& a) {
+  if (a.bias) prefetch_l1(a.bias);
+}
+
+// This thread's columns of a stream. Rows are padded, so they may pass its end.
+DEVICE float4 read(const Streams& args, const float* rows, int stride, int stream) {
+  const float* from = rows + static_cast<size_t>(blockIdx.x) * stride + stream * args.width + my_column();
+  if (my_column() >= args.width || stream >= args.streams) return {};
+  return args.width % 4 == 0 ? *reinterpret_cast<const float4*>(from) : float4{from[0], from[1], from[2], from[3]};
+}
+
+DEVICE Sink::Operands operands_of(const Streams& args, int stream) {
+  return args.sink.operands(blockIdx.x, stream * args.width + my_column(), stream < args.streams ? args.width - my_column() : 0);
+}
+
+DEVICE void write(const Streams& args, int stream, float4 v, const Sink::Operands& operands) {
+  const int column = stream * args.width + my_column(), valid = args.width - my_column();
+  if (args.width % 16 == 0) return args.sink.write(blockIdx.x, column, v, valid, operands);
+  const float each[4] = {v.x, v.y, v.z, v.w};
+#pragma unroll
+  for (int i = 0; i < 4; i++)
+    if (i < valid) args.sink.values[static_cast<size_t>(blockIdx.x) * args.sink.stride + column + i] = each[i];
+}
+
+KERNEL(256, spread_streams, Streams) {
+  pdl_begin();
+  const float4 v = read(args, args.in, args.in_stride, 0);
+  for (int stream = 0; stream < args.streams; stream++) write(args, stream, v, operands_of(args, stream));
+}
+
+// With no logits it takes the streams' mean.
+KERNEL(256, read_streams, Streams) {
+  pdl_launch_dependents();
+  const Sink::Operands operands = operands_of(args, 0);
+  prefetch_bias(args.gate);
+  pdl_wait();
+  float4 sum = {};
+#pragma unroll
+  for (int i = 0; i < MAX_STREAMS; i++) {
+    const float weight = args.logits ? sigmoid(value_of(args, args.gate, min(i, args.streams - 1))) + args.epsilon : 1.0f / args.streams;
+    sum = sum + read(args, args.in, args.in_stride, i) * weight;
+  }
+  write(args, 0, sum, operands);
+}
+
+// Makes the mix's rows, by program.WriteStreams' method. One thread is quickest, as each step needs the one before.
+DEVICE void sinkhorn(const Streams& args, float4 (&rows)[MAX_STREAMS]) {
+  const int n = args.streams;
+  const auto total = [](float4 v) { return v.x + v.y + (v.z + v.w); };
+  const auto inverse = [&](float sum) { return __fdividef(1, sum + (sum == 0 ? 1 : args.epsilon)); };  // Absent streams stay zero.
+#pragma unroll
+  for (int i = 0; i < MAX_STREAMS; i++) {
+    const auto logit = [&](int j) { return j < n ? value_of(args, args.mix, min(i, n - 1) * n + j) : -INFINITY; };
+    const float4 z = {logit(0), logit(1), logit(2), logit(3)};
+    const float largest = fmaxf(fmaxf(z.x, z.y), fmaxf(z.z, z.w));
+    const float4 e = {__expf(z.x - largest), __expf(z.y - largest), __expf(z.z - largest), __expf(z.w - largest)};
+    rows[i] = i < n ? e * (1 / total(e)) + float4{1, n > 1 ? 1.0f : 0, n > 2 ? 1.0f : 0, n > 3 ? 1.0f : 0} * args.epsilon : float4{};
+  }
+#pragma unroll 1
+  for (int iteration = 0; iteration < args.iterations; iteration++) {
+#pragma unroll
+    for (float4& row : rows) row = iteration > 0 ? row * inverse(total(row)) : row;
+    const float4 sums = rows[0] + rows[1] + (rows[2] + rows[3]), by = {inverse(sums.x), inverse(sums.y), inverse(sums.z), inverse(sums.w)};
+#pragma unroll
+    for (float4& row : rows) row = row * by;
+  }
+}
+
+KERNEL(256, write_streams, Streams) {
+  __shared__ float4 mix[MAX_STREAMS];
+  pdl_launch_dependents();
+  Sink::Operands operands[MAX_STREAMS];
+#pragma unroll
+  for (int i = 0; i < MAX_STREAMS; i++) operands[i] = operands_of(args, i);
+  prefetch_bias(args.gate), prefetch_bias(args.mix);
+  pdl_wait();
+  const float4 branch = read(args, args.branch, args.branch_stride, 0);
+  float4 old[MAX_STREAMS];
+  float gates[MAX_STREAMS];
+#pragma unroll
+  for (int i = 0; i < MAX_STREAMS; i++) old[i] = read(args, args.in, args.in_stride, i), gates[i] = value_of(args, args.gate, min(i, args.streams - 1));
+  if (threadIdx.x == 0) {
+    float4 rows[MAX_STREAMS];
+    sinkhorn(args, rows);
+#pragma unroll
+    for (int i = 0; i < MAX_STREAMS; i++) mix[i] = rows[i];
+  }
+  __syncthreads();
+#pragma unroll
+  for (int j = 0; j < MAX_STREAMS; j++) {
+    float4 sum = branch * (2 * sigmoid(gates[j]));
+#pragma unroll
+    for (int i = 0; i < MAX_STREAMS; i++) sum = sum + old[i] * reinterpret_cast<const float*>(mix + i)[j];
+    if (j < args.streams) write(args, j, sum, operands[j]);
+  }
+}

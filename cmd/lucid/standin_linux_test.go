@@ -34,13 +34,15 @@ type gpuCase struct {
 	want                []string
 }
 
-// writeGLM5 writes a model with GLM-5's sizes whose weights are holes, since the stand-in discards them.
-func writeGLM5(t *testing.T, changes string) string {
-	shape, err := synth.Parse("glm5,mtp=1," + changes)
+func writeGLM5(t *testing.T, changes string) string { return writeHoles(t, "glm5,mtp=1,"+changes) }
+
+// writeHoles writes a model whose weights are holes, since the stand-in discards them.
+func writeHoles(t *testing.T, name string) string {
+	shape, err := synth.Parse(name)
 	if err != nil {
 		t.Fatal(err)
 	}
-	path := filepath.Join(t.TempDir(), "glm5.gguf")
+	path := filepath.Join(t.TempDir(), "model.gguf")
 	model, err := shape.Model()
 	if err == nil {
 		_, err = model.Write(path, synth.WriteOptions{Parts: 1, Holes: true})
@@ -117,6 +119,13 @@ func TestOnEightStandInGPUs(t *testing.T) {
 			{name: "direct", faults: "slow-steps", flags: "--rank-timeout 3s --collectives direct"},
 			{name: "NCCL", faults: "slow-steps", flags: "--rank-timeout 3s --collectives nccl"},
 		}, func(t *testing.T, c gpuCase) string { return answers(t, s.serve(t, c), 16) })
+	})
+	t.Run("recurrent models", func(t *testing.T) {
+		for _, shape := range []string{"qwen3.5-35b,moe=2,interval=2", "glm5.3-flash,dense=0,moe=2,interval=2"} {
+			s := standIn{s.Library, writeHoles(t, shape+",experts=8,vocabulary=2048")}
+			each(t, []gpuCase{{name: shape, flags: "--tp 2 --max-num-batched-tokens 136", want: []string{"recurrent state"}}},
+				func(t *testing.T, c gpuCase) string { return answers(t, s.serve(t, c), 160) })
+		}
 	})
 	t.Run("doctor", s.doctor)
 	t.Run("a GPU hangs in a step", func(t *testing.T) {

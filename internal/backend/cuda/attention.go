@@ -51,6 +51,9 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 	})
 
 	layout := headLayout{heads: room, groups: 1, valueSize: kernels.Latent, rowColumns: kernels.LatentRow, rowBytes: rowBytes, allowsFew: !c.options.Deterministic}
+	if c.takesPromptKernels() && !c.options.FP8Cache {
+		layout.promptQueries = manyQueries
+	}
 	var selected *selection
 	if op.Sparse {
 		selected = c.selections[op.Selection]
@@ -109,6 +112,9 @@ func (c *compiler) groupedAttention(op *program.GroupedAttention) {
 		launch.AddKernel(l, kernels.CacheHeads, launch.Grid{X: st.rows, Y: op.KVHeads, Threads: 256}, args)
 	})
 	layout := headLayout{heads: room, groups: op.KVHeads, valueSize: op.Dim, rowColumns: 2 * padded, rowBytes: driver.SizeOf[bf16](2 * padded)}
+	if c.takesPromptKernels() && padded == 256 && op.Split == nil {
+		layout.promptQueries = kernels.HeadsPromptQueries
+	}
 	attendTo := func(to destination) { c.attend(attend, layout, nil, op.Split, op.Scale, rotated.buffer, to.buffer) }
 	switch {
 	case op.Heads == 0:
@@ -139,6 +145,11 @@ func (c *compiler) writeStaged(out program.Buffer, write func(to destination)) {
 	between := c.scratchBuffer("unconverted", c.program.Width(out), 1)
 	write(c.write(between, plain))
 	c.copyRows(between, c.output(out), false)
+}
+
+// takesPromptKernels says that kernels/attention_prompt.cu may be used, whose bits are not those of a decode step.
+func (c *compiler) takesPromptKernels() bool {
+	return c.backend.modules.Hopper() && !c.options.Deterministic
 }
 
 // attentionKernels are the two forms of attention for one size of heads.
@@ -172,10 +183,8 @@ func (c *compiler) attend(variants attentionKernels, layout headLayout, selected
 	args.Partial, args.PartialWeight = plan.partial, plan.partialWeight
 	merge := &kernels.MergeArgs{Partial: plan.partial, PartialWeight: plan.partialWeight, Out: args.Out, OutStride: args.OutStride, Heads: args.Heads, ValueSize: args.ValueSize}
 
-	spillBytes := c.backend.modules.SpillBytes
+	device := c.backend
 	c.add(func(l *launch.List, st *step) {
-		const warps = 8
-		sharedBytes := 2*driver.SizeOf[bf16](kernels.TileKeys*layout.rowColumns) + warps*driver.SizeOf[float32](16*kernels.TileKeys)
 		args.Items, args.Tokens, args.Tables, args.Cache, args.Selection, args.Counts = plan.itemsAt, st.tokens, st.tables, st.cache, 0, 0
 		if selected != nil && st.selects {
 			args.Selection, args.Counts = selected.attended, selected.Counts
@@ -184,19 +193,30 @@ func (c *compiler) attend(variants attentionKernels, layout headLayout, selected
 			group.lowerQueries(l, st, args)
 			merge.Partials = args.Partials
 		}
-		chosen := variants.plain
-		if plan.ordered {
-			if chosen = variants.ordered; !st.replayable { // Decode seldom spills, and gains from leaving room.
-				sharedBytes += spillBytes
-			}
-		} else if plan.blockQueries == fewQueries {
-			chosen = kernels.AttendLatentFew
-		}
-		launch.AddKernel(l, chosen, launch.Grid{X: len(plan.items), Threads: 32 * warps, SharedBytes: sharedBytes}, args)
+		device.lowerAttention(l, st, plan, variants, args)
 		if plan.lowerMerge(l, merge); group != nil {
 			group.lowerMerge(l, st)
 		}
 	})
+}
+
+func (b *Backend) lowerAttention(l *launch.List, st *step, plan *attentionPlan, variants attentionKernels, args *kernels.AttentionArgs) {
+	const warps = 8
+	chosen, grid := variants.plain, launch.Grid{X: len(plan.items), Threads: 32 * warps}
+	args.ItemCount, grid.SharedBytes = int32(grid.X), 2*driver.SizeOf[bf16](kernels.TileKeys*plan.rowColumns)+warps*driver.SizeOf[float32](16*kernels.TileKeys)
+	switch {
+	case plan.prompt && plan.rowColumns == kernels.LatentRow:
+		chosen, grid.X, grid.SharedBytes = kernels.AttendLatentPrompt, min(grid.X, kernels.RoundUp(kernels.CeilDiv(grid.X, kernels.LatentPromptItems), b.multiprocessors)), kernels.LatentPromptSharedBytes
+	case plan.prompt:
+		chosen, grid.SharedBytes = kernels.AttendHeads256Prompt, kernels.HeadsPromptSharedBytes
+	case plan.ordered:
+		if chosen = variants.ordered; !st.replayable { // Decode seldom spills, and gains from leaving room.
+			grid.SharedBytes += b.modules.SpillBytes
+		}
+	case plan.blockQueries == fewQueries:
+		chosen = kernels.AttendLatentFew
+	}
+	launch.AddKernel(l, chosen, grid, args)
 }
 
 // lowerMerge adds the joining of the partial results, if the step has any.
@@ -206,8 +226,12 @@ func (p *attentionPlan) lowerMerge(l *launch.List, args *kernels.MergeArgs) {
 		return
 	}
 	// The fewer the tokens, the more parts each can have, and the more warps share them.
-	const mostWarps = 8
-	splitsLog2 := min(bits.Len(uint(p.maxSplits()/tokens/8)), 3)
+	const mostWarps, partsForAWarp = 8, 12
+	parts := p.maxSplits() / tokens
+	if p.topK > 0 {
+		parts = min(parts, p.selectedKeys()/kernels.TileKeys)
+	}
+	splitsLog2 := min(bits.Len(uint(parts/partsForAWarp)), 3)
 	if args.Items = p.mergesAt; p.ordered {
 		if tokens <= 16 {
 			launch.AddKernel(l, kernels.MergeAttentionInOrder, launch.Grid{X: tokens, Y: p.heads, Z: kernels.CeilDiv(p.valueSize, 128), Threads: 128}, args)

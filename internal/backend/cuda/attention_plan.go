@@ -24,6 +24,8 @@ type headLayout struct {
 	stripe      program.Stripe
 	// allowsFew says that decode steps may use blocks of fewQueries.
 	allowsFew bool
+	// promptQueries, unless 0, is the size of the blocks of kernels/attention_prompt.cu, which then takes all other steps.
+	promptQueries int
 }
 
 // selectedKeys returns the keys that are planned for a token with a selection. A stripe's share of it is known only on the
@@ -47,7 +49,9 @@ type attentionPlan struct {
 	items        []kernels.AttentionItem
 	merges       []kernels.MergeItem
 	blockQueries int
-	runs         []tokenRun
+	// prompt says that the step takes the kernels for prompts, and packed that a token's heads may span two of their blocks.
+	prompt, packed bool
+	runs           []tokenRun
 
 	// These are on the GPU.
 	itemsAt, mergesAt      driver.Address
@@ -63,9 +67,10 @@ type tokenRun struct {
 func newAttentionPlan(layout headLayout, multiprocessors int, limits backend.Limits, ordered bool) *attentionPlan {
 	p := &attentionPlan{headLayout: layout, multiprocessors: multiprocessors, ordered: ordered, runs: make([]tokenRun, 0, limits.Tokens)}
 	items := 0
-	for _, p.blockQueries = range []int{fewQueries, manyQueries} {
+	for i, queries := range []int{fewQueries, manyQueries, max(layout.promptQueries, manyQueries), max(layout.promptQueries, manyQueries)} {
+		p.blockQueries, p.packed = queries, i == 3 && layout.promptQueries > 0
 		// A run that is split has more than one share of the keys, so rounding up at most doubles its parts.
-		items, p.maxParts = max(items, p.maxItems(limits.Tokens)), max(p.maxParts, 2*p.maxSplits()*p.blockTokens())
+		items, p.maxParts = max(items, p.maxItems(limits.Tokens)), max(p.maxParts, 2*p.maxSplits()*p.runTokens())
 	}
 	if ordered {
 		// Runs that find no room are not split, which is slower and gives the same bits.
@@ -87,13 +92,23 @@ func segmentStart(index int) int {
 	return min(index, kernels.ShortSegments)*kernels.ShortSegment + max(index-kernels.ShortSegments, 0)*kernels.LongSegment
 }
 
-// blockHeads and blockTokens return the most heads and tokens that a block takes.
-func (p *attentionPlan) blockHeads() int  { return min(p.heads/p.groups, p.blockQueries) }
-func (p *attentionPlan) blockTokens() int { return p.blockQueries / p.blockHeads() }
+// blockHeads returns the most heads of a token that a block takes.
+func (p *attentionPlan) blockHeads() int { return min(p.heads/p.groups, p.blockQueries) }
 
-// headBlocks returns the number of blocks that a token's heads need.
+// runTokens returns the most tokens that share blocks. Packed, they are the fewest that fill theirs, if those are few.
+func (p *attentionPlan) runTokens() int {
+	const mostPacked = 16
+	for tokens := 1; p.packed && tokens <= max(mostPacked, p.blockQueries/p.blockHeads()); tokens++ {
+		if tokens*p.blockHeads()%p.blockQueries == 0 {
+			return tokens
+		}
+	}
+	return p.blockQueries / p.blockHeads()
+}
+
+// headBlocks returns the number of blocks that a run's heads need.
 func (p *attentionPlan) headBlocks() int {
-	return p.groups * kernels.CeilDiv(p.heads/p.groups, p.blockQueries)
+	return p.groups * kernels.CeilDiv(p.heads/p.groups, p.blockQueries) * kernels.CeilDiv(p.runTokens()*p.blockHeads(), p.blockQueries)
 }
 
 // maxSplits is the number of parts that the keys of all runs are cut into, before each run's is rounded up.
@@ -109,6 +124,10 @@ func (p *attentionPlan) update(batch *backend.Batch, fixed, sharesKeys bool) {
 	if p.blockQueries = manyQueries; p.allowsFew && !sharesKeys && tokens*(kernels.CeilDiv(p.heads, fewQueries)-1) <= mostRereads {
 		p.blockQueries = fewQueries
 	}
+	if p.prompt = p.promptQueries > 0 && !fixed; p.prompt {
+		p.blockQueries = p.promptQueries
+	}
+	p.packed = p.prompt && tokens*p.heads >= p.blockQueries*p.multiprocessors
 	p.findRuns(batch)
 	p.items, p.merges = p.items[:0], p.merges[:0]
 	share, part := p.share(), 0
@@ -186,7 +205,7 @@ func (p *attentionPlan) findRuns(batch *backend.Batch) {
 			if run.selected && p.ratio > 1 && p.stripe.Degree <= 1 {
 				run.keys -= p.ratio - 1 - (position+1)%p.ratio // what the open block lacks
 			} else if !run.selected {
-				if run.tokens = min(p.blockTokens(), end-position); p.topK > 0 {
+				if run.tokens = min(p.runTokens(), end-position); p.topK > 0 {
 					run.tokens = min(run.tokens, p.topK-position)
 				}
 				run.keys = p.stripe.Count(position + run.tokens)
@@ -202,7 +221,9 @@ func (p *attentionPlan) addItems(item kernels.AttentionItem) {
 	inGroup := p.heads / p.groups
 	for first := 0; first < p.heads; first += int(item.Heads) {
 		item.Head, item.Heads = int32(first), int32(min(inGroup-first%inGroup, p.blockQueries))
-		p.items = append(p.items, item)
+		for item.FirstQuery = 0; item.FirstQuery < item.Tokens*item.Heads; item.FirstQuery += int32(p.blockQueries) {
+			p.items = append(p.items, item)
+		}
 	}
 }
 

@@ -21,6 +21,9 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 			groups: groups, heads: groups * rapid.SampledFrom([]int{1, 3, 20, 64, 96}).Draw(t, "heads"), valueSize: 512,
 			topK: rapid.SampledFrom([]int{0, 8, 2048}).Draw(t, "topK"), allowsFew: !ordered,
 		}
+		if !ordered {
+			layout.promptQueries = rapid.SampledFrom([]int{0, 64, 128}).Draw(t, "prompt queries")
+		}
 		degree := rapid.SampledFrom([]int{1, 3, 8}).Draw(t, "degree")
 		layout.stripe = program.Stripe{Index: rapid.IntRange(0, degree-1).Draw(t, "stripe"), Degree: degree}
 		var batch backend.Batch
@@ -53,10 +56,7 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 		type progress struct{ key, part int32 }
 		reached := make([]progress, len(keys)*layout.heads)
 		for _, item := range p.items {
-			if int(item.Tokens*item.Heads) > p.blockQueries {
-				t.Fatalf("%+v has more than %d queries", item, p.blockQueries)
-			}
-			for i := range item.Tokens * item.Heads {
+			for i := item.FirstQuery; i < min(item.FirstQuery+int32(p.blockQueries), item.Tokens*item.Heads); i++ {
 				token := item.Token + i/item.Heads
 				at := &reached[int(token)*layout.heads+int(item.Head+i%item.Heads)]
 				if item.FirstKey != at.key || item.Parts > 1 && item.Part+i/item.Heads*item.Parts != merges[token].Part+at.part {

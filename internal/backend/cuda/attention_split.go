@@ -63,5 +63,5 @@ func (g *groupAttention) lowerMerge(l *launch.List, st *step) {
 		return
 	}
 	g.merge.Inbox = g.results.Receive(l, st.rows)
-	launch.AddKernel(l, kernels.MergeStripes, launch.Grid{X: st.rows, Y: kernels.CeilDiv(int(g.merge.Heads*g.merge.Layout.ValueSize), 1024), Threads: 128}, &g.merge)
+	launch.AddKernel(l, kernels.MergeStripes, launch.Grid{X: st.rows, Y: kernels.CeilDiv(int(g.merge.Heads*g.merge.Layout.ValueSize), 1024), Threads: 256}, &g.merge)
 }

@@ -99,13 +99,11 @@ func OpenDevice(ordinal int, options Options) (*Backend, error) {
 		return nil, fmt.Errorf("%s has compute capability %d.%d, and lucid needs 8.0 (Ampere) or later", d.Name, d.Capability/10, d.Capability%10)
 	}
 	b := &Backend{
-		name: d.Name, multiprocessors: d.Multiprocessors, modules: &kernels.Modules{Capability: d.Capability},
+		name: d.Name, multiprocessors: d.Multiprocessors, modules: kernels.NewModules(d.Capability, d.SharedBytes),
 		path: options.Path, timeout: cmp.Or(options.Timeout, DefaultTimeout), log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
 	}
 	if os.Getenv(baselineVariable) == "1" {
-		b.name, b.modules.Capability = b.name+", sm_80 kernels", oldestCapability
-	} else if d.SharedBytes >= kernels.MaxSharedBytes+kernels.SpillBytes+2<<10 { // Kernels have some static shared memory too.
-		b.modules.SpillBytes = kernels.SpillBytes
+		b.name, b.modules.Capability, b.modules.SpillBytes = b.name+", sm_80 kernels", oldestCapability, 0
 	}
 	if b.modules.Context, err = d.Open(); err != nil {
 		return nil, err

@@ -43,6 +43,9 @@ func (c *compiler) pagesIn(room, pageBytes int) int {
 }
 
 func (c *compiler) allocateCache(pages int) {
+	if c.stream.Err != nil {
+		return
+	}
 	pools := backend.Pools{
 		Pages: pages, HostPages: c.options.HostPages, PageBytes: c.cache.layout.Bytes,
 		Slots: c.options.SlotsFor(c.program), HostSlots: c.options.HostSlots, SlotBytes: c.slots.layout.Bytes,

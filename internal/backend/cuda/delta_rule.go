@@ -50,10 +50,12 @@ func (c *compiler) deltaRule(op *program.DeltaRule) {
 			args.Slots, args.Chunks, args.ChunkCount = st.slots, st.chunks, int32(len(s.chunks))
 			byRun := launch.Grid{X: op.Heads, Y: len(s.runs), Threads: kernels.DeltaThreads}
 			if len(s.chunks) > 0 {
-				launch.AddKernel(l, kernels.PrepareDeltaChunks, launch.Grid{X: op.Heads, Y: len(s.chunks), Threads: kernels.DeltaThreads}, &args)
-				chunked := byRun
-				chunked.SharedBytes = kernels.DeltaChunksSharedBytes
+				byChunk, chunked := launch.Grid{X: op.Heads, Y: len(s.chunks), Threads: kernels.DeltaThreads}, byRun
+				chunked.Z, chunked.SharedBytes = kernels.CeilDiv(op.ValueDim, kernels.DeltaBlockColumns), kernels.DeltaChunksSharedBytes
+				launch.AddKernel(l, kernels.PrepareDeltaChunks, byChunk, &args)
 				launch.AddKernel(l, kernels.DeltaRuleChunks, chunked, &args)
+				byChunk.Threads = 128
+				launch.AddKernel(l, kernels.FinishDeltaChunks, byChunk, &args)
 			}
 			launch.AddKernel(l, kernels.DeltaRuleSteps, byRun, &args)
 		})

@@ -96,34 +96,37 @@ func (m *moe) lower(l *launch.List, tokens int) {
 
 func (m *moe) gatedJob(tokens int) gemvJob {
 	_, tiles := m.gated.blocks(1)
-	return gemvJob{tiles: tiles, runs: tokens * m.slots, streams: 2}
+	return gemvJob{tiles: tiles, runs: tokens * m.slots, tokens: 1, streams: 2}
 }
 
 func (m *moe) summedJob(tokens int) gemvJob {
 	_, tiles := m.summed.blocks(1)
-	return gemvJob{tiles: tiles, runs: tokens, streams: m.slots, summed: true}
+	return gemvJob{tiles: tiles, runs: tokens, tokens: 1, streams: m.slots, summed: true}
 }
 
 // lowerByToken takes two launches, but reads an expert again for each token that chose it.
 func (m *moe) lowerByToken(l *launch.List, tokens int) {
 	m.gated.args.Mode, m.gated.args.Groups, m.gated.args.Order = kernels.ModeBySlot, 0, 0
 	m.summed.args.Mode, m.summed.args.Segments[0].Matrices = kernels.ModeSummed, m.down.args.Segments[0].Matrices
-	m.gated.lowerGEMVJob(l, m.gatedJob(tokens), tokens*m.slots, 1)
-	m.summed.lowerGEMVJob(l, m.summedJob(tokens), tokens, 1)
+	m.gated.lowerGEMVJob(l, m.gatedJob(tokens), tokens*m.slots)
+	m.summed.lowerGEMVJob(l, m.summedJob(tokens), tokens)
 }
 
 // lowerGEMVJob adds a product of experts, with the given number of blocks for each run of tiles.
-func (p *product) lowerGEMVJob(l *launch.List, job gemvJob, runs, capacity int) {
+func (p *product) lowerGEMVJob(l *launch.List, job gemvJob, runs int) {
 	shape := p.shapeGEMV(job)
 	_, most := p.layBlocks(shape.blockTiles)
-	p.lowerGEMV(l, launch.Grid{X: most, Y: runs}, shape, capacity)
+	p.lowerGEMV(l, launch.Grid{X: most, Y: runs}, job, shape)
 }
 
 // lowerByExpert groups the slots by expert first.
 func (m *moe) lowerByExpert(l *launch.List, tokens int) {
-	slots, run := tokens*m.slots, kernels.GEMMTokens
+	slots, thin := tokens*m.slots, m.down.thinTokens()
+	run := kernels.GEMMTokens
 	if slots <= mostGEMVSlots*int(m.args.Experts) {
 		run = kernels.GEMVTokens
+	} else if thin > kernels.GEMVTokens {
+		run = thin
 	}
 	groups := maxGroups(slots, int(m.args.Held), run)
 	m.choose(l, tokens, m.slots)
@@ -132,10 +135,14 @@ func (m *moe) lowerByExpert(l *launch.List, tokens int) {
 
 	for _, p := range [...]*product{m.gated, m.down} {
 		p.args.Mode, p.args.Groups, p.args.Order = kernels.ModeGrouped, m.groups, m.order
-		if run == kernels.GEMVTokens {
+		switch runs := min(groups, int(m.args.Held)+1); {
+		case p == m.down && thin >= run:
+			_, most := p.layThinBlocks(runs, run)
+			p.lowerThin(l, launch.Grid{X: most, Y: groups}, run)
+		case run == kernels.GEMVTokens:
 			_, tiles := p.blocks(1)
-			p.lowerGEMVJob(l, gemvJob{tiles: tiles, runs: min(groups, int(m.args.Held)+1), streams: p.streams()}, groups, min(tokens, kernels.GEMVTokens))
-		} else {
+			p.lowerGEMVJob(l, gemvJob{tiles: tiles, runs: runs, tokens: min(tokens, kernels.GEMVTokens), streams: p.streams()}, groups)
+		default:
 			_, most := p.layBlocks(kernels.GEMMWarps / p.streams())
 			p.lowerGEMM(l, launch.Grid{X: most, Y: groups}, run)
 		}

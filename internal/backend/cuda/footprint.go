@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"log/slog"
+
 	"cmp"
 
 	"github.com/lucid/lucid/internal/backend"
@@ -23,10 +25,15 @@ const headroom = 512 << 20
 // Overhead is the memory that the driver takes, as on an H100, and what is left free for it.
 const Overhead = 640<<20 + headroom
 
+// absentH100 can compile a program and lower its steps, but not run them.
+func absentH100() *Backend {
+	return &Backend{multiprocessors: 132, modules: kernels.NewModules(90, 227<<10), log: slog.New(slog.DiscardHandler)}
+}
+
 // Footprint returns what [Backend.Compile] would take if it could use room bytes, or why it would refuse the program. It
 // needs no GPU, and reads no matrix. The cache gets what the weights and the scratch leave.
 func Footprint(prog *program.Program, options backend.Options, room int) (Memory, error) {
-	b := &Backend{multiprocessors: 132, modules: &kernels.Modules{}}
+	b := absentH100()
 	least, err := footprint(b, prog, options, 0)
 	if err != nil {
 		return least, err

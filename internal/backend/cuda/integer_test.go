@@ -102,6 +102,33 @@ func TestWhatIsNotFiniteReachesTheResults(t *testing.T) {
 	})
 }
 
+// A NaN loses every comparison, so its expert might be passed over without a trace.
+func TestARoutersNaNReachesTheResults(t *testing.T) {
+	const width, experts = 256, 8
+	stack := func() *program.Matrix {
+		m := randomMatrix(quant.Q8_0, width, experts*width)
+		m.Rows, m.Stack = width, experts
+		return m
+	}
+	norm := &program.Norm{Weight: slices.Repeat([]float32{1}, width), Epsilon: 1e-5}
+	eachVariant(t, func(t *testing.T, device *Backend) {
+		for _, gating := range []program.Gating{program.Sigmoid, program.Softmax} {
+			for _, nan := range []uint32{0x7fc00000, 0xffc00000} {
+				router := randomMatrix(quant.F32, width, experts)
+				binary.LittleEndian.PutUint32(router.Row(0, 5), nan)
+				got := passOneToken(t, device, normalRow(width, 1), width, func(p *program.Program, in, out program.Buffer) {
+					routing := p.NewRouting(2, experts)
+					p.Add(&program.Route{In: in, Out: routing, Norm: norm, Router: router, Used: 2, Gating: gating, Scale: 1})
+					p.Add(&program.Experts{In: in, Routing: routing, Norm: norm, Routed: program.GatedMLP{Gate: stack(), Up: stack(), Down: stack()}, Residual: out})
+				})
+				if !math.IsNaN(float64(got[0])) {
+					t.Errorf("with gating %v and a router's weight of %#x, the result is %v", gating, nan, got[0])
+				}
+			}
+		}
+	})
+}
+
 // normalRow returns values that bfloat16 holds exactly.
 func normalRow(width int, deviation float64) []float32 {
 	random, row := rand.New(rand.NewPCG(1, 2)), make([]float32, width)

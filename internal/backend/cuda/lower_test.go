@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"reflect"
 	"slices"
 	"strings"
@@ -21,7 +20,7 @@ import (
 // dryRun compiles a program for an H100 that is not there. Its steps can be lowered, but not run.
 func dryRun(t *testing.T, prog *program.Program, options backend.Options, change func(*Backend)) *compiler {
 	t.Helper()
-	b := &Backend{multiprocessors: 132, modules: &kernels.Modules{SpillBytes: kernels.SpillBytes}, log: slog.New(slog.DiscardHandler)}
+	b := absentH100()
 	if change != nil {
 		change(b)
 	}
@@ -89,6 +88,7 @@ func eachDryRun(t *testing.T, test func(*testing.T, *compiler)) {
 		change  func(*Backend)
 	}{
 		"latent":        {latent, backend.Options{}, nil},
+		"sm_120":        {latent, backend.Options{}, asSM120},
 		"deterministic": {latent, backend.Options{Deterministic: true}, nil},
 		"a rank":        {share, backend.Options{FP8Cache: true}, nil},
 		"split cache":   {split, backend.Options{}, nil},
@@ -102,6 +102,8 @@ func eachDryRun(t *testing.T, test func(*testing.T, *compiler)) {
 		t.Run(name, func(t *testing.T) { test(t, dryRun(t, c.program, c.options, c.change)) })
 	}
 }
+
+func asSM120(b *Backend) { b.multiprocessors, b.modules = 188, kernels.NewModules(120, 99<<10) }
 
 func lowerStep(c *compiler, batch *backend.Batch) []launch.Record {
 	c.stream.Check(c.slots.table.Enter(batch))
@@ -213,11 +215,11 @@ func TestQueriesTravelWhileTheIndexerRuns(t *testing.T) {
 			order = append(order, "copy")
 		case r.Kind == launch.WaitEvent && !r.OnCopyStream:
 			order = append(order, "wait")
-		case r.Kind == launch.Kernel && slices.Contains([]string{"score_positions", "keep_winners", "attend_latent"}, r.Kernel.String()):
+		case r.Kind == launch.Kernel && slices.Contains([]string{"score_positions", "keep_winners", "attend_latent_prompt"}, r.Kernel.String()):
 			order = append(order, r.Kernel.String())
 		}
 	}
-	if want := []string{"copy", "copy", "score_positions", "keep_winners", "wait", "attend_latent"}; !slices.Equal(order, want) {
+	if want := []string{"copy", "copy", "score_positions", "keep_winners", "wait", "attend_latent_prompt"}; !slices.Equal(order, want) {
 		t.Errorf("the order is %v, want %v", order, want)
 	}
 }
@@ -296,6 +298,33 @@ func TestStepsOfOneShapeHaveTheSameBody(t *testing.T) {
 			t.Error("no shape came twice")
 		}
 	})
+}
+
+// A multiprocessor of sm_120 has 100 KiB of shared memory, of which CUDA keeps 1 for each block.
+func TestTwoBlocksOfALargeGEMVFitOnSM120(t *testing.T) {
+	c := dryRun(t, synthModel(t, "tiny,vocabulary=65536").Program, backend.Options{}, asSM120)
+	records := lowerStep(c, sampleBatches(c.program)[2])
+	head := slices.IndexFunc(records, func(r launch.Record) bool { return r.Kernel == kernels.ID(kernels.GEMV) && r.Grid.Y > 188 })
+	if g := records[head].Grid; 2*(g.SharedBytes+1<<10) > 100<<10 || g.Threads < 256 {
+		t.Errorf("the head's grid for 8 tokens is %+v", g)
+	}
+}
+
+func TestAPromptsPartsTravelWhileTheyAreMade(t *testing.T) {
+	share, err := program.Shard(synthModel(t, "tiny,hidden=2048,heads=32,dense=0,moe=2").Program, 0, 2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := dryRun(t, share, backend.Options{}, nil)
+	var senders []string
+	for _, r := range lowerStep(c, sampleBatches(share)[0]) {
+		if r.Kind == launch.Kernel && slices.ContainsFunc(r.Accesses(), func(a launch.Access) bool { return strings.HasPrefix(a.Name, "Scatter.") }) {
+			senders = append(senders, r.Kernel.String())
+		}
+	}
+	if want := []string{"gemm", "combine_experts", "gemm"}; !slices.Equal(senders, want) {
+		t.Errorf("%v send their parts of sums, want %v", senders, want)
+	}
 }
 
 type unknownOp struct{ program.Sample }

@@ -33,6 +33,8 @@ type product struct {
 	// general says that the matrices are in the general layout. Their grids take gridBytes of a block's shared memory.
 	general   bool
 	gridBytes int
+	// partials, unless 0, is the scratch of gemm_few.
+	partials driver.Address
 }
 
 func (c *compiler) newProduct(in kernels.Source, terms ...term) *product {
@@ -69,6 +71,7 @@ func (c *compiler) plainProduct(in kernels.Source, terms ...term) *product {
 // multiply adds a plain product to the current operation.
 func (c *compiler) multiply(in kernels.Source, terms ...term) {
 	p := c.plainProduct(in, terms...)
+	c.reservePartials(p)
 	c.add(func(l *launch.List, st *step) { p.lower(l, st.rows) })
 }
 
@@ -113,23 +116,33 @@ func (p *product) blocks(blockTiles int) (all, most int) {
 func (p *product) layBlocks(blockTiles int) (all, most int) {
 	p.args.BlockTiles = int32(blockTiles)
 	for i := range p.segments() {
-		s := &p.args.Segments[i]
-		s.FirstBlock, all = int32(all), all+kernels.CeilDiv(s.Matrices[0].Tiles(), blockTiles)
+		p.args.FirstBlocks[i], all = int32(all), all+kernels.CeilDiv(p.args.Segments[i].Matrices[0].Tiles(), blockTiles)
 	}
 	return p.blocks(blockTiles)
 }
 
 func (p *product) plainJob(tokens int) gemvJob {
 	tiles, _ := p.blocks(1)
-	return gemvJob{tiles: tiles * p.heads, runs: kernels.CeilDiv(tokens, kernels.GEMVTokens), streams: p.streams()}
+	return gemvJob{tiles: tiles * p.heads, runs: kernels.CeilDiv(tokens, kernels.GEMVTokens), tokens: min(tokens, kernels.GEMVTokens), streams: p.streams()}
 }
 
 // lower adds the launches of a plain product.
 func (p *product) lower(l *launch.List, tokens int) {
 	p.args.Mode, p.args.Tokens, p.args.Latent = kernels.ModePlain, int32(tokens), kernels.LatentRowsArgs{}
-	if run := p.gemmRunFor(tokens); run > 0 {
+	run, cycles := p.gemmRunFor(tokens)
+	if columns, few := p.fewPartFor(tokens); columns > 0 && few < cycles {
+		p.lowerFew(l, tokens, columns)
+		return
+	}
+	if run > 0 {
 		if p.latentRows != nil {
 			launch.AddKernel(l, kernels.CacheLatent, launch.Grid{X: tokens, Threads: 256}, p.latentRows)
+		}
+		if most := p.thinTokens(); most > kernels.GEMVTokens {
+			run = min(run, most)
+			all, _ := p.layThinBlocks(kernels.CeilDiv(tokens, run)*p.heads, run)
+			p.lowerThin(l, launch.Grid{X: kernels.CeilDiv(tokens, run), Y: all, Z: p.heads}, run)
+			return
 		}
 		all, _ := p.layBlocks(kernels.GEMMWarps / p.streams())
 		p.lowerGEMM(l, launch.Grid{X: kernels.CeilDiv(tokens, run), Y: all, Z: p.heads}, run)
@@ -142,27 +155,26 @@ func (p *product) lower(l *launch.List, tokens int) {
 	if p.latentRows != nil {
 		p.args.Latent, g.Z = *p.latentRows, g.Z+1
 	}
-	p.lowerGEMV(l, g, shape, min(tokens, kernels.GEMVTokens))
+	p.lowerGEMV(l, g, job, shape)
 }
 
-// lowerGEMV adds a launch of blocks that each take up to capacity tokens.
-func (p *product) lowerGEMV(l *launch.List, g launch.Grid, shape gemvShape, capacity int) {
-	p.args.Split, p.args.Capacity = int32(shape.split), int32(capacity)
-	g.Threads, g.SharedBytes = 32*(shape.workers+1), capacity*driver.SizeOf[float32](shape.jobs*kernels.TileRows)
+func (p *product) lowerGEMV(l *launch.List, g launch.Grid, job gemvJob, shape gemvShape) {
+	p.args.Split, p.args.Capacity = int32(shape.split), int32(job.tokens)
+	g.Threads, g.SharedBytes = 32*(shape.workers+1), p.gemvSharedBytes(job, shape)
+	k := kernels.GEMV
 	if p.general {
-		g.SharedBytes += shape.workers*kernels.GEMVGeneralRoom + p.gridBytes
-		launch.AddKernel(l, kernels.GEMVGeneral, g, &p.args)
-	} else {
-		g.SharedBytes += shape.workers * capacity * kernels.GEMVRingBytes
-		launch.AddKernel(l, kernels.GEMV, g, &p.args)
+		k = kernels.GEMVGeneral
 	}
+	launch.AddKernel(l, k, g, &p.args)
 }
 
 func (p *product) lowerGEMM(l *launch.List, g launch.Grid, capacity int) {
 	p.args.Split, p.args.Capacity = int32(max(p.fixedSplit, 1)), int32(capacity)
 	g.Threads, g.SharedBytes = 32*kernels.GEMMWarps, kernels.GEMMSharedBytes
 	k := kernels.GEMM
-	if p.fixedSplit > 1 {
+	if p.fixedSplit <= 1 && !p.general && p.backend.modules.Hopper() {
+		g.SharedBytes *= 2
+	} else if p.fixedSplit > 1 {
 		k, g.SharedBytes = kernels.GEMMSplitK, g.SharedBytes+p.backend.modules.SpillBytes
 	}
 	if p.general {

@@ -12,6 +12,7 @@ const gemvMaxWorkers = 20
 type gemvJob struct {
 	tiles   int // of results, for one run of tokens
 	runs    int
+	tokens  int // the most in a run
 	streams int // matrices that each tile of results comes from
 	// summed says that the streams are a token's experts, which a worker may take in turn.
 	summed bool
@@ -36,7 +37,7 @@ func (p *product) shapeGEMV(job gemvJob) (best gemvShape) {
 	chunks, least := p.mostChunks(), 0
 	for split := 1; split <= max(min(chunks, p.mostWorkers()/job.streams), 1) || job.summed && split <= min(chunks, 2); split++ {
 		shape := p.shapeWith(job, split)
-		resident := kernels.GEMVResidentWarps / (shape.workers + 1) * p.backend.multiprocessors
+		resident := p.residentBlocks(job, shape) * p.backend.multiprocessors
 		turns := kernels.CeilDiv(kernels.CeilDiv(job.tiles, shape.blockTiles)*job.runs, resident)
 		// Starting and ending a part costs about as much as a chunk of the widest kind.
 		perPart := kernels.CeilDiv(chunks, split)*int(p.args.Segments[0].Columns)/chunks + 256
@@ -68,11 +69,30 @@ func (p *product) shapeWith(job gemvJob, split int) gemvShape {
 		shape.workers = kernels.CeilDiv(shape.jobs, kernels.CeilDiv(shape.jobs, room))
 		return shape
 	}
-	// Three blocks of 7 workers and an epilogue warp fill a multiprocessor.
-	shape.blockTiles = max(min(7/shape.jobs, perMultiprocessor), 1)
-	shape.jobs *= shape.blockTiles
-	shape.workers = shape.jobs
-	return shape
+	// A multiprocessor should hold two blocks, so that one works while the other starts or ends.
+	streams := shape.jobs
+	for shape.blockTiles = max(min(kernels.GEMVResidentWarps/2/streams, perMultiprocessor), 1); ; shape.blockTiles-- {
+		shape.jobs, shape.workers = streams*shape.blockTiles, streams*shape.blockTiles
+		if shape.blockTiles == 1 || p.residentBlocks(job, shape) >= 2 {
+			return shape
+		}
+	}
+}
+
+// gemvSharedBytes returns a block's dynamic shared memory.
+func (p *product) gemvSharedBytes(job gemvJob, shape gemvShape) int {
+	sums := driver.SizeOf[float32](job.tokens * shape.jobs * kernels.TileRows)
+	if p.general {
+		return sums + shape.workers*kernels.GEMVGeneralRoom + p.gridBytes
+	}
+	return sums + shape.workers*job.tokens*kernels.GEMVRingBytes
+}
+
+// residentBlocks returns how many blocks a multiprocessor's registers and shared memory allow.
+func (p *product) residentBlocks(job gemvJob, shape gemvShape) int {
+	const staticBytes = 256
+	bytes := p.gemvSharedBytes(job, shape) + staticBytes + kernels.ReservedSharedBytes
+	return min(kernels.GEMVResidentWarps/(shape.workers+1), p.backend.modules.Carveout(kernels.ID(kernels.GEMV))/bytes)
 }
 
 // mostWorkers leaves room for the grids in the shared memory of a block of 8 tokens.
@@ -96,23 +116,21 @@ func (p *product) fixSplit(job gemvJob) {
 	}
 }
 
-// gemmRunFor returns the tokens that each block of GEMM should take, or 0 if GEMV is quicker.
-// That unpacks every weight again for each 8 tokens, but spreads the work over the whole GPU. GEMM blocks are more
+// gemmRunFor returns the tokens that each block of GEMM should take, or 0 if GEMV is quicker, and the cycles that
+// each 64 columns then take.
+// GEMV unpacks every weight again for each 8 tokens, but spreads the work over the whole GPU. GEMM blocks are more
 // efficient the more tokens they take, but may then be too few.
-func (p *product) gemmRunFor(tokens int) (best int) {
-	if tokens <= kernels.GEMVTokens {
-		return 0
-	}
+func (p *product) gemmRunFor(tokens int) (best, least int) {
 	// Cycles of one multiprocessor for each 64 columns: of a GEMV tile, of a GEMM block, and of each of its tokens.
 	const gemvTileCycles, gemmBlockCycles, gemmTokenCycles = 50, 900, 7
 	job := p.plainJob(tokens)
 	blocks, _ := p.blocks(kernels.GEMMWarps / job.streams)
-	least := gemvTileCycles * job.tiles * job.streams * job.runs / p.backend.multiprocessors
-	for run := 32; run <= kernels.GEMMTokens; run += 32 {
+	least = gemvTileCycles * job.tiles * job.streams * job.runs / p.backend.multiprocessors
+	for run := 32; run <= kernels.GEMMTokens && tokens > kernels.GEMVTokens; run += 32 {
 		turns := kernels.CeilDiv(blocks*p.heads*kernels.CeilDiv(tokens, run), p.backend.multiprocessors)
 		if cycles := turns * (gemmBlockCycles + gemmTokenCycles*run); cycles < least {
 			best, least = run, cycles
 		}
 	}
-	return best
+	return best, least
 }

@@ -49,6 +49,9 @@ func (c *compiler) selectPositions(op *program.Select) {
 	}
 	tokens, stripe := c.limits.Tokens, c.stripe.Of(op.Ratio)
 	heads, topK, mostKeys := kernels.RoundUp(op.Heads, 16), min(op.TopK, c.limits.Context), scoreStride(stripe, c.limits.Context)
+	if topK > kernels.MaxTopK && topK < c.limits.Context {
+		c.refuse("it selects %d positions, and the most is %d", topK, kernels.MaxTopK)
+	}
 	type key struct{ indexHeads int }
 	scratch := shared(c, key{heads}, func() *indexerScratch {
 		scores := max(min(tokens*mostKeys, maxScores), mostKeys)
@@ -60,6 +63,7 @@ func (c *compiler) selectPositions(op *program.Select) {
 	out := c.selections[op.Out]
 	if out == nil {
 		out = &selection{Row: program.Row{Width: topK, Ratio: op.Ratio}}
+		out.TopK = int32(topK)
 		out.Keys, out.attended = driver.Allocate[int32](c.memory, tokens*topK), driver.Allocate[int32](c.memory, tokens*out.Positions())
 		if op.Ratio <= 1 {
 			out.Rows = out.attended
@@ -123,11 +127,11 @@ func (c *compiler) selectPositions(op *program.Select) {
 // lowerScoring adds the scoring of a turn's tokens. Those of one sequence share a block's keys, and those of a decode step none.
 func (b *Backend) lowerScoring(l *launch.List, st *step, a *kernels.ScoringArgs) {
 	tokens, keys := int(a.EndToken-a.FirstToken), int(a.Stride)
-	switch hopper := b.modules.Capability == 90 && b.modules.SpillBytes > 0; {
+	switch {
 	case st.replayable:
 		a.BlockTokens = 1
 		launch.AddKernel(l, kernels.ScorePositions, launch.Grid{X: min(kernels.CeilDiv(keys, 256), max(2*b.multiprocessors/tokens, 32)), Y: tokens, Threads: 256}, a)
-	case hopper && a.PaddedHeads == kernels.PromptHeads:
+	case b.modules.Hopper() && a.PaddedHeads == kernels.PromptHeads:
 		// A block's queries take as long to load as a few hundred keys to score, so keys are split only to fill the GPU, and
 		// to keep a block of many sequences from straggling.
 		const blockKeys = 4096
@@ -148,12 +152,12 @@ func scoreStride(s program.Stripe, positions int) int {
 
 // topKGrid returns a block for each of some tokens that have up to so many scores. With many tokens, smaller blocks hide each
 // other's barriers.
-func topKGrid(tokens, scores, multiprocessors int) launch.Grid {
+func topKGrid(tokens, scores, topK, multiprocessors int) launch.Grid {
 	threads := 1024
-	for threads > 256 && tokens*threads > 1024*multiprocessors && scores <= threads/2*kernels.HeldScores {
+	for threads > 256 && (tokens*threads > 1024*multiprocessors && scores <= threads/2*kernels.HeldScores || scores <= threads/2*8) {
 		threads /= 2
 	}
-	return launch.Grid{X: tokens, Threads: threads}
+	return launch.Grid{X: tokens, Threads: threads, SharedBytes: kernels.SelectionBytes(topK)}
 }
 
 // A wholeSelector has all of a token's scores.
@@ -168,7 +172,7 @@ func (c *compiler) newWholeSelector(out *selection) *wholeSelector {
 		count := listTokens * listParts * out.Width
 		return &kernels.SelectingArgs{ListedScores: driver.Allocate[float32](c.memory, count), ListedKeys: driver.Allocate[int32](c.memory, count)}
 	})
-	args.Stripe, args.Winners, args.TopK = stripeArgs(c.stripe.Of(out.Ratio)), out.Winners, int32(out.Width)
+	args.Stripe, args.Winners = stripeArgs(c.stripe.Of(out.Ratio)), out.Winners
 	return &wholeSelector{args, c.backend.multiprocessors}
 }
 
@@ -177,10 +181,10 @@ func (s *wholeSelector) end(*launch.List, *step)   {}
 
 func (s *wholeSelector) take(l *launch.List, st *step, scoring *kernels.ScoringArgs) {
 	a, tokens := &s.args, int(scoring.EndToken-scoring.FirstToken)
-	a.Tokens, a.Tables, a.Scores, a.FirstToken, a.Stride, a.MostParts = st.tokens, st.tables, scoring.Scores, scoring.FirstToken, scoring.Stride, 1
+	a.Tokens, a.Winners.Tables, a.Scores, a.FirstToken, a.Stride, a.MostParts = st.tokens, st.tables, scoring.Scores, scoring.FirstToken, scoring.Stride, 1
 	if st.rows <= listTokens && a.Stride > kernels.OneStageScores {
 		a.MostParts = listParts
-		launch.AddKernel(l, kernels.ShortlistPositions, launch.Grid{X: tokens, Y: listParts, Threads: 1024}, a)
+		launch.AddKernel(l, kernels.ShortlistPositions, launch.Grid{X: tokens, Y: listParts, Threads: 1024, SharedBytes: kernels.SelectionBytes(int(a.Winners.TopK))}, a)
 	}
-	launch.AddKernel(l, kernels.SelectPositions, topKGrid(tokens, int(a.Stride), s.multiprocessors), a)
+	launch.AddKernel(l, kernels.SelectPositions, topKGrid(tokens, int(a.Stride), int(a.Winners.TopK), s.multiprocessors), a)
 }

@@ -34,18 +34,19 @@ func (c *compiler) newGroupSelector(out *selection) *groupSelector {
 	}
 	type key struct{ proposalLength int }
 	proposals := *shared(c, key{length}, func() *kernels.Proposals {
-		return &kernels.Proposals{Own: driver.Allocate[float32](c.memory, 2*tokens*length), Length: int32(length)}
+		return &kernels.Proposals{Own: driver.Allocate[float32](c.memory, tokens*(2*length+kernels.ProposalTrailer)), Length: int32(length)}
 	})
+	proposals.Head = int32(min(kernels.RoundUp(kernels.CeilDiv(2*out.Width, degree), 4), length)) // twice an even share
 	s := &groupSelector{
 		collectives: c.collectives, degree: degree, multiprocessors: c.backend.multiprocessors, mostToAll: everyRankMerges,
 		proposing: kernels.ProposingArgs{Stripe: stripe, Proposals: proposals, TopK: int32(out.Width)},
-		merging:   kernels.MergingArgs{Stripe: stripe, Proposals: proposals, Winners: out.Winners, TopK: int32(out.Width)},
+		merging:   kernels.MergingArgs{Stripe: stripe, Proposals: proposals, Winners: out.Winners},
 	}
 	if out.Ratio > 1 {
 		s.mostToAll = tokens
 	}
 	if c.options.Group == nil {
-		s.merging.LoneShare = int32(kernels.CeilDiv(out.Width, degree))
+		s.merging.LoneShare = int32(min(kernels.CeilDiv(out.Width, degree), length))
 	}
 	c.collectives.Reserve(collective.Proposals, s.proposalBytes(max(s.merged(tokens), everyRankMerges)))
 	c.collectives.Reserve(collective.Cutoffs, cutoffBytes*kernels.CeilDiv(tokens, degree))
@@ -55,7 +56,7 @@ func (c *compiler) newGroupSelector(out *selection) *groupSelector {
 const cutoffBytes = 8
 
 func (s *groupSelector) proposalBytes(tokens int) int {
-	return driver.SizeOf[float32](2 * tokens * int(s.proposing.Proposals.Length))
+	return driver.SizeOf[float32](tokens * (2*int(s.proposing.Proposals.Length) + kernels.ProposalTrailer))
 }
 
 // merged returns the most tokens of a step that one rank merges.
@@ -75,7 +76,7 @@ func (s *groupSelector) begin(l *launch.List, st *step) {
 func (s *groupSelector) take(l *launch.List, st *step, scoring *kernels.ScoringArgs) {
 	a := &s.proposing
 	a.Tokens, a.Scores, a.FirstToken, a.Stride = st.tokens, scoring.Scores, scoring.FirstToken, scoring.Stride
-	grid := topKGrid(int(scoring.EndToken-a.FirstToken), int(a.Stride), s.multiprocessors)
+	grid := topKGrid(int(scoring.EndToken-a.FirstToken), int(a.Stride), int(a.TopK), s.multiprocessors)
 	if st.rows <= everyRankMerges {
 		grid.Y = s.degree
 	}
@@ -84,8 +85,8 @@ func (s *groupSelector) take(l *launch.List, st *step, scoring *kernels.ScoringA
 
 func (s *groupSelector) end(l *launch.List, st *step) {
 	a, merged := &s.merging, s.merged(st.rows)
-	a.Tokens, a.Tables, a.Count, a.Inbox, a.Outbox = st.tokens, st.tables, int32(st.rows), s.proposals.Receive(l, st.rows), kernels.Outbox{}
-	grid := topKGrid(merged, s.degree*int(a.Proposals.Length), s.multiprocessors)
+	a.Tokens, a.Winners.Tables, a.Count, a.Inbox, a.Outbox = st.tokens, st.tables, int32(st.rows), s.proposals.Receive(l, st.rows), kernels.Outbox{}
+	grid := topKGrid(merged, s.degree*int(a.Proposals.Head), int(a.Winners.TopK), s.multiprocessors)
 	if st.rows <= s.mostToAll {
 		launch.AddKernel(l, kernels.MergeProposals, grid, a)
 		return

@@ -8,7 +8,7 @@ import (
 	"github.com/lucid/lucid/internal/program"
 )
 
-// fewestChunked is the shortest run whose delta rule is quicker in chunks, which take two more launches.
+// fewestChunked is the shortest run whose delta rule is quicker in chunks, which take three more launches.
 const fewestChunked = 2 * kernels.DeltaChunk
 
 // slots hold what a program keeps for each sequence.

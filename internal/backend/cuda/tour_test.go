@@ -21,8 +21,8 @@ func TestTour(t *testing.T) {
 		for id := range kernels.ID(kernels.Count) {
 			unseen[id.String()] = true
 		}
-		// Loading runs the first on another stream, the next needs a profile, and the last needs Hopper.
-		for _, name := range []string{"pack_matrix", "timestamp", "score_prompt_positions"} {
+		// Loading runs the first on another stream, the next needs a profile, and the others need Hopper.
+		for _, name := range []string{"pack_matrix", "timestamp", "score_prompt_positions", "attend_latent_prompt", "attend_heads_256_prompt"} {
 			delete(unseen, name)
 		}
 		latent, grouped := synthModel(t, "tiny,hidden=512,dense=0,moe=2,index-heads=32").Program, groupedProgram()
@@ -38,6 +38,7 @@ func TestTour(t *testing.T) {
 			{share, backend.Options{Deterministic: true}},
 			{latent, backend.Options{Offload: &backend.Offload{All: true, Threads: 2}}},
 			{grouped, backend.Options{}}, {grouped, backend.Options{Deterministic: true}},
+			{wideProgram(), backend.Options{}},
 			{synthModel(t, "tiny-qwen,moe=2,interval=2").Program, backend.Options{}}, {synthModel(t, "tiny-glm5.3,moe=1").Program, backend.Options{}},
 		} {
 			tour(t, device, stop.program, stop.options, func(kernel string) { delete(unseen, kernel) })
@@ -131,5 +132,17 @@ func groupedProgram() *program.Program {
 	}
 	head := program.Projection{Matrix: matrix(hidden, vocabulary), Out: logits}
 	p.Add(&program.KeepOutputs{In: h, Out: kept}, &program.Project{In: kept, Projections: []program.Projection{head}}, &program.Sample{Logits: logits})
+	return p
+}
+
+// wideProgram has a product whose columns are worth cutting over blocks.
+func wideProgram() *program.Program {
+	const hidden, vocabulary = 4096, 4096
+	m := &program.Matrix{Type: quant.Q4_K, Cols: hidden, Rows: vocabulary, Stack: 1, Data: make([]byte, vocabulary*quant.Q4_K.RowBytes(hidden))}
+	synth.Fill(m.Type, m.Data, 0.05, 1)
+	p := &program.Program{Vocabulary: vocabulary}
+	h, in, kept, logits := p.NewBuffer(hidden), p.NewBuffer(hidden), p.NewBuffer(hidden), p.NewBuffer(vocabulary)
+	p.Add(&program.Embed{Table: m, Out: h}, &program.Embed{Table: m, Out: in}, &program.ProjectAdd{In: in, Matrix: m, Residual: h}, &program.KeepOutputs{In: h, Out: kept})
+	p.Add(&program.Project{In: kept, Projections: []program.Projection{{Matrix: m, Out: logits}}}, &program.Sample{Logits: logits})
 	return p
 }

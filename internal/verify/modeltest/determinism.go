@@ -76,6 +76,9 @@ func sameBits(t *testing.T, device backend.Backend, prog *program.Program, ids [
 		compare(steps.name, r.scoreTogether(t, texts[:steps.texts], steps.count)[0], want)
 	}
 	shared := (len(ids) - 2) / program.PageSize / 2
+	if prog.HasSlots() { // A slot cannot be wound back to the prefix's end.
+		r.score(t, []text{{IDs: ids[:shared*program.PageSize+1]}}, chunk)
+	}
 	r.pages[0] = slices.Concat(r.pages[0][:shared], r.pages[1][shared:])
 	compare("after a cached prefix", r.scoreFrom(t, texts[:1], shared*program.PageSize, 50)[0], want[shared*program.PageSize:])
 	return want

@@ -2,6 +2,7 @@ package collective
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
@@ -112,10 +113,15 @@ func (c *Communicator) allReduce(l *launch.List, op *AllReduce, rows int, a algo
 		finish.Inbox, finish.Columns, finish.Parts = x.Receive(l, rows), int32(whole/2), int32(c.ranks)
 	default:
 		slice := c.sliceBytes(op.Width)
+		before := len(l.Records)
 		scatter := c.send(l, parts, rows*slice, false, a.By)
-		launch.AddKernel(l, kernels.ScatterColumns, launch.Grid{X: c.ranks, Y: blocksFor(rows * slice), Threads: kernels.CollectiveThreads}, &kernels.SendingArgs{
-			Outbox: scatter.Outbox, Rows: op.Part, RowBytes: int32(stride), Count: int32(rows), Pieces: int32(slice / pieceBytes), Width: int32(whole / pieceBytes),
-		})
+		if fused := scatterOf(l, op); fused != nil && a.By == byPeerMemory && len(l.Records) == before {
+			*fused = kernels.Scatter{Outbox: scatter.Outbox, Columns: int32(slice / 2)}
+		} else {
+			launch.AddKernel(l, kernels.ScatterColumns, launch.Grid{X: c.ranks, Y: blocksFor(rows * slice), Threads: kernels.CollectiveThreads}, &kernels.SendingArgs{
+				Outbox: scatter.Outbox, Rows: op.Part, RowBytes: int32(stride), Count: int32(rows), Pieces: int32(slice / pieceBytes), Width: int32(whole / pieceBytes),
+			})
+		}
 		inbox := scatter.Receive(l, rows)
 		gather := c.send(l, sums, rows*slice, true, a.By)
 		launch.AddKernel(l, kernels.ReduceSlice, launch.Grid{X: blocksFor(rows * slice), Threads: kernels.CollectiveThreads},
@@ -123,4 +129,26 @@ func (c *Communicator) allReduce(l *launch.List, op *AllReduce, rows int, a algo
 		finish.Inbox, finish.Columns, finish.Parts = gather.Receive(l, rows), int32(slice/2), 1
 	}
 	launch.AddKernel(l, kernels.FinishAllReduce, grid, &finish)
+}
+
+// scatterOf returns the [kernels.Scatter] of the list's last kernel, if that makes the part and has one.
+func scatterOf(l *launch.List, op *AllReduce) *kernels.Scatter {
+	makesPart := func(s *kernels.Sink) bool { return s.Staged == op.Part && s.Add == 0 }
+	for i, r := range slices.Backward(l.Records) {
+		switch {
+		case r.Kind != launch.Kernel:
+		case r.Kernel == kernels.ID(kernels.Timestamp): // a sign of progress
+			continue
+		case r.Kernel == kernels.ID(kernels.CombineExperts):
+			if args := launch.ArgsOf[kernels.CombinationArgs](&l.Records[i]); makesPart(&args.Sink) {
+				return &args.Scatter
+			}
+		case r.Kernel == kernels.ID(kernels.GEMM) || r.Kernel == kernels.ID(kernels.GEMMSplitK) || r.Kernel == kernels.ID(kernels.GEMMGeneral):
+			if args := launch.ArgsOf[kernels.ProductArgs](&l.Records[i]); args.SegmentCount == 1 && makesPart(&args.Segments[0].Sink) {
+				return &args.Scatter
+			}
+		}
+		break
+	}
+	return nil
 }

@@ -87,7 +87,8 @@ func onRank(device driver.Device, group backend.Group, rows, width int, test fun
 	if err != nil {
 		return err
 	}
-	modules := &kernels.Modules{Context: context, Capability: context.Capability}
+	modules := kernels.NewModules(device.Capability, device.SharedBytes)
+	modules.Context = context
 	defer context.Leave()
 	if err := errors.Join(modules.Load(), context.Enter()); err != nil {
 		return err

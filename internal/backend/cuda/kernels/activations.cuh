@@ -34,21 +34,27 @@ struct Source {
 
   DEVICE int input_of(int output_row) const { return small_quotient(output_row, slots); }
 
-  // 1/rms of a row, computed by four neighbouring lanes.
+  // 1/rms of a row, computed by 4 or 32 neighbouring lanes. Both add in the same order.
+  template <int LANES = 4>
   DEVICE float scale(int row) const {
     if (!squares) return 1;
-    const float4* mine = reinterpret_cast<const float4*>(squares + static_cast<size_t>(row) * parts) + lane_id() % 4;
-    constexpr int LOADS = 8;  // in flight together
-    float4 sum = {};
+    constexpr int SUMS = 32 / LANES, LOADS = 8;  // the second are in flight together
+    const float4* mine = reinterpret_cast<const float4*>(squares + static_cast<size_t>(row) * parts);
+    float sums[SUMS] = {};
 #pragma unroll 1
-    for (int first = 0; first < parts / 16; first += LOADS) {
+    for (int first = lane_id() % LANES; first < parts / 4; first += LOADS * LANES) {
       float4 loaded[LOADS];
 #pragma unroll
-      for (int i = 0; i < LOADS; i++) loaded[i] = first + i < parts / 16 ? mine[4 * (first + i)] : float4{};
+      for (int i = 0; i < LOADS; i++) loaded[i] = first + i * LANES < parts / 4 ? mine[first + i * LANES] : float4{};
 #pragma unroll
-      for (int i = 0; i < LOADS; i++) sum = sum + loaded[i];
+      for (int i = 0; i < LOADS; i++) sums[i % SUMS] += loaded[i].x + loaded[i].y + (loaded[i].z + loaded[i].w);
     }
-    return rsqrtf(warp_sum<4>(sum.x + sum.y + (sum.z + sum.w)) * inverse_width + epsilon);
+#pragma unroll
+    for (int half = SUMS / 2; half > 0; half /= 2) {
+#pragma unroll
+      for (int i = 0; i < half; i++) sums[i] += sums[half + i];
+    }
+    return rsqrtf(warp_sum<LANES>(sums[0]) * inverse_width + epsilon);
   }
 };
 

@@ -9,102 +9,14 @@
 // places, each gives a partial result, and those are merged in order, here or by merge_attention.
 //
 // With a split cache the heads are the whole group's, the keys are this rank's, and each result goes to its head's rank.
+#include "attention.cuh"
 #include "attention_warp.cuh"
-#include "partial_attention.cuh"
-#include "softmax.cuh"
 #include "spill.cuh"
-#include "stripe.cuh"
-
-// A block's work. The host plans them, and pads the list with empty ones.
-struct AttentionItem {
-  int token, tokens;  // consecutive tokens of one sequence
-  int head, heads;
-  int first_key, end_key;
-  int selected;       // keys are entries of the token's selection, not of the stripe
-  int part, parts;    // where the first token's first partial result goes, and how many each token has
-};
-
-struct Attention {
-  const AttentionItem* items;
-  const Token* tokens;
-  const int* tables;
-  const int* selection;  // [token][top_k] cache rows
-  const int* counts;     // [token]: the selection's rows, if the cache is split and so they vary
-  Inbox queries;         // from each member, or only this rank's: [token][member_heads][key columns]
-  PartialOutbox partials;  // in place of out, with a split cache
-  Stripe stripe;
-  const char* cache;     // [row][group][row columns]
-  bf16* out;             // [token][head][value_size]
-  bf16* partial;         // [part][head][value_size]
-  float* partial_weight; // [part][head]: log2 of the softmax's denominator
-  int query_stride, out_stride, top_k;
-  int planned_tiles;     // that the items of a selection with counts share out
-  int member_heads;
-  int heads, groups, value_size, fp8;
-  int row_bytes;         // of a group; a latent with no rotated key is shorter than its row of a tile
-  float scale;           // includes log2(e)
-};
 
 // Segments are short at first, so that a short context is spread over many blocks.
 EXPORT constexpr int SHORT_SEGMENT = 128, SHORT_SEGMENTS = 16, LONG_SEGMENT = 256;
 
 DEVICE bool ends_segment(int key) { return key % (key <= SHORT_SEGMENT * SHORT_SEGMENTS ? SHORT_SEGMENT : LONG_SEGMENT) == 0; }
-
-// Which token and head a block's query is.
-struct Query {
-  int token, head;  // the token counts from the item's first
-
-  DEVICE Query(const AttentionItem& item, int index) : token(small_quotient(index, item.heads)), head(item.head + index - token * item.heads) {}
-};
-
-// Writes the results of the lane's two queries, or their partial results if the keys were split.
-template <int N>
-DEVICE void write_results(const Attention& args, const AttentionItem& item, int first_query, int first_column, const Softmax::Ending (&endings)[2], const float (&sums)[N]) {
-  const int lane = lane_id(), column = first_column + 8 * (lane % 2) + 4 * (lane / 2 % 2);
-#pragma unroll
-  for (int i = 0; i < 2; i++) {
-    const Query q(item, first_query + lane / 4 + 8 * i);
-    const float scale = endings[i].normaliser;
-    const size_t part = static_cast<size_t>(item.part + q.token * item.parts) * args.heads + q.head;
-    const int left = q.token < item.tokens ? args.value_size - column : 0;
-    if (item.parts > 1 && column == 0 && left > 0) args.partial_weight[part] = endings[i].exponent;
-    bf16* to = item.parts > 1 ? args.partial + part * args.value_size
-                              : args.out + static_cast<size_t>(item.token + q.token) * args.out_stride + q.head * args.value_size;
-    // Neighbouring lanes trade pairs, so that four lanes write a whole sector.
-#pragma unroll
-    for (int run = 0; run < N / 8; run++) {
-      const float* s = sums + 8 * run + 2 * i;
-      const uint32_t low = make_pair(s[0] * scale, s[1] * scale), high = make_pair(s[4] * scale, s[5] * scale);
-      const uint32_t traded = __shfl_xor_sync(ALL_LANES, lane % 2 ? low : high, 1);
-      if (16 * run < left) *reinterpret_cast<uint2*>(to + column + 16 * run) = lane % 2 ? uint2{traded, high} : uint2{low, traded};
-    }
-  }
-}
-
-// Sends a warp's results to their heads' ranks. They pass through shared memory, since a link carries long runs best.
-template <int N>
-DEVICE void send_results(const Attention& args, const AttentionItem& item, int first_query, int first_column, const Softmax::Ending (&endings)[2], const float (&sums)[N], char* memory) {
-  constexpr int PIECES = 2 * N / 8, ROW_BYTES = 16 * (PIECES + 1);
-  const int lane = lane_id();
-  char* mine = memory + warp_id() * 16 * ROW_BYTES;
-#pragma unroll
-  for (int i = 0; i < 2; i++) {
-    const Query q(item, first_query + lane / 4 + 8 * i);
-    const float scale = endings[i].normaliser;
-    if (first_column == 0 && lane % 4 == 0 && q.token < item.tokens) args.partials.exponent(item.token + q.token, q.head) = endings[i].exponent;
-#pragma unroll
-    for (int piece = 0; piece < PIECES; piece++)
-      *reinterpret_cast<uint32_t*>(mine + (lane / 4 + 8 * i) * ROW_BYTES + 16 * piece + 4 * (lane % 4)) = make_pair(sums[4 * piece + 2 * i] * scale, sums[4 * piece + 2 * i + 1] * scale);
-  }
-  __syncwarp();
-#pragma unroll 4
-  for (int n = lane; n < 16 * PIECES; n += 32) {
-    const Query q(item, first_query + n / PIECES);
-    const int column = first_column + 8 * (n % PIECES);
-    if (q.token < item.tokens && column < args.value_size)
-      *reinterpret_cast<uint4*>(args.partials.mean(item.token + q.token, q.head) + column) = *reinterpret_cast<const uint4*>(mine + n / PIECES * ROW_BYTES + 16 * (n % PIECES));
-  }
-}
 
 // Merges the segments of a block that has all of its queries' keys, exactly as merge_attention would.
 template <int N>
@@ -135,7 +47,7 @@ DEVICE void attend(const Attention& args) {
   extern __shared__ __align__(1024) char memory[];  // two tiles, then the scores' exchange
   pdl_launch_dependents();
   AttentionItem item = args.items[blockIdx.x];
-  if (item.tokens == 0) return;
+  if (item.tokens == 0) return pdl_wait();
   const Token token = args.tokens[item.token];
   AttentionWarp<SHARE, KEY, VALUE_AT, VALUE> me;
   const int lane = lane_id(), first_query = 16 * me.row_tile;
@@ -147,28 +59,18 @@ DEVICE void attend(const Attention& args) {
   const char* cache = args.cache + small_quotient(item.head * args.groups, args.heads) * row_bytes;
 
   // Each 8 threads look up the cache row of one key, a tile before it is needed.
-  const auto find_row = [&](int first_key) {
-    const int key = first_key + threadIdx.x / 8;
-    if (key >= item.end_key) return -1;
-    return item.selected ? args.selection[static_cast<size_t>(item.token) * args.top_k + key] : args.stripe.cache_row(args.tables + token.table, key);
-  };
+  const auto find_row = [&](int first_key) { return args.row_of(item, token, first_key + threadIdx.x / 8); };
   const auto address = [&](int row) { return row < 0 ? nullptr : cache + static_cast<size_t>(row) * (args.groups * row_bytes); };
   const auto fetch = [&](uint32_t tile, int row) { fp8 ? fetch_fp8(tiles, address(row), cache) : fetch_tile<ROW>(tile, address(row), cache, row_bytes == 2 * ROW); };
   if (item.selected) pdl_wait();
-  if (item.selected && args.counts) {
-    const int count = args.counts[item.token], count_tiles = (count + TILE_KEYS - 1) / TILE_KEYS;
-    const auto actual = [&](int planned) { return min(small_quotient(planned / TILE_KEYS * count_tiles, args.planned_tiles) * TILE_KEYS, count); };
-    item.first_key = actual(item.first_key), item.end_key = actual(item.end_key);
-  }
+  if (item.selected && args.counts && 32 * threadIdx.x < min(args.planned_tiles * TILE_KEYS, args.top_k)) prefetch_l1(args.selection + static_cast<size_t>(item.token) * args.top_k + 32 * threadIdx.x);
+  args.fit_to_count(item);
   const int first_row = find_row(item.first_key);
   int next_row = find_row(item.first_key + TILE_KEYS);
   for (int at = 128 * (lane % 8); at < row_bytes && first_row >= 0; at += 8 * 128) prefetch_l2(address(first_row) + at);
   int visible[2];  // the end of the keys that each of the lane's queries may see, less the lane's first key
 #pragma unroll
-  for (int i = 0; i < 2; i++) {
-    const int own = token.position + Query(item, first_query + lane / 4 + 8 * i).token;
-    visible[i] = (item.selected ? item.end_key : min(item.end_key, args.stripe.count(own + 1))) - 2 * (lane % 4);
-  }
+  for (int i = 0; i < 2; i++) visible[i] = args.visible(item, token, Query(item, first_query + lane / 4 + 8 * i).token) - 2 * (lane % 4);
   pdl_wait();
   fetch(tiles, first_row);
   args.queries.barrier.pass();
@@ -176,11 +78,8 @@ DEVICE void attend(const Attention& args) {
   // Queries pass through the second tile on their way to registers.
 #pragma unroll
   for (int first = 0; first < 16 * me.ROW_TILES; first += TILE_KEYS) {
-    const Query q(item, first + threadIdx.x / 8);
-    const int member = small_quotient(q.head, args.member_heads);
-    const auto row = reinterpret_cast<const char*>(args.queries.from<bf16>(member) + static_cast<size_t>(item.token + q.token) * args.query_stride + (q.head - member * args.member_heads) * KEY);
     if (first > 0) __syncthreads();
-    fetch_tile<KEY>(tiles + TILE_BYTES, q.token < item.tokens ? row : nullptr, cache);
+    fetch_tile<KEY>(tiles + TILE_BYTES, query_row(args, item, first + threadIdx.x / 8, KEY), cache);
     await_copies<0>();
     __syncthreads();
     if (first == 0 || first_query >= first) me.load_queries(tiles + TILE_BYTES);
@@ -212,7 +111,9 @@ DEVICE void attend(const Attention& args) {
 #pragma unroll
         for (int i = 0; i < 16; i++) scores[i] = first_key + 8 * (i / 4) + i % 2 < visible[i / 2 % 2] ? scores[i] * args.scale : -INFINITY;
         uint32_t weights[8];
-        softmax.advance(scores, weights, sums);
+        float shrink[2];
+        softmax.advance(scores, weights, shrink);
+        shrink_sums(sums, shrink);
         me.add_values(sums, weights, tiles + current);
       }
       first_key += TILE_KEYS, current = TILE_BYTES - current;

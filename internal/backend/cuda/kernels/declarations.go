@@ -19,57 +19,64 @@ const (
 	AttendHeads64Ordered  Kernel[AttentionArgs]      = 6
 	AttendHeads128Ordered Kernel[AttentionArgs]      = 7
 	AttendHeads256Ordered Kernel[AttentionArgs]      = 8
-	CacheLatent           Kernel[LatentRowsArgs]     = 9
-	CacheHeads            Kernel[HeadRowsArgs]       = 10
-	WaitForRanks          Kernel[WaitArgs]           = 11
-	PollingAllReduce      Kernel[PollingArgs]        = 12
-	BroadcastRows         Kernel[SendingArgs]        = 13
-	ScatterColumns        Kernel[SendingArgs]        = 14
-	ReduceSlice           Kernel[ReductionArgs]      = 15
-	FinishAllReduce       Kernel[SummingArgs]        = 16
-	FinishAllGather       Kernel[GatheringArgs]      = 17
-	PrepareDeltaChunks    Kernel[DeltaRuleArgs]      = 18
-	DeltaRuleChunks       Kernel[DeltaRuleArgs]      = 19
-	DeltaRuleSteps        Kernel[DeltaRuleArgs]      = 20
-	ExcludeGroups         Kernel[GroupExclusionArgs] = 21
-	GEMM                  Kernel[ProductArgs]        = 22
-	GEMMGeneral           Kernel[ProductArgs]        = 23
-	GEMMSplitK            Kernel[ProductArgs]        = 24
-	GEMV                  Kernel[ProductArgs]        = 25
-	GEMVGeneral           Kernel[ProductArgs]        = 26
-	NormaliseRows         Kernel[NormalisationArgs]  = 27
-	CacheIndex            Kernel[IndexRowsArgs]      = 28
-	ScorePositions        Kernel[ScoringArgs]        = 29
-	ScorePromptPositions  Kernel[ScoringArgs]        = 30
-	MergeAttention        Kernel[MergeArgs]          = 31
-	MergeAttentionInOrder Kernel[MergeArgs]          = 32
-	MergeStripes          Kernel[StripeMergeArgs]    = 33
-	SendToHost            Kernel[HostRequestArgs]    = 34
-	AddHostResults        Kernel[HostResultsArgs]    = 35
-	PackMatrix            Kernel[PackingArgs]        = 36
-	CopyPages             Kernel[PageCopyArgs]       = 37
-	PoolBlocks            Kernel[PoolingArgs]        = 38
-	ExpandBlocks          Kernel[BlockExpansionArgs] = 39
-	Embed                 Kernel[EmbeddingArgs]      = 40
-	CopyRows              Kernel[RowCopyArgs]        = 41
-	GateHeads             Kernel[HeadGatingArgs]     = 42
-	CombineExperts        Kernel[CombinationArgs]    = 43
-	Route                 Kernel[RoutingArgs]        = 44
-	GroupSlots            Kernel[GroupingArgs]       = 45
-	Timestamp             Kernel[ClockArgs]          = 46
-	Sample                Kernel[SamplingArgs]       = 47
-	ShortlistPositions    Kernel[SelectingArgs]      = 48
-	SelectPositions       Kernel[SelectingArgs]      = 49
-	ProposePositions      Kernel[ProposingArgs]      = 50
-	MergeProposals        Kernel[MergingArgs]        = 51
-	KeepWinners           Kernel[MergingArgs]        = 52
-	SpreadStreams         Kernel[StreamsArgs]        = 53
-	ReadStreams           Kernel[StreamsArgs]        = 54
-	WriteStreams          Kernel[StreamsArgs]        = 55
+	AttendLatentPrompt    Kernel[AttentionArgs]      = 9
+	AttendHeads256Prompt  Kernel[AttentionArgs]      = 10
+	CacheLatent           Kernel[LatentRowsArgs]     = 11
+	CacheHeads            Kernel[HeadRowsArgs]       = 12
+	WaitForRanks          Kernel[WaitArgs]           = 13
+	PollingAllReduce      Kernel[PollingArgs]        = 14
+	BroadcastRows         Kernel[SendingArgs]        = 15
+	ScatterColumns        Kernel[SendingArgs]        = 16
+	ReduceSlice           Kernel[ReductionArgs]      = 17
+	FinishAllReduce       Kernel[SummingArgs]        = 18
+	FinishAllGather       Kernel[GatheringArgs]      = 19
+	PrepareDeltaChunks    Kernel[DeltaRuleArgs]      = 20
+	DeltaRuleChunks       Kernel[DeltaRuleArgs]      = 21
+	FinishDeltaChunks     Kernel[DeltaRuleArgs]      = 22
+	DeltaRuleSteps        Kernel[DeltaRuleArgs]      = 23
+	ExcludeGroups         Kernel[GroupExclusionArgs] = 24
+	GEMM                  Kernel[ProductArgs]        = 25
+	GEMMFew               Kernel[PartialProductArgs] = 26
+	AddPartialProducts    Kernel[PartialProductArgs] = 27
+	GEMMGeneral           Kernel[ProductArgs]        = 28
+	GEMMSplitK            Kernel[ProductArgs]        = 29
+	GEMMThin              Kernel[ProductArgs]        = 30
+	GEMMThinFew           Kernel[ProductArgs]        = 31
+	GEMV                  Kernel[ProductArgs]        = 32
+	GEMVGeneral           Kernel[ProductArgs]        = 33
+	NormaliseRows         Kernel[NormalisationArgs]  = 34
+	CacheIndex            Kernel[IndexRowsArgs]      = 35
+	ScorePositions        Kernel[ScoringArgs]        = 36
+	ScorePromptPositions  Kernel[ScoringArgs]        = 37
+	MergeAttention        Kernel[MergeArgs]          = 38
+	MergeAttentionInOrder Kernel[MergeArgs]          = 39
+	MergeStripes          Kernel[StripeMergeArgs]    = 40
+	SendToHost            Kernel[HostRequestArgs]    = 41
+	AddHostResults        Kernel[HostResultsArgs]    = 42
+	PackMatrix            Kernel[PackingArgs]        = 43
+	CopyPages             Kernel[PageCopyArgs]       = 44
+	PoolBlocks            Kernel[PoolingArgs]        = 45
+	ExpandBlocks          Kernel[BlockExpansionArgs] = 46
+	Embed                 Kernel[EmbeddingArgs]      = 47
+	CopyRows              Kernel[RowCopyArgs]        = 48
+	GateHeads             Kernel[HeadGatingArgs]     = 49
+	CombineExperts        Kernel[CombinationArgs]    = 50
+	Route                 Kernel[RoutingArgs]        = 51
+	GroupSlots            Kernel[GroupingArgs]       = 52
+	Timestamp             Kernel[ClockArgs]          = 53
+	Sample                Kernel[SamplingArgs]       = 54
+	ShortlistPositions    Kernel[SelectingArgs]      = 55
+	SelectPositions       Kernel[SelectingArgs]      = 56
+	ProposePositions      Kernel[ProposingArgs]      = 57
+	MergeProposals        Kernel[MergingArgs]        = 58
+	KeepWinners           Kernel[MergingArgs]        = 59
+	SpreadStreams         Kernel[StreamsArgs]        = 60
+	ReadStreams           Kernel[StreamsArgs]        = 61
+	WriteStreams          Kernel[StreamsArgs]        = 62
 )
 
 // Count is the number of kernels.
-const Count = 56
+const Count = 63
 
 var table = [Count]entry{
 	{"attend_latent_few", "attention", reflect.TypeFor[AttentionArgs]()},
@@ -81,6 +88,8 @@ var table = [Count]entry{
 	{"attend_heads_64_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_128_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_256_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
+	{"attend_latent_prompt", "attention_prompt", reflect.TypeFor[AttentionArgs]()},
+	{"attend_heads_256_prompt", "attention_prompt", reflect.TypeFor[AttentionArgs]()},
 	{"cache_latent", "cache", reflect.TypeFor[LatentRowsArgs]()},
 	{"cache_heads", "cache", reflect.TypeFor[HeadRowsArgs]()},
 	{"wait_for_ranks", "collective", reflect.TypeFor[WaitArgs]()},
@@ -92,11 +101,16 @@ var table = [Count]entry{
 	{"finish_all_gather", "collective", reflect.TypeFor[GatheringArgs]()},
 	{"prepare_delta_chunks", "delta_chunks", reflect.TypeFor[DeltaRuleArgs]()},
 	{"delta_rule_chunks", "delta_chunks", reflect.TypeFor[DeltaRuleArgs]()},
+	{"finish_delta_chunks", "delta_chunks", reflect.TypeFor[DeltaRuleArgs]()},
 	{"delta_rule_steps", "delta_steps", reflect.TypeFor[DeltaRuleArgs]()},
 	{"exclude_groups", "expert_groups", reflect.TypeFor[GroupExclusionArgs]()},
 	{"gemm", "gemm", reflect.TypeFor[ProductArgs]()},
+	{"gemm_few", "gemm_few", reflect.TypeFor[PartialProductArgs]()},
+	{"add_partial_products", "gemm_few", reflect.TypeFor[PartialProductArgs]()},
 	{"gemm_general", "gemm_general", reflect.TypeFor[ProductArgs]()},
 	{"gemm_split_k", "gemm_split_k", reflect.TypeFor[ProductArgs]()},
+	{"gemm_thin", "gemm_thin", reflect.TypeFor[ProductArgs]()},
+	{"gemm_thin_few", "gemm_thin", reflect.TypeFor[ProductArgs]()},
 	{"gemv", "gemv", reflect.TypeFor[ProductArgs]()},
 	{"gemv_general", "gemv_general", reflect.TypeFor[ProductArgs]()},
 	{"normalise_rows", "hidden", reflect.TypeFor[NormalisationArgs]()},
@@ -142,6 +156,16 @@ const (
 	LongSegment   = 256
 )
 
+// From attention_prompt.cu.
+const (
+	PromptTileKeys          = 64
+	PromptPanelBytes        = PromptTileKeys * 128
+	LatentPromptItems       = 16
+	LatentPromptSharedBytes = 28 * PromptPanelBytes
+	HeadsPromptSharedBytes  = 24 * PromptPanelBytes
+	HeadsPromptQueries      = 128
+)
+
 // From collective.cu.
 const (
 	CollectiveThreads = 256
@@ -150,7 +174,8 @@ const (
 // From delta_chunks.cu.
 const (
 	ChunkOperandBytes      = 4*4096 + 3*512
-	ChunkStages            = 4
+	DeltaBlockColumns      = 64
+	ChunkStages            = 5
 	DeltaChunksSharedBytes = ChunkStages * ChunkOperandBytes
 	LeastChunkedDecay      = -8
 )
@@ -181,6 +206,16 @@ const (
 	GEMMTokens      = 128
 	GEMMStageBytes  = GEMMTokens * 128
 	GEMMSharedBytes = 6 * GEMMStageBytes
+)
+
+// From gemm_few.cu.
+const (
+	FewRows = 4 * TileRows
+)
+
+// From gemm_thin.cu.
+const (
+	ThinWarps = 8
 )
 
 // From gemv.cu.
@@ -246,7 +281,7 @@ const (
 
 // From product.cuh.
 const (
-	MaxSegments = 4
+	MaxSegments = 6
 	ModePlain   = 0
 	ModeGrouped = 1
 	ModeBySlot  = 2
@@ -265,12 +300,19 @@ const (
 
 // From select.cu.
 const (
-	OneStageScores = 2 * 1024 * HeldScores
+	OneStageScores  = 2 * 1024 * HeldScores
+	ProposalTrailer = 4
 )
 
 // From streams.cu.
 const (
 	MaxStreams = 4
+)
+
+// From thin.cuh.
+const (
+	FewTokens        = 32
+	FewResidentWarps = 24
 )
 
 // From tile.cuh.
@@ -280,10 +322,11 @@ const (
 
 // From top_k.cuh.
 const (
-	HeldScores = 16
+	HeldScores   = 16
+	MostCompared = 256
 )
 
-// AttentionArgs is struct Attention in attention.cu.
+// AttentionArgs is struct Attention in attention.cuh.
 type AttentionArgs struct {
 	Items         driver.Address `access:"read"`
 	Tokens        driver.Address `access:"read"`
@@ -307,6 +350,7 @@ type AttentionArgs struct {
 	ValueSize     int32
 	FP8           int32
 	RowBytes      int32
+	ItemCount     int32
 	Scale         float32
 }
 
@@ -442,12 +486,6 @@ type GroupExclusionArgs struct {
 
 // ProductArgs is struct Product in product.cuh.
 type ProductArgs struct {
-	In            Source
-	Segments      [MaxSegments]Segment
-	Groups        driver.Address `access:"read"`
-	Order         driver.Address `access:"read"`
-	Router        Router
-	Latent        LatentRowsArgs
 	Mode          int32
 	SegmentCount  int32
 	Tokens        int32
@@ -457,6 +495,22 @@ type ProductArgs struct {
 	Split         int32
 	Capacity      int32
 	Deterministic int32
+	FirstBlocks   [MaxSegments]int32
+	In            Source
+	Groups        driver.Address `access:"read"`
+	Order         driver.Address `access:"read"`
+	Router        Router
+	Latent        LatentRowsArgs
+	Segments      [MaxSegments]Segment
+	Scatter       Scatter
+}
+
+// PartialProductArgs is struct PartialProduct in gemm_few.cu.
+type PartialProductArgs struct {
+	Product     ProductArgs
+	Partials    driver.Address `access:"write"`
+	Rows        int32
+	PartColumns int32
 }
 
 // NormalisationArgs is struct Normalisation in hidden.cu.
@@ -639,6 +693,7 @@ type CombinationArgs struct {
 	Stride  int32
 	Width   int32
 	Slots   int32
+	Scatter Scatter
 }
 
 // RoutingArgs is struct Routing in rows.cu.
@@ -678,7 +733,6 @@ type SamplingArgs struct {
 // SelectingArgs is struct Selecting in select.cu.
 type SelectingArgs struct {
 	Tokens       driver.Address `access:"read"`
-	Tables       driver.Address `access:"read"`
 	Scores       driver.Address `access:"read"`
 	Stripe       Stripe
 	Winners      Winners
@@ -687,7 +741,6 @@ type SelectingArgs struct {
 	MostParts    int32
 	FirstToken   int32
 	Stride       int32
-	TopK         int32
 }
 
 // ProposingArgs is struct Proposing in select.cu.
@@ -705,14 +758,12 @@ type ProposingArgs struct {
 // MergingArgs is struct Merging in select.cu.
 type MergingArgs struct {
 	Tokens    driver.Address `access:"read"`
-	Tables    driver.Address `access:"read"`
 	Stripe    Stripe
 	Proposals Proposals
 	Inbox     Inbox
 	Outbox    Outbox
 	Winners   Winners
 	Count     int32
-	TopK      int32
 	LoneShare int32
 }
 
@@ -733,17 +784,18 @@ type StreamsArgs struct {
 	Epsilon      float32
 }
 
-// AttentionItem is struct AttentionItem in attention.cu.
+// AttentionItem is struct AttentionItem in attention.cuh.
 type AttentionItem struct {
-	Token    int32
-	Tokens   int32
-	Head     int32
-	Heads    int32
-	FirstKey int32
-	EndKey   int32
-	Selected int32
-	Part     int32
-	Parts    int32
+	Token      int32
+	Tokens     int32
+	Head       int32
+	Heads      int32
+	FirstQuery int32
+	FirstKey   int32
+	EndKey     int32
+	Selected   int32
+	Part       int32
+	Parts      int32
 }
 
 // Token is struct Token in activations.cuh.
@@ -887,20 +939,25 @@ type Source struct {
 	InverseWidth float32
 }
 
-// Segment is struct Segment in product.cuh.
-type Segment struct {
-	Matrices   [2]Matrix
-	Sink       Sink
-	FirstBlock int32
-	Columns    int32
-	Clamp      float32
-}
-
 // Group is struct Group in product.cuh.
 type Group struct {
 	Expert int32
 	First  int32
 	Count  int32
+}
+
+// Segment is struct Segment in product.cuh.
+type Segment struct {
+	Matrices [2]Matrix
+	Sink     Sink
+	Columns  int32
+	Clamp    float32
+}
+
+// Scatter is struct Scatter in peers.cuh.
+type Scatter struct {
+	Outbox  Outbox
+	Columns int32
 }
 
 // NormalisedPart is struct NormalisedPart in hidden.cu.
@@ -979,12 +1036,15 @@ type Winners struct {
 	Keys   driver.Address `access:"write"`
 	Rows   driver.Address `access:"write"`
 	Counts driver.Address `access:"write"`
+	Tables driver.Address `access:"read"`
+	TopK   int32
 }
 
 // Proposals is struct Proposals in select.cu.
 type Proposals struct {
 	Own    driver.Address `access:"write"`
 	Length int32
+	Head   int32
 	ToAll  int32
 }
 

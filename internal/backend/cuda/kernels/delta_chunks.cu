@@ -8,7 +8,8 @@
 //
 //   U = T (V - K+ S)        O = Q+ S + P U        S ← diag(exp(G[15])) S + K-ᵀ U
 //
-// Only the last line needs the state, so one kernel prepares all chunks side by side, and another goes through them.
+// Only the last line needs the state, so one kernel prepares all chunks side by side, a second goes through them, and a third
+// normalises and gates O side by side.
 #include "delta_rule.cuh"
 
 // A chunk of one head, in the order in which lanes take it. A uint4 is the right operands of two mma.
@@ -20,8 +21,8 @@ struct ChunkOperands {
   float4 kept[8][4];                  // exp(G[15]), by 16 channels
 };
 
-EXPORT constexpr int CHUNK_OPERAND_BYTES = 4 * 4096 + 3 * 512, CHUNK_STAGES = 4, DELTA_CHUNKS_SHARED_BYTES = CHUNK_STAGES * CHUNK_OPERAND_BYTES;
-static_assert(sizeof(ChunkOperands) == CHUNK_OPERAND_BYTES && DELTA_CHUNKS_SHARED_BYTES <= 80 << 10);
+EXPORT constexpr int CHUNK_OPERAND_BYTES = 4 * 4096 + 3 * 512, DELTA_BLOCK_COLUMNS = 64, CHUNK_STAGES = 5, DELTA_CHUNKS_SHARED_BYTES = CHUNK_STAGES * CHUNK_OPERAND_BYTES;
+static_assert(sizeof(ChunkOperands) == CHUNK_OPERAND_BYTES && DELTA_CHUNKS_SHARED_BYTES <= 96 << 10);
 
 // The least lower bound of a decay by channel. Its exponentials are taken from the chunk's middle, and must stay finite.
 EXPORT constexpr int LEAST_CHUNKED_DECAY = -8;
@@ -115,9 +116,9 @@ DEVICE void as_operand(uint32_t (&a)[4], const float* c) {
 }
 
 // Everything is transposed, so that a warp's 16 columns of the state are the rows of its products, and depend on no other warp.
-DEVICE void advance_chunk(float (&state)[64], const ChunkOperands& in, float (*results)[DELTA_DIM + 4]) {
-  const int lane = lane_id(), warp = warp_id();
-  float recalled[2][8] = {}, out[8] = {}, changes[8] = {};
+DEVICE void advance_chunk(float (&state)[64], const ChunkOperands& in, int tile, float (&out)[8]) {
+  const int lane = lane_id();
+  float recalled[2][8] = {}, changes[8] = {};
   uint32_t a[4];
 #pragma unroll
   for (int n = 0; n < 8; n++) {
@@ -127,7 +128,7 @@ DEVICE void advance_chunk(float (&state)[64], const ChunkOperands& in, float (*r
 #pragma unroll
     for (int i = 0; i < 8; i++) state[8 * n + i] *= i < 4 ? (i % 2 ? kept.y : kept.x) : (i % 2 ? kept.w : kept.z);
   }
-  const uint4 v = in.values[warp][lane];
+  const uint4 v = in.values[tile][lane];
   const uint32_t values[4] = {v.x, v.y, v.z, v.w};
 #pragma unroll
   for (int n = 0; n < 4; n++)
@@ -137,57 +138,75 @@ DEVICE void advance_chunk(float (&state)[64], const ChunkOperands& in, float (*r
   mma_twice(out, a, in.mix[lane]);
 #pragma unroll
   for (int n = 0; n < 8; n++) mma_twice(state + 8 * n, a, in.updates[n][lane]);
-#pragma unroll
-  for (int i = 0; i < 8; i++) results[i / 4 * 8 + 2 * (lane % 4) + i % 2][16 * warp + lane / 4 + i % 4 / 2 * 8] = out[i];
 }
 
-// Grid: value heads, runs.
+// Four warps have DELTA_BLOCK_COLUMNS of the state, and four more load for them. Grid: value heads, runs, parts of the columns.
 KERNEL(DELTA_THREADS, delta_rule_chunks, DeltaRule) {
   extern __shared__ __align__(16) char memory[];
-  __shared__ __align__(16) float results[2][DELTA_CHUNK][DELTA_DIM + 4];
   pdl_launch_dependents();
   const DeltaHead h(args, blockIdx.y, blockIdx.x);
   const Run& run = h.run;
-  const int chunks = (run.stepped - run.base + DELTA_CHUNK - 1) / DELTA_CHUNK, lane = lane_id(), warp = warp_id();
+  const int chunks = (run.stepped - run.base + DELTA_CHUNK - 1) / DELTA_CHUNK, lane = lane_id(), tile = blockIdx.z * DELTA_BLOCK_COLUMNS / 16 + warp_id();
+  const auto stage = [&](int chunk) { return memory + chunk % CHUNK_STAGES * CHUNK_OPERAND_BYTES; };
+  if (warp_id() >= DELTA_BLOCK_COLUMNS / 16) {
+    const char* operands = args.operands + (static_cast<size_t>(blockIdx.x) * args.chunk_count + run.first_chunk) * CHUNK_OPERAND_BYTES;
+    pdl_wait();
+#pragma unroll 1
+    for (int chunk = 0; chunk < chunks + CHUNK_STAGES - 1; chunk++) {
+      if (chunk >= CHUNK_STAGES - 1) await_copies<CHUNK_STAGES - 2>(), barrier_sync(1, DELTA_THREADS);
+#pragma unroll
+      for (int first = 0; first < CHUNK_OPERAND_BYTES; first += 16 * 128) {
+        const int at = first + 16 * (threadIdx.x % 128);
+        copy_async<false>(shared_address(stage(chunk)) + at, operands + static_cast<size_t>(chunk) * CHUNK_OPERAND_BYTES + at, chunk < chunks && at < CHUNK_OPERAND_BYTES);
+      }
+      commit_copies();
+    }
+    return;
+  }
+  if (chunks == 0) return;
   float state[64] = {};
   const auto each_stored = [&](auto visit) {
+    float* first = h.state(2 * (lane % 4), 16 * tile + lane / 4);
 #pragma unroll
     for (int i = 0; i < 64; i++) {
-      const int channel = i / 4 * 8 + 2 * (lane % 4) + i % 2, column = 16 * warp + lane / 4 + i % 4 / 2 * 8;
-      if (channel < args.key_dim && column < args.value_dim) visit(state[i], *h.state(channel, column));
+      const int channel = i / 4 * 8 + i % 2, column = i % 4 / 2 * 8;
+      if (2 * (lane % 4) + channel < args.key_dim && 16 * tile + lane / 4 + column < args.value_dim) visit(state[i], first[channel * STATE_PANEL + column]);
     }
   };
-  if (chunks > 0 && run.base > 0) each_stored([](float& held, float& stored) { held = stored; });
-  const float4 norm = load_norm(args);
+  if (run.base > 0) each_stored([](float& held, float& stored) { held = stored; });
+  const int column = 16 * tile + transposed_column();
   pdl_wait();
-  if (chunks == 0) return;
-
-  const char* operands = args.operands + (static_cast<size_t>(blockIdx.x) * args.chunk_count + run.first_chunk) * CHUNK_OPERAND_BYTES;
-  const auto stage = [&](int chunk) { return memory + chunk % CHUNK_STAGES * CHUNK_OPERAND_BYTES; };
-  const auto fetch = [&](int chunk) {
-#pragma unroll
-    for (int first = 0; first < CHUNK_OPERAND_BYTES; first += 16 * DELTA_THREADS) {
-      const int at = first + 16 * threadIdx.x;
-      copy_async<false>(shared_address(stage(chunk)) + at, operands + static_cast<size_t>(chunk) * CHUNK_OPERAND_BYTES + at, chunk < chunks && at < CHUNK_OPERAND_BYTES);
-    }
-    commit_copies();
-  };
-  for (int chunk = 0; chunk < CHUNK_STAGES - 1; chunk++) fetch(chunk);
-  // A chunk's results are written during the next, so its gates have a turn to arrive.
-  float4 gates[2] = {};
 #pragma unroll 1
-  for (int chunk = 0; chunk <= chunks; chunk++) {
-    const int own = run.base + DELTA_CHUNK * chunk + warp;
-    const float4 next[2] = {load_gates(h, own, run.stepped), load_gates(h, own + 8, run.stepped)};
-    await_copies<CHUNK_STAGES - 2>();
-    __syncthreads();
-    fetch(chunk + CHUNK_STAGES - 1);
-    if (chunk < chunks) advance_chunk(state, *reinterpret_cast<const ChunkOperands*>(stage(chunk)), results[chunk % 2]);
+  for (int chunk = 0; chunk < chunks; chunk++) {
+    float out[8] = {};
+    barrier_sync(1, DELTA_THREADS);
+    advance_chunk(state, *reinterpret_cast<const ChunkOperands*>(stage(chunk)), tile, out);
 #pragma unroll
-    for (int i = 0; i < 2; i++) {
-      if (chunk > 0) write_output(h, own - DELTA_CHUNK + 8 * i, run.stepped, results[(chunk - 1) % 2][warp + 8 * i], gates[i], norm);
-      gates[i] = next[i];
+    for (int half = 0; half < 2; half++) {
+      const int position = run.base + DELTA_CHUNK * chunk + 8 * half + lane / 4;
+      const uint2 results = transpose_results(out + 4 * half);
+      if (position >= run.position && position < run.stepped && column < args.value_dim) output_of(h, position, column) = results;
     }
   }
   each_stored([](float& held, float& stored) { stored = held; });
+}
+
+// Grid: value heads, chunks.
+KERNEL(128, finish_delta_chunks, DeltaRule) {
+  constexpr int POSITIONS = DELTA_CHUNK / 4;  // of a warp
+  pdl_launch_dependents();
+  const Chunk chunk = args.chunks[blockIdx.y];
+  const DeltaHead h(args, chunk.run, blockIdx.x);
+  const int first = chunk.first + POSITIONS * warp_id(), end = h.run.stepped;
+  const float4 norm = load_norm(args);
+  pdl_wait();
+  float4 gates[POSITIONS];
+  uint2 results[POSITIONS];
+#pragma unroll
+  for (int i = 0; i < POSITIONS; i++) {
+    gates[i] = load_gates(h, first + i, end);
+    results[i] = first + i >= h.run.position && first + i < end && 4 * lane_id() < args.value_dim ? output_of(h, first + i, 4 * lane_id()) : uint2{};
+  }
+#pragma unroll
+  for (int i = 0; i < POSITIONS; i++) write_output(h, first + i, end, widen(results[i]), gates[i], norm);
 }

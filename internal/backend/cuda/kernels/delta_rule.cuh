@@ -1,5 +1,5 @@
 // What the two forms of the delta rule share: the way from the step's rows to a value head's inputs, and from its results to
-// the output. program.DeltaRule has the equations. A block has 8 warps, and works on one value head of one run.
+// the output. program.DeltaRule has the equations. A block works on one value head of one run.
 #pragma once
 
 #include "slots.cuh"
@@ -48,7 +48,12 @@ struct DeltaSource {
 
   DEVICE const float* in_step(const Run& run, int position) const { return step + run.row(position) * stride; }
   DEVICE float* in_ring(int position) const { return ring + position % ring_rows * ring_width; }
-  DEVICE const float* at(const Run& run, int position) const { return position >= run.position ? in_step(run, position) : in_ring(position); }
+
+  DEVICE const float* at(const Run& run, int position) const {
+    if (position >= run.position) return in_step(run, position);
+    asm volatile("");  // A branch spares the usual case the division.
+    return in_ring(position);
+  }
 };
 
 struct DeltaHead {
@@ -120,9 +125,8 @@ DEVICE void convolve(const DeltaHead& h, int kind, int first, int count, float (
   }
 }
 
-DEVICE float log_kept(const DeltaRule& args, float rate, float x) {
-  return args.lower_bound != 0 ? args.lower_bound * sigmoid(-rate * x) : rate * ((x > 0 ? x : 0) + log1pf(__expf(-fabsf(x))));
-}
+DEVICE float softplus(float x) { return (x > 0 ? x : 0) + log1pf(__expf(-fabsf(x))); }
+DEVICE float bounded_log_kept(const DeltaRule& args, float rate, float x) { return args.lower_bound * sigmoid(-rate * x); }
 
 // Run by a warp, for up to half a chunk. It gives each key channel the share that is kept, or with SUMMED the sum of the shares'
 // logarithms so far.
@@ -137,17 +141,34 @@ DEVICE void find_decays(const DeltaHead& h, int first, int count, float (*rows)[
     float biases[4], sums[4] = {};
 #pragma unroll
     for (int n = 0; n < 4; n++) biases[n] = bias[min(32 * n + lane, args.key_dim - 1)];
-#pragma unroll 2
-    for (int i = 0; i < count; i++) {
-      const float* from = source.at(h.run, first + i);
+    constexpr int LOADS = 4;  // positions in flight together
+#pragma unroll 1
+    for (int done = 0; done < count; done += LOADS) {
+      float x[LOADS][4];
 #pragma unroll
-      for (int n = 0; n < 4; n++) {
-        const float g = log_kept(args, rate, from[min(32 * n + lane, args.key_dim - 1)] + biases[n]);
-        rows[i][32 * n + lane] = SUMMED ? sums[n] += g : __expf(g);
+      for (int i = 0; i < LOADS; i++) {
+        if (done + i >= count) break;
+        const float* from = source.at(h.run, first + done + i);
+#pragma unroll
+        for (int n = 0; n < 4; n++) x[i][n] = from[min(32 * n + lane, args.key_dim - 1)];
+      }
+#pragma unroll
+      for (int i = 0; i < LOADS; i++) {
+        if (done + i >= count) break;
+        float g[4];
+#pragma unroll
+        for (int n = 0; n < 4; n++) g[n] = bounded_log_kept(args, rate, x[i][n] + biases[n]);
+        if (!SUMMED && args.lower_bound == 0) {
+#pragma unroll
+          for (int n = 0; n < 4; n++) g[n] = rate * softplus(x[i][n] + biases[n]);
+        }
+#pragma unroll
+        for (int n = 0; n < 4; n++) rows[done + i][32 * n + lane] = SUMMED ? sums[n] += g[n] : __expf(g[n]);
       }
     }
   } else {
-    const float g = log_kept(args, rate, *source.at(h.run, own) + *bias), mine = SUMMED ? sum_through_lane(g) : __expf(g);
+    const float x = *source.at(h.run, own) + *bias, g = args.lower_bound != 0 ? bounded_log_kept(args, rate, x) : rate * softplus(x);
+    const float mine = SUMMED ? sum_through_lane(g) : __expf(g);
     for (int i = 0; i < count; i++) {
       const float v = __shfl_sync(ALL_LANES, mine, i);
       reinterpret_cast<float4*>(rows[i])[lane] = {v, v, v, v};
@@ -156,11 +177,20 @@ DEVICE void find_decays(const DeltaHead& h, int first, int count, float (*rows)[
   if (lane < count) betas[lane] = sigmoid(beta);
 }
 
-// Each warp makes one kind of input for one half of the chunk. A barrier must follow.
+// Run by a warp, for up to half a chunk. A prompt's rows come from memory, and the loads would otherwise wait for it in turn.
+DEVICE void prefetch_rows(const DeltaHead& h, int kind, int first, int count) {
+  const int position = first + lane_id() / 4, column = 32 * (lane_id() % 4);
+  const DeltaSource source = kind == DeltaInputs::DECAY ? h.decays() : h.convolved(kind);
+  if (position >= h.run.position && position < first + count && column < (kind == DeltaInputs::DECAY ? h.decay_width() : h.dim(kind)))
+    prefetch_l2(source.in_step(h.run, position) + column - (kind == DeltaInputs::DECAY ? 0 : 4 * lane_id()));
+}
+
+// Each of 8 warps makes one kind of input for one half of the chunk. A barrier must follow.
 template <bool SUMMED>
 DEVICE void prepare_inputs(const DeltaHead& h, int first, int count, DeltaInputs& inputs) {
   const int kind = warp_id() % 4, start = warp_id() / 4 * (DELTA_CHUNK / 2), mine = min(count - start, DELTA_CHUNK / 2);
   if (mine <= 0) return;
+  if (SUMMED) prefetch_rows(h, kind, first + start, mine);
   if (kind == DeltaInputs::DECAY) find_decays<SUMMED>(h, first + start, mine, inputs.rows[kind] + start, inputs.betas + start);
   else convolve(h, kind, first + start, mine, inputs.rows[kind] + start);
 }
@@ -174,13 +204,15 @@ DEVICE float4 load_gates(const DeltaHead& h, int position, int end) {
 
 DEVICE float4 load_norm(const DeltaRule& args) { return 4 * lane_id() < args.value_dim ? reinterpret_cast<const float4*>(args.norm)[lane_id()] : float4{}; }
 
-// A position that is replayed has no output.
-DEVICE void write_output(const DeltaHead& h, int position, int end, const float* results, float4 gates, float4 norm) {
+DEVICE uint2& output_of(const DeltaHead& h, int position, int column) {
+  return *reinterpret_cast<uint2*>(h.args.out + h.run.row(position) * h.args.out_stride + h.head * h.args.value_dim + column);
+}
+
+// A position that is replayed has no output. The results are padded with zeros.
+DEVICE void write_output(const DeltaHead& h, int position, int end, float4 v, float4 gates, float4 norm) {
   if (position < h.run.position || position >= end) return;
   const DeltaRule& args = h.args;
-  const bool mine = 4 * lane_id() < args.value_dim;
-  float4 v = mine ? reinterpret_cast<const float4*>(results)[lane_id()] : float4{};
   v = v * rsqrtf(__fdividef(warp_sum(sum_of_squares(v)), args.value_dim) + args.norm_epsilon) * norm * sigmoid(gates);
   if (!args.sigmoid_gate) v = v * gates;
-  if (mine) reinterpret_cast<uint2*>(args.out + h.run.row(position) * args.out_stride + h.head * args.value_dim)[lane_id()] = narrow(v);
+  if (4 * lane_id() < args.value_dim) output_of(h, position, 4 * lane_id()) = narrow(v);
 }

@@ -103,7 +103,7 @@ KERNEL_FITTING(2, DELTA_THREADS, delta_rule_steps, DeltaRule) {
     }
     __syncthreads();
 #pragma unroll 1
-    for (int i = warp_id(); i < count; i += 8) write_output(h, first + i, run.end, inputs.rows[inputs.VALUE][i], i < 8 ? gates : load_gates(h, first + i, run.end), norm);
+    for (int i = warp_id(); i < count; i += 8) write_output(h, first + i, run.end, reinterpret_cast<const float4*>(inputs.rows[inputs.VALUE][i])[lane_id()], i < 8 ? gates : load_gates(h, first + i, run.end), norm);
   }
   keep_inputs(h, __syncthreads_or(threadIdx.x == 0 && earlier_readers == args.group - 1));
 }

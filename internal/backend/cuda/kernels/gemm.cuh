@@ -1,7 +1,7 @@
 // GEMM: the product for many tokens, bound by the tensor cores.
 //
 // A block multiplies 16 tiles of weights, one for each warp, by up to 128 tokens. Weights go from memory through
-// registers, as in GEMV; the tokens' activations go through shared memory, a slice at a time.
+// registers, as in GEMV; the tokens' activations go through shared memory.
 #pragma once
 
 #include "product.cuh"
@@ -23,37 +23,20 @@ struct ActivationLoader {
     const bf16* piece = from + slice * SLICE_COLUMNS;
     copy_async<false>(to, piece, slice < slices && tokens > 0);
     copy_async<false>(to + GEMM_STAGE_BYTES / 2, piece + second, slice < slices && tokens > 1);
-    commit_copies();
   }
 };
 
-#if HAS_WGMMA
-template <int N>
-DEVICE void multiply_tokens(float (&sums)[GEMM_TOKENS / 2], uint32_t (&a)[16], uint32_t stage) {
-  pin(a), pin(sums);
-  begin_wgmma();
-#pragma unroll
-  for (int step = 0; step < 4; step++) wgmma<N>(sums, a + 4 * step, describe_operand(stage) + 2 * step);
-  commit_wgmma();
-  await_wgmma();
-  pin(a), pin(sums);
-}
+// Both of these multiply a slice of a warp's tile by the tokens' activations in a stage.
 
-DEVICE void multiply_slice(float (&sums)[GEMM_TOKENS / 2], uint32_t (&a)[16], uint32_t stage, int tokens) {
-  if (tokens > 96) multiply_tokens<128>(sums, a, stage);
-  else if (tokens > 64) multiply_tokens<96>(sums, a, stage);
-  else if (tokens > 32) multiply_tokens<64>(sums, a, stage);
-  else if (tokens > 0) multiply_tokens<32>(sums, a, stage);
-}
-#else
-DEVICE void multiply_slice(float (&sums)[GEMM_TOKENS / 2], uint32_t (&a)[16], uint32_t stage, int tokens) {
+template <int UNIT, int SUMS>
+DEVICE void multiply_by_mma(float (&sums)[SUMS], uint32_t (&a)[16], uint32_t stage, int tokens) {
   const uint32_t at = swizzled(lane_id() % 8, lane_id() / 8);
 #pragma unroll
-  for (int first = 0; first < GEMM_TOKENS; first += 32) {
+  for (int first = 0; first < 2 * SUMS; first += UNIT) {
     if (first >= tokens) break;
 #pragma unroll
-    for (int n = 0; n < 8; n++) {
-      const int half = n / 4, token = first + 8 * (n % 4);
+    for (int n = 0; n < UNIT / 4; n++) {
+      const int half = n / (UNIT / 8), token = first + 8 * (n % (UNIT / 8));
       uint32_t b[4];
       load_fragments(b, stage + 128 * token + (at ^ 64 * half));
       mma(sums + token / 2, a + 8 * half, b[0], b[1]);
@@ -61,7 +44,36 @@ DEVICE void multiply_slice(float (&sums)[GEMM_TOKENS / 2], uint32_t (&a)[16], ui
     }
   }
 }
+
+#if HAS_WGMMA
+template <int N, int SUMS>
+DEVICE void multiply_by_wgmma(float (&sums)[SUMS], uint32_t (&a)[16], uint32_t stage) {
+  const uint64_t b = describe_operand(stage);
+  pin(a), pin(sums);
+  begin_wgmma();
+#pragma unroll
+  for (int step = 0; step < 4; step++) wgmma<N>(sums, a + 4 * step, b + 2 * step);
+  commit_wgmma();
+  await_wgmma();
+  pin(a), pin(sums);
+}
 #endif
+
+template <int SUMS>
+DEVICE void multiply_slice(float (&sums)[SUMS], uint32_t (&a)[16], uint32_t stage, int tokens) {
+#if HAS_WGMMA
+  if constexpr (2 * SUMS < GEMM_TOKENS) {
+    if (tokens > 8) multiply_by_wgmma<32>(sums, a, stage);
+    else multiply_by_mma<8>(sums, a, stage, 8);
+  } else if (tokens > 96) multiply_by_wgmma<128>(sums, a, stage);
+  else if (tokens > 80) multiply_by_wgmma<96>(sums, a, stage);
+  else if (tokens > 64) multiply_by_wgmma<80>(sums, a, stage);
+  else if (tokens > 32) multiply_by_wgmma<64>(sums, a, stage);
+  else if (tokens > 0) multiply_by_wgmma<32>(sums, a, stage);
+#else
+  multiply_by_mma<(2 * SUMS < GEMM_TOKENS ? 8 : 32)>(sums, a, stage, tokens);
+#endif
+}
 
 // To give GEMV's bits, a split-K product sums the columns in the same parts, and carries their total.
 using SplitTotals = Spill<GEMM_TOKENS / 8, 32 * GEMM_WARPS>;
@@ -108,14 +120,15 @@ DEVICE void epilogue(const Product& args, const Work& work, const float (&sums)[
         const int row = rows[token + i];
         sink.write(row, at, args.gated ? gate(low, high, args.segments[work.segment].clamp) : low, valid[0], operands[i][0]);
         if (!args.gated) sink.write(row, at + ROWS / 2, high, valid[1], operands[i][1]);
+        args.scatter.send(row, at, low, valid[0]), args.scatter.send(row, at + ROWS / 2, high, valid[1]);
       }
     }
   }
 }
 
 // Formats is the set of formats that the kernel takes. It has:
-//   AHEAD                          the slices of activations in flight
-//   prepare(args, work, memory)    run by the whole block, before it fetches any
+//   prepare(args, work, memory)    run by the whole block, before it fetches any activations
+//   start(loader, stages)          fetches the first
 //   multiply_by(matrix, ...)       sums all the columns, and calls at_chunk before each chunk
 //   gain()                         what the sums are then to be multiplied by
 template <class Formats, bool SPLIT>
@@ -146,8 +159,7 @@ DEVICE void run_gemm(const Product& args) {
   loader.slices = (args.segments[work.segment].columns + SLICE_COLUMNS - 1) / SLICE_COLUMNS;
   const int row = work.output_row(min(static_cast<int>(threadIdx.x) / 4, work.count - 1));
   pdl_wait();
-#pragma unroll
-  for (int slice = 0; slice < Formats::AHEAD; slice++) loader.fetch(shared_address(stages) + slice * GEMM_STAGE_BYTES, slice);
+  formats.start(loader, shared_address(stages));
   const float scale = args.in.scale(args.in.input_of(row));
   if (threadIdx.x % 4 == 0) rows[threadIdx.x / 4] = row, scales[threadIdx.x / 4] = scale;
 

@@ -27,7 +27,13 @@ struct GeneralFormats {
   DEVICE void prepare(const Product& args, const Work& work, char* memory) { grids.load(args, work, memory + STAGES * GEMM_STAGE_BYTES); }
   DEVICE float gain() const { return sums_gain; }
 
-  // The warps keep step as in gemm_common.cuh.
+  DEVICE void start(const ActivationLoader& loader, uint32_t stages) const {
+#pragma unroll
+    for (int slice = 0; slice < AHEAD; slice++) loader.fetch(stages + slice * GEMM_STAGE_BYTES, slice), commit_copies();
+  }
+
+  // A warp announces its part of a slice a turn before it needs the slice, so warps can drift apart. Once all have announced
+  // slice s, all are done with slice s-2, whose stage can be filled again.
   template <class AtChunk>
   DEVICE void multiply_by(const Matrix& matrix, const char* chunk, const ActivationLoader& loader, uint32_t stages, SplitBarrier* landed, int tokens, float (&sums)[GEMM_TOKENS / 2], AtChunk at_chunk) {
     const uint32_t* grid = grids.of(matrix.type);
@@ -58,7 +64,7 @@ struct GeneralFormats {
       });
       if (index == slices - 1) chunk += matrix.chunk_bytes;
       landed[done % 2].await(done / 2);
-      loader.fetch(stages + (stage < 2 ? stage + AHEAD : stage - 2) * GEMM_STAGE_BYTES, done + AHEAD);
+      loader.fetch(stages + (stage < 2 ? stage + AHEAD : stage - 2) * GEMM_STAGE_BYTES, done + AHEAD), commit_copies();
       multiply_slice(sums, a, stages + stage * GEMM_STAGE_BYTES, tokens);
       stage = next_stage;
     }

@@ -1,4 +1,5 @@
 // GEMV of matrices in the common layout.
+#define WEIGHTS_ARE_READ_ONCE
 #include "gemv.cuh"
 
 EXPORT constexpr int GEMV_RING = 4;  // slices of activations that a warp keeps in flight
@@ -26,21 +27,17 @@ DEVICE void multiply(const char* chunk, int chunks, ActivationLoader loader, int
 #pragma unroll
     for (int i = 0; i < SLICES; i++) {
       const int slot = (done * SLICES + i) % GEMV_RING;
-      uint32_t a[16];
-      Format::unpack(slices[i], scales, i, a);
-      Format::load_slice(slices[i], chunk, i, more);
+      uint32_t a[16], b[8];
       await_copies<GEMV_RING - 1>();
       __syncwarp();
-#pragma unroll
-      for (int half = 0; half < 2; half++) {
-        uint32_t b[4];
-        load_fragments(b, (loader.read_at ^ 64 * half) + slot * loader.slot_bytes);
-        mma(sums, a + 8 * half, b[0], b[1]);
-        mma(sums, a + 8 * half + 4, b[2], b[3]);
-      }
+      load_fragments(b, loader.read_at + slot * loader.slot_bytes), load_fragments(b + 4, (loader.read_at ^ 64) + slot * loader.slot_bytes);
       __syncwarp();
       loader.fetch(slot, i + GEMV_RING, done + GEMV_RING / SLICES < chunks);
       commit_copies();
+      Format::unpack(slices[i], scales, i, a);
+      Format::load_slice(slices[i], chunk, i, more);
+#pragma unroll
+      for (int step = 0; step < 4; step++) mma(sums, a + 4 * step, b[2 * step], b[2 * step + 1]);
     }
     loader.from += SLICES * SLICE_COLUMNS;
   }

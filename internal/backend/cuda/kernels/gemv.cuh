@@ -141,7 +141,7 @@ DEVICE void epilogue(const Product& args, const Work& work, const Layout& layout
   pdl_wait();
   pdl_launch_dependents();
   quad.operands = sink.operands(quad.row, quad.column, quad.valid);
-  const float scales = args.in.scale(input);  // by token, four lanes each
+  const float scales = work.count == 1 ? args.in.scale<32>(input) : args.in.scale(input);  // by token, four lanes each
   barrier_sync(SUMMED_UP, blockDim.x);
 #pragma unroll 1
   for (int first = 32;; first += 32) {

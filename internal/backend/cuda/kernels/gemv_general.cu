@@ -2,6 +2,7 @@
 //
 // Types of few bits are bound by instructions, not by memory, so the loop does little but unpack: a warp copies as
 // many activations as it has room for at once. One token meets the smallest types in gemv_integer.cuh.
+#define WEIGHTS_ARE_READ_ONCE
 #include "block_grids.cuh"
 #include "gemv.cuh"
 #include "gemv_integer.cuh"

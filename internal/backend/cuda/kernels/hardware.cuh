@@ -46,6 +46,15 @@ DEVICE void pdl_begin() {
 
 DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// Run by one thread. The range is aligned to 16 bytes at both ends.
+DEVICE void prefetch_bytes(const char* first, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(first), "r"(bytes));
+#else
+  for (int at = 0; at < bytes; at += 128) prefetch_l2(first + at);
+#endif
+}
+
 // Run by a warp.
 DEVICE void prefetch_range(const char* first, int bytes) {
   for (int at = 128 * lane_id(); at < bytes; at += 32 * 128) prefetch_l2(first + at);
@@ -59,19 +68,30 @@ DEVICE void prefetch_l1(const void* address) {
 // Weights are read once, so they bypass L1. A load that is not wanted leaves its target as it was: as a predicate
 // that costs no branch and no copy of the registers. These are not read-only (.nc) loads, since the assembler moves
 // those past every barrier to where they are used, and they must start early.
-#define LOAD_WEIGHTS(type, targets, address, wanted) \
-  "{ .reg .pred p; setp.ne.b32 p, " wanted ", 0; @p ld.global.L1::no_allocate." type " " targets ", [" address "]; }"
+#define LOAD_WEIGHTS(type, targets, address, wanted, policy) \
+  "{ .reg .pred p; setp.ne.b32 p, " wanted ", 0; @p ld.global.L1::no_allocate.L2::cache_hint." type " " targets ", [" address "], " policy "; }"
+
+// In a module that defines WEIGHTS_ARE_READ_ONCE they also leave L2 first, which keeps the kernels' code and the activations there.
+DEVICE uint64_t weights_policy() {
+  uint64_t policy;
+#ifdef WEIGHTS_ARE_READ_ONCE
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+#else
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+#endif
+  return policy;
+}
 
 DEVICE void load_weights(uint4& v, const char* from, int wanted) {
-  asm volatile(LOAD_WEIGHTS("v4.u32", "{%0,%1,%2,%3}", "%4", "%5") : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w) : "l"(from), "r"(wanted));
+  asm volatile(LOAD_WEIGHTS("v4.u32", "{%0,%1,%2,%3}", "%4", "%5", "%6") : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w) : "l"(from), "r"(wanted), "l"(weights_policy()));
 }
 
 DEVICE void load_weights(uint2& v, const char* from, int wanted) {
-  asm volatile(LOAD_WEIGHTS("v2.u32", "{%0,%1}", "%2", "%3") : "+r"(v.x), "+r"(v.y) : "l"(from), "r"(wanted));
+  asm volatile(LOAD_WEIGHTS("v2.u32", "{%0,%1}", "%2", "%3", "%4") : "+r"(v.x), "+r"(v.y) : "l"(from), "r"(wanted), "l"(weights_policy()));
 }
 
 DEVICE void load_weights(uint32_t& v, const char* from, int wanted) {
-  asm volatile(LOAD_WEIGHTS("u32", "%0", "%1", "%2") : "+r"(v) : "l"(from), "r"(wanted));
+  asm volatile(LOAD_WEIGHTS("u32", "%0", "%1", "%2", "%3") : "+r"(v) : "l"(from), "r"(wanted), "l"(weights_policy()));
 }
 
 // A load through L1 that the compiler cannot put off until it is used.
@@ -184,6 +204,14 @@ DEVICE uint32_t transposed(uint32_t pair) {
   return pair;
 }
 
+// Turns a result of mma, with tokens for columns, into four bfloat16 values of the token lane / 4, from transposed_column() on.
+DEVICE uint2 transpose_results(const float* c) {
+  const uint32_t low = transposed(make_pair(c[0], c[1])), high = transposed(make_pair(c[2], c[3]));
+  const uint32_t traded = __shfl_xor_sync(ALL_LANES, lane_id() % 2 ? low : high, 1);
+  return lane_id() % 2 ? uint2{traded, high} : uint2{low, traded};
+}
+DEVICE int transposed_column() { return 8 * (lane_id() % 2) + 4 * (lane_id() / 2 % 2); }
+
 // a * b + c on both halves.
 DEVICE uint32_t fma_pair(uint32_t a, uint32_t b, uint32_t c) {
   uint32_t d;
@@ -206,8 +234,13 @@ DEVICE uint32_t insert_bits(uint32_t value, uint32_t mask, uint32_t rest) {
   return d;
 }
 
+DEVICE float reciprocal_fast(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // x / y for 0 <= x < 2^20, in a tenth of the instructions of an integer division.
-DEVICE int small_quotient(int x, int y) { return __fdividef(x + 0.5f, y); }
+DEVICE int small_quotient(int x, int y) { return (x + 0.5f) * reciprocal_fast(y); }
 
 DEVICE uint64_t nanoseconds() {
   uint64_t now;
@@ -220,4 +253,4 @@ DEVICE float exp2_fast(float x) {
   return x;
 }
 
-DEVICE float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+DEVICE float sigmoid(float x) { return reciprocal_fast(1 + exp2_fast(-1.44269504f * x)); }

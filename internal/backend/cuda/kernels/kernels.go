@@ -53,6 +53,12 @@ func RoundUp(n, unit int) int { return CeilDiv(n, unit) * unit }
 // head's offset.
 func Stride(width int) int { return RoundUp(width, 256) + 128 }
 
+// MaxTopK is the most positions that an indexer can keep.
+const MaxTopK = 16384
+
+// SelectionBytes returns the dynamic shared memory of the kernels that find the best of some scores.
+func SelectionBytes(topK int) int { return 4 * (topK + MostCompared) }
+
 // Tiles returns the number of tiles in one matrix of the stack.
 func (m *Matrix) Tiles() int { return CeilDiv(int(m.Rows), TileRows) }
 

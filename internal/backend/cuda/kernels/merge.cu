@@ -126,35 +126,38 @@ struct StripeMerge {
 };
 
 // Joins the group's partial results for this rank's heads, in the order of the stripes. Grid: tokens, runs of 1,024 columns.
-KERNEL(128, merge_stripes, StripeMerge) {
+KERNEL(256, merge_stripes, StripeMerge) {
   constexpr int LOADS = 8;  // in flight together
   constexpr float LN_2 = 0.69314718f;
-  const int token = blockIdx.x, wanted = 8 * (blockIdx.y * 128 + threadIdx.x);
+  pdl_launch_dependents();
+  const int token = blockIdx.x, wanted = 4 * (blockIdx.y * 256 + threadIdx.x);
   const int head = small_quotient(wanted, args.layout.value_size), column = wanted - head * args.layout.value_size;
-  pdl_begin();
+  const char *mean = args.inbox.slots + args.layout.mean(token, head) + 2 * column, *exponent = args.inbox.slots + args.layout.exponent(token, head);
+  pdl_wait();
   args.inbox.barrier.pass();
   if (head >= args.heads) return;
+  const auto exponent_of = [&](int stripe) { return *reinterpret_cast<const float*>(exponent + stripe * args.inbox.slot_bytes); };
   SoftmaxMerge merged;
-  float4 low = {}, high = {};
+  float4 sum = {};
+#pragma unroll 1
   for (int first = 0; first < args.degree; first += LOADS) {
-    uint4 means[LOADS];
-    float exponents[LOADS];
+    uint2 means[LOADS] = {};
+    float exponents[LOADS], largest = -INFINITY;
 #pragma unroll
     for (int i = 0; i < LOADS; i++) {
-      if (first + i >= args.degree) continue;
-      const char* message = args.inbox.from<char>(first + i);
-      means[i] = *reinterpret_cast<const uint4*>(message + args.layout.mean(token, head) + 2 * column);
-      exponents[i] = *reinterpret_cast<const float*>(message + args.layout.exponent(token, head));
+      exponents[i] = -INFINITY;
+      if (first + i < args.degree) means[i] = *reinterpret_cast<const uint2*>(mean + (first + i) * args.inbox.slot_bytes), exponents[i] = exponent_of(first + i);
+      largest = fmaxf(largest, exponents[i]);
     }
+    merged.next(largest, 0);
+    sum = sum * merged.shrink;
 #pragma unroll
     for (int i = 0; i < LOADS; i++) {
-      if (first + i >= args.degree) continue;
-      merged.next(exponents[i]);
-      low = merged.with(low, widen({means[i].x, means[i].y})), high = merged.with(high, widen({means[i].z, means[i].w}));
-      if (column == 0) args.denominators[static_cast<size_t>(token) * args.denominator_stride + head * args.degree + first + i] = exponents[i] * LN_2;
+      const float weight = exp2_fast(exponents[i] - merged.largest);
+      merged.total += weight, sum = fma(widen(means[i]), {weight, weight, weight, weight}, sum);
     }
   }
-  low = low * merged.normaliser(), high = high * merged.normaliser();
-  *reinterpret_cast<uint4*>(args.out + static_cast<size_t>(token) * args.out_stride + wanted) = {
-      make_pair(low.x, low.y), make_pair(low.z, low.w), make_pair(high.x, high.y), make_pair(high.z, high.w)};
+  *reinterpret_cast<uint2*>(args.out + static_cast<size_t>(token) * args.out_stride + wanted) = narrow(sum * merged.normaliser());
+  for (int stripe = column / 4; stripe < args.degree; stripe += args.layout.value_size / 4)
+    args.denominators[static_cast<size_t>(token) * args.denominator_stride + head * args.degree + stripe] = exponent_of(stripe) * LN_2;
 }

@@ -21,9 +21,8 @@ const MaxSharedBytes = 96 << 10
 // SpillBytes is the shared memory that some deterministic kernels can use beyond that: see spill.cuh.
 const SpillBytes = 128 << 10
 
-// carveoutPercent is the part of a multiprocessor's memory that is shared memory, and not L1, unless a launch needs
-// more. Kernels can be on one together only if they divide it alike.
-const carveoutPercent = 57
+// ReservedSharedBytes is what CUDA keeps of a multiprocessor's shared memory for each block.
+const ReservedSharedBytes = 1 << 10
 
 // Modules are the kernels as loaded on one GPU.
 type Modules struct {
@@ -32,12 +31,35 @@ type Modules struct {
 	Capability int
 	// SpillBytes is that constant if the GPU has so much shared memory, and otherwise 0.
 	SpillBytes int
+	// MultiprocessorBytes is the most shared memory that a multiprocessor can have.
+	MultiprocessorBytes int
 
 	functions   [Count]driver.Handle
 	loaded      []driver.Handle
 	generalOnce sync.Once
 	generalErr  error
 }
+
+// NewModules describes a GPU on which a block can have so much shared memory.
+func NewModules(capability, sharedBytes int) *Modules {
+	m := &Modules{Capability: capability, MultiprocessorBytes: sharedBytes + ReservedSharedBytes}
+	if sharedBytes >= MaxSharedBytes+SpillBytes+3<<10 { // Kernels have some static shared memory too.
+		m.SpillBytes = SpillBytes
+	}
+	return m
+}
+
+// Carveout returns the part of a multiprocessor's memory that is shared memory, and not L1, unless a launch needs more. Kernels
+// can be on one together only if they divide it alike.
+func (m *Modules) Carveout(id ID) int {
+	if id == ID(GEMMThin) { // Its blocks are to run in pairs.
+		return m.MultiprocessorBytes
+	}
+	return min(132<<10, m.MultiprocessorBytes)
+}
+
+// Hopper says that the kernels have wgmma, and its shared memory.
+func (m *Modules) Hopper() bool { return m.Capability == 90 && m.SpillBytes > 0 }
 
 // Function returns a loaded kernel.
 func (m *Modules) Function(id ID) driver.Handle { return m.functions[id] }
@@ -90,7 +112,7 @@ func (m *Modules) loadModule(name string, ids []ID) (module driver.Handle, err e
 		module, err = m.Context.LoadModule(text)
 	}
 	for i := 0; i < len(ids) && err == nil; i++ {
-		m.functions[ids[i]], err = m.Context.Function(module, ids[i].String(), m.SharedBytes(ids[i]), carveoutPercent)
+		m.functions[ids[i]], err = m.Context.Function(module, ids[i].String(), m.SharedBytes(ids[i]), 100*m.Carveout(ids[i])/m.MultiprocessorBytes)
 	}
 	return module, err
 }
@@ -98,10 +120,13 @@ func (m *Modules) loadModule(name string, ids []ID) (module driver.Handle, err e
 // SharedBytes returns the most dynamic shared memory that a launch of the kernel may ask for.
 func (m *Modules) SharedBytes(id ID) int {
 	switch id {
-	case ID(GEMMSplitK), ID(GEMMGeneral), ID(ScorePromptPositions), ID(AttendLatentOrdered), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered), ID(AttendHeads256Ordered):
+	case ID(GEMM), ID(GEMMSplitK), ID(GEMMGeneral), ID(ScorePromptPositions), ID(AttendLatentPrompt), ID(AttendHeads256Prompt),
+		ID(AttendLatentOrdered), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered), ID(AttendHeads256Ordered):
 		return MaxSharedBytes + m.SpillBytes
-	case ID(GEMV), ID(GEMVGeneral), ID(GEMM), ID(AttendLatent), ID(AttendLatentFew), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
+	case ID(GEMV), ID(GEMVGeneral), ID(GEMMThin), ID(GEMMThinFew), ID(GEMMFew), ID(AttendLatent), ID(AttendLatentFew), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
 		return MaxSharedBytes
+	case ID(ShortlistPositions), ID(SelectPositions), ID(ProposePositions), ID(MergeProposals):
+		return SelectionBytes(MaxTopK)
 	case ID(DeltaRuleChunks):
 		return DeltaChunksSharedBytes
 	}

@@ -22,6 +22,6 @@ KERNEL(128, pack_matrix, Packing) {
   const uint8_t* rows[2] = {source(lane_id() / 4), source(lane_id() / 4 + 8)};
   const auto from = [&](int slices) { return PackSource{{rows[0], rows[1]}, index * slices * SLICE_COLUMNS, args.columns}; };
   char* to = const_cast<char*>(matrix.chunk(0, tile, index));
-  if (matrix.type < GENERAL_LAYOUT) with_format(matrix.type, [&](auto format) { format.pack(from(format.SLICES), to); });
+  if (matrix.type < GENERAL_LAYOUT) with_stored_format(matrix.type, [&](auto format) { format.pack(from(format.SLICES), to); });
   else with_general_format(matrix.type, [&](auto format) { pack_general<decltype(format)>(from(format.SLICES), matrix.type - GENERAL_LAYOUT, to); });
 }

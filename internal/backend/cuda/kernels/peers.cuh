@@ -75,6 +75,18 @@ struct Outbox {
   }
 };
 
+// Has the kernel that makes a rank's part of a sum send each member its slice of the columns, so that they travel while it works.
+struct Scatter {
+  Outbox outbox;  // with no members, nothing is sent
+  int columns;    // in a slice
+
+  DEVICE void send(int row, int column, float4 v, int valid) const {
+    if (outbox.members == 0 || valid <= 0) return;
+    const int member = small_quotient(column, columns);
+    reinterpret_cast<uint2*>(outbox.to[member])[((row - member) * columns + column) / 4] = narrow(v);
+  }
+};
+
 // The message from each member.
 struct Inbox {
   const char* slots;

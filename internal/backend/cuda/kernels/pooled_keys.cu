@@ -91,7 +91,8 @@ KERNEL(512, expand_blocks, BlockExpansion) {
   int* rows = args.rows + static_cast<size_t>(blockIdx.x) * args.room;
   int before = 0;
   for (int first = 0; first <= args.top_k; first += blockDim.x) {
-    const int i = first + threadIdx.x, start = args.ratio * (i < args.top_k ? args.blocks[static_cast<size_t>(blockIdx.x) * args.top_k + i] : length / args.ratio);
+    const int i = first + threadIdx.x, open = length / args.ratio;
+    const int start = args.ratio * (i < args.top_k ? min(args.blocks[static_cast<size_t>(blockIdx.x) * args.top_k + i], open - 1) : open);  // A lone rank's may be later.
     const int key = args.stripe.count(start), count = i <= args.top_k ? args.stripe.count(min(start + args.ratio, length)) - key : 0;
     const int at = before + sum_of_earlier_threads(count);
     for (int n = 0; n < count; n++) rows[at + n] = args.stripe.cache_row(args.tables + token.table, key + n);

@@ -7,6 +7,7 @@
 #include "activations.cuh"
 #include "formats/all.cuh"
 #include "latent.cuh"
+#include "peers.cuh"
 #include "router.cuh"
 
 struct Matrix {
@@ -26,7 +27,6 @@ struct Matrix {
 struct Segment {
   Matrix matrices[2];  // one, or in a gated product two: the result is silu(gate * x) * (up * x)
   Sink sink;
-  int first_block;  // along y, in a plain product
   int columns;
   float clamp;      // of gate * x from above, and of up * x from both sides; infinite for none
 
@@ -39,7 +39,7 @@ struct Group {
   int expert, first, count;
 };
 
-EXPORT constexpr int MAX_SEGMENTS = 4;
+EXPORT constexpr int MAX_SEGMENTS = 6;
 
 EXPORT enum Mode {
   PLAIN,    // grid: runs of tokens, the tiles of all segments, heads
@@ -49,17 +49,26 @@ EXPORT enum Mode {
 };
 
 struct Product {
-  Source in;
-  Segment segments[MAX_SEGMENTS];
-  const Group* groups;  // ends with empty ones
-  const int* order;     // the slots, sorted by expert
-  Router router;
-  LatentRows latent;    // work for an extra plane of blocks along z, if its `tokens` is set
   int mode, segment_count, tokens, slots, gated;
   int block_tiles;      // tiles of results in a block
   int split;            // parts that a tile's columns are summed in, before the parts are added in order
   int capacity;         // the most tokens in a block
-  int deterministic;       // a token's results must not depend on the batch
+  int deterministic;    // a token's results must not depend on the batch
+  int first_blocks[MAX_SEGMENTS];  // of each segment along y, in a plain product
+  Source in;
+  const Group* groups;  // ends with empty ones
+  const int* order;     // the slots, sorted by expert
+  Router router;
+  LatentRows latent;    // work for an extra plane of blocks along z, if its `tokens` is set
+  Segment segments[MAX_SEGMENTS];
+  Scatter scatter;      // for gemm
+
+  DEVICE int segment_at(int block) const {
+    int segment = 0;
+#pragma unroll
+    for (int i = 1; i < MAX_SEGMENTS; i++) segment += i < segment_count && block >= first_blocks[i];
+    return segment;
+  }
 };
 
 struct Work {
@@ -84,11 +93,8 @@ DEVICE Work find_work(const Product& args) {
   }
   if (args.mode == BY_SLOT) work.slot = work.first - args.in.input_of(work.first) * args.slots, work.segment = work.slot == args.router.used;
   if (args.mode != PLAIN) return work;
-#pragma unroll
-  for (int i = 1; i < MAX_SEGMENTS; i++)
-    if (i < args.segment_count && blockIdx.y >= args.segments[i].first_block) work.segment = i;
-  work.matrix = work.head = blockIdx.z;
-  work.first_tile = (blockIdx.y - args.segments[work.segment].first_block) * args.block_tiles;
+  work.segment = args.segment_at(blockIdx.y), work.matrix = work.head = blockIdx.z;
+  work.first_tile = (blockIdx.y - args.first_blocks[work.segment]) * args.block_tiles;
   work.first = blockIdx.x * args.capacity, work.count = min(args.capacity, args.tokens - work.first);
   return work;
 }
@@ -107,7 +113,7 @@ DEVICE const bf16* input_row(const Product& args, const Work& work, int output_r
 // Comparisons keep a NaN, which fminf would drop.
 DEVICE float gate(float g, float up, float clamp) {
   g = g > clamp ? clamp : g;
-  return __fdividef(g, 1 + __expf(-g)) * (fabsf(up) > clamp ? copysignf(clamp, up) : up);
+  return g * sigmoid(g) * (fabsf(up) > clamp ? copysignf(clamp, up) : up);
 }
 
 DEVICE float4 gate(float4 g, float4 up, float clamp) { return {gate(g.x, up.x, clamp), gate(g.y, up.y, clamp), gate(g.z, up.z, clamp), gate(g.w, up.w, clamp)}; }

@@ -12,10 +12,10 @@ struct Threshold {
   int ties, tied;
 };
 
-constexpr int RADIX_BINS = 2048, RADIX_LIST = 4096;
+constexpr int RADIX_BINS = 2048, RADIX_LIST = 1024;
 
 struct RadixScratch {
-  int histogram[RADIX_BINS + 1];  // The last is never read.
+  alignas(8) int histogram[RADIX_BINS];
   uint32_t list[RADIX_LIST];
   int listed;
   Threshold found;

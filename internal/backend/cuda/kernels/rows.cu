@@ -72,6 +72,7 @@ struct Combination {
   const float* weights;  // [slot]
   Sink sink;
   int stride, width, slots;
+  Scatter scatter;
 };
 
 // Sums each token's experts, in the order of its slots.
@@ -85,6 +86,7 @@ KERNEL(256, combine_experts, Combination) {
       const float4 weighted = widen(*reinterpret_cast<const uint2*>(args.results + slot * args.stride + column)) * args.weights[slot];
       if (args.experts[slot] != ELSEWHERE) sum = sum + weighted;
     }
+    args.scatter.send(blockIdx.x, column, sum, 4);
     return sum;
   });
 }
@@ -130,7 +132,7 @@ DEVICE void each_slot(const Grouping& args, Visit visit) {
 // One block sorts the slots by expert and cuts them into groups. Their order within an expert varies from run to
 // run, which changes no result: tensor cores treat every token's column alike.
 KERNEL(1024, group_slots, Grouping) {
-  static_assert(MAX_EXPERTS < 1024, "thread i looks after expert i, the shared one included");
+  static_assert(MAX_EXPERTS < 1024, "a thread looks after each expert, the shared one included");
   __shared__ int counts[1024];
   counts[threadIdx.x] = 0;
   pdl_begin();
@@ -138,11 +140,12 @@ KERNEL(1024, group_slots, Grouping) {
   each_slot(args, [&](int, int expert) { atomicAdd(&counts[expert], 1); });
   for (int i = threadIdx.x; i < args.max_groups; i += blockDim.x) args.groups[i] = {};
   __syncthreads();
-  const int count = counts[threadIdx.x], groups = (count + args.run - 1) / args.run;
+  const int expert = 1023 - threadIdx.x;  // The shared one's groups are the fullest, so they come first.
+  const int count = counts[expert], groups = (count + args.run - 1) / args.run;
   const int first = sum_of_earlier_threads(count), first_group = sum_of_earlier_threads(groups);
   for (int i = 0; i < groups; i++)
-    args.groups[first_group + i] = {static_cast<int>(threadIdx.x), first + i * args.run, min(args.run, count - i * args.run)};
-  counts[threadIdx.x] = first;
+    args.groups[first_group + i] = {expert, first + i * args.run, min(args.run, count - i * args.run)};
+  counts[expert] = first;
   __syncthreads();
   each_slot(args, [&](int slot, int expert) { args.order[atomicAdd(&counts[expert], 1)] = slot; });
 }

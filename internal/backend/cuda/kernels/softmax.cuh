@@ -7,28 +7,24 @@
 struct Softmax {
   float largest[2] = {-1e30f, -1e30f}, total[2] = {};
 
-  // Turns a tile's scores into weights, as mma operands, and rescales the sums so far to match.
+  // Turns a tile's scores into weights, as mma operands. The sums so far must then shrink to match.
   template <int N>
-  DEVICE void advance(float (&scores)[16], uint32_t (&weights)[8], float (&sums)[N]) {
-    float shrink[2];
+  DEVICE void advance(float (&scores)[N], uint32_t (&weights)[N / 2], float (&shrink)[2]) {
 #pragma unroll
     for (int q = 0; q < 2; q++) {
       float best = largest[q];
 #pragma unroll
-      for (int n = 0; n < 4; n++) best = fmaxf(best, fmaxf(scores[4 * n + 2 * q], scores[4 * n + 2 * q + 1]));
+      for (int n = 0; n < N / 4; n++) best = fmaxf(best, fmaxf(scores[4 * n + 2 * q], scores[4 * n + 2 * q + 1]));
       best = warp_max<4>(best);
       shrink[q] = exp2_fast(largest[q] - best), largest[q] = best;
       total[q] *= shrink[q];
 #pragma unroll
-      for (int n = 0; n < 4; n++) {
+      for (int n = 0; n < N / 4; n++) {
         const float first = exp2_fast(scores[4 * n + 2 * q] - best), second = exp2_fast(scores[4 * n + 2 * q + 1] - best);
         total[q] += first + second;
         weights[2 * n + q] = make_pair(first, second);
       }
     }
-    if (__all_sync(ALL_LANES, shrink[0] == 1 && shrink[1] == 1)) return;
-#pragma unroll
-    for (int i = 0; i < N; i++) sums[i] *= shrink[i / 2 % 2];
   }
 
   // What turns a query's sums into a mean, and the logarithm of its denominator. If every key was masked they are 0
@@ -40,6 +36,13 @@ struct Softmax {
     return {all == 0 ? 0 : __fdividef(1, all), largest[q] + __log2f(all)};
   }
 };
+
+template <int N>
+DEVICE void shrink_sums(float (&sums)[N], const float (&shrink)[2]) {
+  if (__all_sync(ALL_LANES, shrink[0] == 1 && shrink[1] == 1)) return;
+#pragma unroll
+  for (int i = 0; i < N; i++) sums[i] *= shrink[i / 2 % 2];
+}
 
 // Joins partial results in order. Each is a mean of values, and the logarithm of its softmax's denominator.
 struct SoftmaxMerge {

@@ -70,35 +70,29 @@ KERNEL(256, read_streams, Streams) {
   write(args, 0, sum, operands);
 }
 
-// Makes the mix's rows, by program.WriteStreams' method. One thread is quickest, as each step needs the one before.
-DEVICE void sinkhorn(const Streams& args, float4 (&rows)[MAX_STREAMS]) {
-  const int n = args.streams;
+// Run by a warp: program.WriteStreams' method. Lane i returns row i of the mix.
+DEVICE float4 sinkhorn(const Streams& args) {
+  const int n = args.streams, i = lane_id() % MAX_STREAMS;
   const auto total = [](float4 v) { return v.x + v.y + (v.z + v.w); };
-  const auto inverse = [&](float sum) { return __fdividef(1, sum + (sum == 0 ? 1 : args.epsilon)); };  // Absent streams stay zero.
-#pragma unroll
-  for (int i = 0; i < MAX_STREAMS; i++) {
-    const auto logit = [&](int j) { return j < n ? value_of(args, args.mix, min(i, n - 1) * n + j) : -INFINITY; };
-    const float4 z = {logit(0), logit(1), logit(2), logit(3)};
-    const float largest = fmaxf(fmaxf(z.x, z.y), fmaxf(z.z, z.w));
-    const float4 e = {__expf(z.x - largest), __expf(z.y - largest), __expf(z.z - largest), __expf(z.w - largest)};
-    rows[i] = i < n ? e * (1 / total(e)) + float4{1, n > 1 ? 1.0f : 0, n > 2 ? 1.0f : 0, n > 3 ? 1.0f : 0} * args.epsilon : float4{};
-  }
+  const auto logit = [&](int j) { return j < n ? value_of(args, args.mix, min(i, n - 1) * n + j) : -INFINITY; };
+  const float4 z = {logit(0), logit(1), logit(2), logit(3)};
+  const float largest = fmaxf(fmaxf(z.x, z.y), fmaxf(z.z, z.w));
+  const float4 e = {__expf(z.x - largest), __expf(z.y - largest), __expf(z.z - largest), __expf(z.w - largest)};
+  float4 row = i < n ? e * (1 / total(e)) + float4{1, n > 1 ? 1.0f : 0, n > 2 ? 1.0f : 0, n > 3 ? 1.0f : 0} * args.epsilon : float4{};
+  const float epsilon = fmaxf(args.epsilon, 1e-30f);  // Absent streams stay zero.
 #pragma unroll 1
   for (int iteration = 0; iteration < args.iterations; iteration++) {
-#pragma unroll
-    for (float4& row : rows) row = iteration > 0 ? row * inverse(total(row)) : row;
-    const float4 sums = rows[0] + rows[1] + (rows[2] + rows[3]), by = {inverse(sums.x), inverse(sums.y), inverse(sums.z), inverse(sums.w)};
-#pragma unroll
-    for (float4& row : rows) row = row * by;
+    if (iteration > 0) row = row * reciprocal_fast(total(row) + epsilon);
+    const auto by_column = [&](float x) { return x * reciprocal_fast(warp_sum<MAX_STREAMS>(x) + epsilon); };
+    row = {by_column(row.x), by_column(row.y), by_column(row.z), by_column(row.w)};
   }
+  return row;
 }
 
-KERNEL(256, write_streams, Streams) {
+KERNEL_FITTING(4, 256, write_streams, Streams) {
   __shared__ float4 mix[MAX_STREAMS];
   pdl_launch_dependents();
-  Sink::Operands operands[MAX_STREAMS];
-#pragma unroll
-  for (int i = 0; i < MAX_STREAMS; i++) operands[i] = operands_of(args, i);
+  for (int i = 0; i < args.streams && args.sink.norm && my_column() < args.width; i++) prefetch_l1(args.sink.norm + i * args.width + my_column());
   prefetch_bias(args.gate), prefetch_bias(args.mix);
   pdl_wait();
   const float4 branch = read(args, args.branch, args.branch_stride, 0);
@@ -106,11 +100,9 @@ KERNEL(256, write_streams, Streams) {
   float gates[MAX_STREAMS];
 #pragma unroll
   for (int i = 0; i < MAX_STREAMS; i++) old[i] = read(args, args.in, args.in_stride, i), gates[i] = value_of(args, args.gate, min(i, args.streams - 1));
-  if (threadIdx.x == 0) {
-    float4 rows[MAX_STREAMS];
-    sinkhorn(args, rows);
-#pragma unroll
-    for (int i = 0; i < MAX_STREAMS; i++) mix[i] = rows[i];
+  if (warp_id() == 0) {
+    const float4 row = sinkhorn(args);
+    if (threadIdx.x < MAX_STREAMS) mix[threadIdx.x] = row;
   }
   __syncthreads();
 #pragma unroll
@@ -118,6 +110,6 @@ KERNEL(256, write_streams, Streams) {
     float4 sum = branch * (2 * sigmoid(gates[j]));
 #pragma unroll
     for (int i = 0; i < MAX_STREAMS; i++) sum = sum + old[i] * reinterpret_cast<const float*>(mix + i)[j];
-    if (j < args.streams) write(args, j, sum, operands[j]);
+    if (j < args.streams) write(args, j, sum, operands_of(args, j));
   }
 }

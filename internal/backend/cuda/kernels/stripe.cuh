@@ -12,10 +12,9 @@ struct Stripe {
   int ratio_log2;
 
   DEVICE int page() const { return PAGE_SIZE >> ratio_log2; }
-  DEVICE int within_page(int member, int end) const { return small_quotient(end - member + degree - 1, degree); }
 
   // The number of keys below a position.
-  DEVICE int count(int end) const { return (end << ratio_log2) / PAGE_SIZE * page_rows + within_page(index, end & (page() - 1)); }
+  DEVICE int count(int end) const { return (end << ratio_log2) / PAGE_SIZE * page_rows + small_quotient((end & (page() - 1)) - index + degree - 1, degree); }
 
   // The positions, or the complete blocks, that a token chooses among on all ranks.
   DEVICE int candidates(const Token& token) const { return (token.position + 1) >> ratio_log2; }
@@ -28,9 +27,8 @@ struct Stripe {
     return (table[page] - page) * page_rows + key;
   }
 
-  // The position of a key of any member of the group.
-  DEVICE int position(int member, int key) const {
-    const int rows = within_page(member, page());
-    return key / rows * page() + key % rows * degree + member;
+  DEVICE int position(int key) const {
+    const int index_of_page = __umulhi(2 * key, reciprocal);
+    return index_of_page * page() + (key - index_of_page * page_rows) * degree + index;
   }
 };

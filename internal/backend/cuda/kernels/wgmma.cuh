@@ -1,4 +1,4 @@
-// Hopper's warpgroup products, with the left operand in registers. Only the sm_90a target has them.
+// Hopper's warpgroup products. Only the sm_90a target has them.
 #pragma once
 
 #include "hardware.cuh"
@@ -32,30 +32,41 @@ DEVICE void pin(uint32_t (&r)[N]) {
   for (int i = 0; i < N; i++) asm volatile("" : "+r"(r[i])::"memory");
 }
 
+// The instruction names each of its sums.
 #define SUMS4(n) "+f"(c[n]), "+f"(c[n + 1]), "+f"(c[n + 2]), "+f"(c[n + 3])
-#define SUMS16(n) SUMS4(n), SUMS4(n + 4), SUMS4(n + 8), SUMS4(n + 12)
-#define NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
-#define NAMES_32 NAMES_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define NAMES_48 NAMES_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
-#define NAMES_64 NAMES_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define WGMMA(n, sums, inputs, transposed, ...)                                                                       \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" sums "}, " inputs ", 1, 1, 1, " #transposed ";" \
-               : __VA_ARGS__ : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+#define SUMS_16 SUMS4(0), SUMS4(4)
+#define SUMS_32 SUMS_16, SUMS4(8), SUMS4(12)
+#define SUMS_48 SUMS_32, SUMS4(16), SUMS4(20)
+#define SUMS_64 SUMS_48, SUMS4(24), SUMS4(28)
+#define SUMS_80 SUMS_64, SUMS4(32), SUMS4(36)
+#define SUMS_96 SUMS_80, SUMS4(40), SUMS4(44)
+#define SUMS_128 SUMS_96, SUMS4(48), SUMS4(52), SUMS4(56), SUMS4(60)
+#define NAMES_16 "%0,%1,%2,%3,%4,%5,%6,%7"
+#define NAMES_32 NAMES_16 ",%8,%9,%10,%11,%12,%13,%14,%15"
+#define NAMES_48 NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23"
+#define NAMES_64 NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
+#define NAMES_80 NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39"
+#define NAMES_96 NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_128 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define WGMMA(n, rest, ...) asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.bf16.bf16 {" NAMES_##n "}, " rest ";" : SUMS_##n : __VA_ARGS__)
+#define WGMMA_FROM_REGISTERS(n, inputs, transposed) WGMMA(n, inputs ", 1, 1, 1, " #transposed, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
 
 // c (64 x N) += a (64 x 16) * b (16 x N), where each row in shared memory is a column of b. Each warp's share of c is
 // laid out as N/8 results of mma.
 template <int N>
 DEVICE void wgmma(float* c, const uint32_t* a, uint64_t b) {
-  if constexpr (N == 32) WGMMA(32, NAMES_16, "{%16,%17,%18,%19}, %20", 0, SUMS16(0));
-  if constexpr (N == 64) WGMMA(64, NAMES_32, "{%32,%33,%34,%35}, %36", 0, SUMS16(0), SUMS16(16));
-  if constexpr (N == 96) WGMMA(96, NAMES_48, "{%48,%49,%50,%51}, %52", 0, SUMS16(0), SUMS16(16), SUMS16(32));
-  if constexpr (N == 128) WGMMA(128, NAMES_64, "{%64,%65,%66,%67}, %68", 0, SUMS16(0), SUMS16(16), SUMS16(32), SUMS16(48));
+  if constexpr (N == 32) WGMMA_FROM_REGISTERS(32, "{%16,%17,%18,%19}, %20", 0);
+  if constexpr (N == 64) WGMMA_FROM_REGISTERS(64, "{%32,%33,%34,%35}, %36", 0);
+  if constexpr (N == 80) WGMMA_FROM_REGISTERS(80, "{%40,%41,%42,%43}, %44", 0);
+  if constexpr (N == 96) WGMMA_FROM_REGISTERS(96, "{%48,%49,%50,%51}, %52", 0);
+  if constexpr (N == 128) WGMMA_FROM_REGISTERS(128, "{%64,%65,%66,%67}, %68", 0);
 }
 
 // As wgmma<64>, where each row in shared memory is a row of b.
-DEVICE void wgmma_by_rows(float* c, const uint32_t* a, uint64_t b) {
-  WGMMA(64, NAMES_32, "{%32,%33,%34,%35}, %36", 1, SUMS16(0), SUMS16(16));
-}
+DEVICE void wgmma_by_rows(float* c, const uint32_t* a, uint64_t b) { WGMMA_FROM_REGISTERS(64, "{%32,%33,%34,%35}, %36", 1); }
+
+// As wgmma<64>, with the rows of a in shared memory too.
+DEVICE void wgmma_from_shared(float* c, uint64_t a, uint64_t b) { WGMMA(64, "%32, %33, 1, 1, 1, 0, 0", "l"(a), "l"(b)); }
 #else
 #define HAS_WGMMA false
 DEVICE void publish_to_wgmma() {}

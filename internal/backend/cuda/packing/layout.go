@@ -16,7 +16,7 @@ import (
 
 // Describe returns a matrix as packed in the common or the general layout, but for its address.
 func Describe(m *program.Matrix, general bool) kernels.Matrix {
-	columns, bytes := chunkOf(m.Type, general)
+	columns, bytes := chunkOf(m.Type)
 	return kernels.Matrix{
 		Type: int32(m.Type) + kernels.GeneralLayout*kernels.Flag(general), Rows: int32(m.Rows),
 		Chunks: int32(kernels.CeilDiv(m.Cols, columns)), ChunkBytes: int32(bytes),
@@ -34,13 +34,10 @@ func AllCommon(kinds []quant.Type) bool {
 }
 
 // chunkOf returns the columns and the bytes of a chunk of a supported type.
-func chunkOf(kind quant.Type, general bool) (columns, bytes int) {
+func chunkOf(kind quant.Type) (columns, bytes int) {
 	values, _ := kind.Block()
 	if columns = max(values, 128); values == 1 {
-		columns = 64
-	}
-	if general && values == 1 {
-		kind = quant.BF16
+		columns, kind = 64, quant.BF16
 	}
 	return columns, kernels.TileRows * kind.RowBytes(columns)
 }

@@ -57,7 +57,7 @@ DEVICE void with_general_format(int type, Body body) {
 static __device__ __noinline__ float stored_value(int type, const uint8_t* row, int column) {
   float value;
   with_rare_format(type, [&](auto format) { value = format.value(place_of<decltype(format)>(row, column)); },
-                   [&] { with_format(type, [&](auto format) { value = format.value(row, column); }); });
+                   [&] { with_stored_format(type, [&](auto format) { value = format.value(row, column); }); });
   return value;
 }
 

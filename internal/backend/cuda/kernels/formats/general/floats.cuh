@@ -105,7 +105,7 @@ struct Plain : Shape<1, 2, 1, 16, 0> {
     const auto weight = [&](int half) {
       const int column = source.file.first_column + 16 * (lane_id() % 4) + n / 2 * 2 + half;
       if (column >= source.file.columns) return 0.f;
-      return source.type == TYPE_F32 ? Float32::value(row, column) : source.type == TYPE_F16 ? Float16<false>::value(row, column) : Float16<true>::value(row, column);
+      return source.type == TYPE_F32 ? Floats<TYPE_F32>::value(row, column) : source.type == TYPE_F16 ? Floats<TYPE_F16>::value(row, column) : Floats<TYPE_BF16>::value(row, column);
     };
     return make_pair(weight(0), weight(1));
   }

@@ -1,0 +1,66 @@
+package cuda
+
+import (
+	"github.com/lucid/lucid/internal/backend/cuda/driver"
+	"github.com/lucid/lucid/internal/backend/cuda/kernels"
+	"github.com/lucid/lucid/internal/backend/cuda/launch"
+)
+
+const (
+	// partialBytes is the scratch for the parts of kernels/gemm_few.cu. More would not stay in L2.
+	partialBytes = 32 << 20
+	// partUnit is the widest chunk, in columns.
+	partUnit = 256
+)
+
+// reservePartials lets a plain product use gemm_few, if that suits it.
+func (c *compiler) reservePartials(p *product) {
+	if !p.general && p.heads == 1 && !c.options.Deterministic && c.maxRows() > kernels.GEMVTokens {
+		p.partials = *shared(c, "partial products", func() *driver.Address { return new(c.memory.Reserve(partialBytes)) })
+	}
+}
+
+// layFewRows lays the matrices' rows end to end, and returns their number.
+func (p *product) layFewRows() (rows int) {
+	for i := range p.segments() {
+		p.args.FirstBlocks[i] = int32(rows / kernels.FewRows)
+		rows += p.streams() * kernels.RoundUp(int(p.args.Segments[i].Matrices[0].Rows), kernels.FewRows)
+	}
+	return rows
+}
+
+// fewPartFor returns the columns of a part of gemm_few, and its time in the unit of [product.gemmRunFor]. They are 0 if it cannot run.
+func (p *product) fewPartFor(tokens int) (best, least int) {
+	if p.partials == 0 || tokens <= kernels.GEMVTokens || tokens > 2*kernels.FewTokens {
+		return 0, 0
+	}
+	// Cycles: of the second launch, of each part in it, of staging a unit, and of a warp's start on a tile. A slice takes sliceCycles
+	// of a multiprocessor, but no warp is quicker than warpCycles for a unit.
+	const launchCycles, partCycles, stageCycles, tileCycles, sliceCycles, warpCycles = 4000, 150, 400, 1200, 45, 2000
+	rows, columns, runs := p.layFewRows(), int(p.args.Segments[0].Columns), kernels.CeilDiv(tokens, kernels.FewTokens)
+	for units := 1; units <= kernels.MaxSharedBytes/driver.SizeOf[bf16](kernels.FewTokens*partUnit); units++ {
+		parts := kernels.CeilDiv(columns, units*partUnit)
+		if driver.SizeOf[float32](parts*tokens*rows) > partialBytes || parts*runs > p.backend.multiprocessors {
+			continue
+		}
+		tiles := 4 * kernels.CeilDiv(rows/kernels.FewRows, p.backend.multiprocessors/(parts*runs))
+		cycles := max(tiles*units*4*sliceCycles, kernels.CeilDiv(tiles, kernels.FewResidentWarps)*(tileCycles+units*warpCycles))
+		if cycles += launchCycles + parts*partCycles + units*stageCycles; best == 0 || cycles < least {
+			best, least = units*partUnit, cycles
+		}
+	}
+	return best, least / kernels.CeilDiv(columns, kernels.SliceColumns)
+}
+
+func (p *product) lowerFew(l *launch.List, tokens, partColumns int) {
+	rows, runs := p.layFewRows(), kernels.CeilDiv(tokens, kernels.FewTokens)
+	parts, quads := kernels.CeilDiv(int(p.args.Segments[0].Columns), partColumns), rows/kernels.FewRows
+	blocks := min(p.backend.multiprocessors/(parts*runs), quads)
+	p.args.Split = int32(parts)
+	args := kernels.PartialProductArgs{Product: p.args, Partials: p.partials, Rows: int32(rows), PartColumns: int32(partColumns)}
+	tiles := 4 * kernels.CeilDiv(quads, blocks)
+	warps := kernels.RoundUp(kernels.CeilDiv(tiles, kernels.CeilDiv(tiles, kernels.FewResidentWarps)), 4)
+	launch.AddKernel(l, kernels.GEMMFew, launch.Grid{X: blocks, Y: parts, Z: runs, Threads: 32 * warps, SharedBytes: driver.SizeOf[bf16](kernels.FewTokens * partColumns)}, &args)
+	_, most := p.blocks(512 / kernels.TileRows)
+	launch.AddKernel(l, kernels.AddPartialProducts, launch.Grid{X: tokens, Y: most, Z: len(p.segments()), Threads: 128}, &args)
+}

@@ -161,6 +161,9 @@ func (p *product) lower(l *launch.List, tokens int) {
 func (p *product) lowerGEMV(l *launch.List, g launch.Grid, job gemvJob, shape gemvShape) {
 	p.args.Split, p.args.Capacity = int32(shape.split), int32(job.tokens)
 	g.Threads, g.SharedBytes = 32*(shape.workers+1), p.gemvSharedBytes(job, shape)
+	for i := range p.segments() {
+		p.args.Segments[i].Prefetched = p.prefetchedChunks(job, i)
+	}
 	k := kernels.GEMV
 	if p.general {
 		k = kernels.GEMVGeneral

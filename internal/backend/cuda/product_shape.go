@@ -95,6 +95,20 @@ func (p *product) residentBlocks(job gemvJob, shape gemvShape) int {
 	return min(kernels.GEMVResidentWarps/(shape.workers+1), p.backend.modules.Carveout(kernels.ID(kernels.GEMV))/bytes)
 }
 
+// prefetchedChunks returns how far ahead a segment's workers fetch as they start. Each otherwise has one chunk in flight, and waits
+// for memory once for each. That is the whole time of a product of few tiles, and the tail of the experts', where the shared one
+// usually has the most chunks. Other products fill the memory's bandwidth anyway, and lose by it.
+func (p *product) prefetchedChunks(job gemvJob, segment int) int32 {
+	const fewTiles, most, ofSummedExperts = 32, 32, 8
+	switch shared := segment == 1 && (p.args.Mode == kernels.ModeBySlot || job.summed); {
+	case job.tiles*job.runs <= fewTiles || shared:
+		return most
+	case job.summed:
+		return ofSummedExperts
+	}
+	return 0
+}
+
 // mostWorkers leaves room for the grids in the shared memory of a block of 8 tokens.
 func (p *product) mostWorkers() int {
 	return min(gemvMaxWorkers, (kernels.MaxSharedBytes-p.gridBytes)/(kernels.GEMVTokens*(kernels.GEMVRingBytes+driver.SizeOf[float32](kernels.TileRows))))

@@ -948,10 +948,11 @@ type Group struct {
 
 // Segment is struct Segment in product.cuh.
 type Segment struct {
-	Matrices [2]Matrix
-	Sink     Sink
-	Columns  int32
-	Clamp    float32
+	Matrices   [2]Matrix
+	Sink       Sink
+	Columns    int32
+	Clamp      float32
+	Prefetched int32
 }
 
 // Scatter is struct Scatter in peers.cuh.

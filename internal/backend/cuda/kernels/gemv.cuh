@@ -67,6 +67,7 @@ DEVICE void work_on(const Product& args, const Formats& formats, Work work, cons
     if (job == warp) barrier_sync(ROUTED, blockDim.x);
     if (work.segment == 0) weights += matrix.chunk(routing[slot].expert, 0, 0) - matrix.data, any &= routing[slot].expert != ELSEWHERE;
   }
+  if (any && lane < min(args.segments[work.segment].prefetched, chunks - 1)) prefetch_bytes(weights + (1 + lane) * matrix.chunk_bytes, matrix.chunk_bytes);
   float sums[4] = {};
   if (any) formats.multiply_by(matrix.type, weights, chunks, loader, work.count, first_chunk, sums);
 #pragma unroll

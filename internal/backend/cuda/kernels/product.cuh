@@ -29,6 +29,7 @@ struct Segment {
   Sink sink;
   int columns;
   float clamp;      // of gate * x from above, and of up * x from both sides; infinite for none
+  int prefetched;   // chunks after its first that a warp of gemv brings to L2 as it starts: up to 32
 
   DEVICE int rows() const { return matrices[0].rows; }
   DEVICE int tiles() const { return matrices[0].tiles(); }

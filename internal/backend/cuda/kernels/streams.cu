@@ -70,12 +70,18 @@ KERNEL(256, read_streams, Streams) {
   write(args, 0, sum, operands);
 }
 
+// Row lane % 4 of the mix's logits. They are read past L1, which must not keep a guess.
+DEVICE float4 mix_logits(const Streams& args) {
+  const int n = args.streams, first = min(lane_id() % MAX_STREAMS, n - 1) * n;
+  const volatile float* logits = args.logits + static_cast<size_t>(blockIdx.x) * args.logit_stride + args.mix.first + first;
+  const auto logit = [&](int j) { return j < n ? fmaf(args.mix.scale, logits[j], args.mix.bias[first + j]) : -INFINITY; };
+  return {logit(0), logit(1), logit(2), logit(3)};
+}
+
 // Run by a warp: program.WriteStreams' method. Lane i returns row i of the mix.
-DEVICE float4 sinkhorn(const Streams& args) {
+DEVICE float4 sinkhorn(const Streams& args, float4 z) {
   const int n = args.streams, i = lane_id() % MAX_STREAMS;
   const auto total = [](float4 v) { return v.x + v.y + (v.z + v.w); };
-  const auto logit = [&](int j) { return j < n ? value_of(args, args.mix, min(i, n - 1) * n + j) : -INFINITY; };
-  const float4 z = {logit(0), logit(1), logit(2), logit(3)};
   const float largest = fmaxf(fmaxf(z.x, z.y), fmaxf(z.z, z.w));
   const float4 e = {__expf(z.x - largest), __expf(z.y - largest), __expf(z.z - largest), __expf(z.w - largest)};
   float4 row = i < n ? e * (1 / total(e)) + float4{1, n > 1 ? 1.0f : 0, n > 2 ? 1.0f : 0, n > 3 ? 1.0f : 0} * args.epsilon : float4{};
@@ -93,7 +99,11 @@ KERNEL_FITTING(4, 256, write_streams, Streams) {
   __shared__ float4 mix[MAX_STREAMS];
   pdl_launch_dependents();
   for (int i = 0; i < args.streams && args.sink.norm && my_column() < args.width; i++) prefetch_l1(args.sink.norm + i * args.width + my_column());
-  prefetch_bias(args.gate), prefetch_bias(args.mix);
+  prefetch_bias(args.gate);
+  // The logits were written before the branch, so they are nearly always there already. Nothing promises that, so they are read again.
+  constexpr int MOST_GUESSING = 128;  // rows; with more, most blocks have nothing to wait for
+  float4 guess = {NAN}, row = {};
+  if (warp_id() == 0 && gridDim.x <= MOST_GUESSING) row = sinkhorn(args, guess = mix_logits(args));
   pdl_wait();
   const float4 branch = read(args, args.branch, args.branch_stride, 0);
   float4 old[MAX_STREAMS];
@@ -101,7 +111,8 @@ KERNEL_FITTING(4, 256, write_streams, Streams) {
 #pragma unroll
   for (int i = 0; i < MAX_STREAMS; i++) old[i] = read(args, args.in, args.in_stride, i), gates[i] = value_of(args, args.gate, min(i, args.streams - 1));
   if (warp_id() == 0) {
-    const float4 row = sinkhorn(args);
+    const float4 z = mix_logits(args);
+    if (__any_sync(ALL_LANES, z.x != guess.x || z.y != guess.y || z.z != guess.z || z.w != guess.w)) row = sinkhorn(args, z);
     if (threadIdx.x < MAX_STREAMS) mix[threadIdx.x] = row;
   }
   __syncthreads();

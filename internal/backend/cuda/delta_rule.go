@@ -30,13 +30,12 @@ func (c *compiler) deltaRule(op *program.DeltaRule) {
 	}
 	type key struct{ deltaHeads, keyHeads int }
 	s, decays, betas, gates := &c.slots, c.buffer(op.Decay.In), c.buffer(op.Beta), c.buffer(op.Gate)
-	args := *shared(c, key{op.Heads, op.KeyHeads}, func() *kernels.DeltaRuleArgs {
-		return &kernels.DeltaRuleArgs{
-			Readers: driver.Allocate[int32](c.memory, cap(s.runs)*op.KeyHeads), Operands: c.memory.Reserve(op.Heads * cap(s.chunks) * kernels.ChunkOperandBytes),
-		}
+	type scratch struct{ readers, operands driver.Address }
+	own := shared(c, key{op.Heads, op.KeyHeads}, func() *scratch {
+		return &scratch{driver.Allocate[int32](c.memory, cap(s.runs)*op.KeyHeads), c.memory.Reserve(op.Heads * cap(s.chunks) * kernels.ChunkOperandBytes)}
 	})
-	args = kernels.DeltaRuleArgs{
-		Readers: args.Readers, Operands: args.Operands, State: c.slotRegion(0), InputRing: c.slotRegion(1), DecayRing: c.slotRegion(2),
+	args := kernels.DeltaRuleArgs{
+		Readers: own.readers, Operands: own.operands, State: c.slotRegion(0), InputRing: c.slotRegion(1), DecayRing: c.slotRegion(2),
 		Convolutions: [3]kernels.Convolution{convolution(op.Query), convolution(op.Key), convolution(op.Value)},
 		Decays:       decays.values, DecayBias: c.vector(op.Decay.Bias), DecayRates: c.vector(op.Decay.A), Betas: betas.values, Gates: gates.values, Norm: c.vector(op.Norm.Weight),
 		DecayStride: int32(decays.stride), BetaStride: int32(betas.stride), GateStride: int32(gates.stride),

@@ -1,9 +1,8 @@
 package cuda
 
 import (
-	"log/slog"
-
 	"cmp"
+	"log/slog"
 
 	"github.com/lucid/lucid/internal/backend"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"

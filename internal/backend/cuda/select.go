@@ -153,8 +153,9 @@ func scoreStride(s program.Stripe, positions int) int {
 // topKGrid returns a block for each of some tokens that have up to so many scores. With many tokens, smaller blocks hide each
 // other's barriers.
 func topKGrid(tokens, scores, topK, multiprocessors int) launch.Grid {
+	const fewScores = 8 // for each thread
 	threads := 1024
-	for threads > 256 && (tokens*threads > 1024*multiprocessors && scores <= threads/2*kernels.HeldScores || scores <= threads/2*8) {
+	for threads > 256 && (tokens*threads > 1024*multiprocessors && scores <= threads/2*kernels.HeldScores || scores <= threads/2*fewScores) {
 		threads /= 2
 	}
 	return launch.Grid{X: tokens, Threads: threads, SharedBytes: kernels.SelectionBytes(topK)}

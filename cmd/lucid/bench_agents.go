@@ -68,7 +68,7 @@ func (d *depthRange) Set(text string) error {
 }
 
 func (a *app) benchTeam(ctx context.Context, f *benchFlags) error {
-	if f.remote.URL != "" {
+	if f.team.Log = a.log; f.remote.URL != "" {
 		m, err := f.team.OnServer(ctx, f.remote)
 		if err != nil {
 			return err

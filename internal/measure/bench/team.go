@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"log/slog"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -19,6 +20,8 @@ type Team struct {
 	MostDepth  int     `json:"most_depth"`
 	WaitScale  float64 `json:"wait_scale"`
 	Seed       uint64  `json:"seed"`
+	// Log, if set, gets a line for each tenth of the turns, which can take minutes.
+	Log *slog.Logger `json:"-"`
 }
 
 // The depths for which the other lengths are given, and the least at which the shared prefix is still a whole page.

@@ -127,7 +127,9 @@ func (r *replay) run(ctx context.Context) (TeamMeasurement, error) {
 			tally.add(len(a.context), a.unseen, &t.reply)
 			a.endTurn(t.reply.tokens, t.reply.ids)
 			due[t.agent] = now() + a.wait()
-			turns++
+			if turns++; r.team.Log != nil && turns%max(r.team.Turns/10, 1) == 0 {
+				r.team.Log.Info("replaying", "turns", turns, "of", r.team.Turns)
+			}
 		case <-ctx.Done():
 			return TeamMeasurement{}, ctx.Err()
 		}

@@ -9,6 +9,8 @@ type Project struct {
 	In          Buffer
 	Norm        *Norm
 	Projections []Projection
+	// Replicated says that the program is a rank's, and that every rank has the whole operation.
+	Replicated bool
 }
 
 // A Projection is one product of a [Project]: Out = Matrix * input.
@@ -49,9 +51,10 @@ func (op *Project) split(s *splitter) {
 		return
 	}
 	var own []Projection
+	op.Replicated = true
 	for _, projection := range op.Projections {
 		if rows, isCut := s.outputCut(projection.Out); isCut {
-			if rows.Len() == 0 {
+			if op.Replicated = false; rows.Len() == 0 {
 				continue
 			}
 			projection.Matrix = rows.rows(projection.Matrix)

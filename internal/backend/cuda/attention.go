@@ -52,7 +52,9 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 
 	layout := headLayout{heads: room, groups: 1, valueSize: kernels.Latent, rowColumns: kernels.LatentRow, rowBytes: rowBytes, allowsFew: !c.options.Deterministic}
 	if c.takesPromptKernels() && !c.options.FP8Cache {
-		layout.promptQueries = manyQueries
+		if layout.promptQueries = manyQueries; c.canExpand(op) {
+			layout.takes = allButExpanded
+		}
 	}
 	var selected *selection
 	if op.Sparse {
@@ -64,7 +66,14 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 	}
 	c.writeStaged(op.Out, func(to destination) {
 		expand := c.newHeadProduct(c.input(attended.buffer, nil), kernels.Latent, op.ValueUp, to, value)
-		c.add(func(l *launch.List, st *step) { expand.lower(l, st.rows) })
+		c.add(func(l *launch.List, st *step) {
+			if layout.takes != allButExpanded || st.expanded.count < st.rows {
+				expand.lower(l, st.rows)
+			}
+		})
+		if layout.takes == allButExpanded {
+			c.attendExpanded(op, rows, to)
+		}
 	})
 }
 
@@ -169,17 +178,12 @@ func (c *compiler) attend(variants attentionKernels, layout headLayout, selected
 	} else {
 		group, layout.stripe, layout.heads = c.newGroupAttention(split, layout.valueSize, query, out), split.Stripe, split.Degree*layout.heads
 	}
+	c.startEarly()
 	if args.Heads = int32(layout.heads); selected != nil {
 		layout.topK, layout.ratio, args.TopK = selected.Positions(), selected.Ratio, int32(selected.Positions())
 		args.PlannedTiles = int32(layout.selectedKeys() / kernels.TileKeys)
 	}
-	plan := shared(c, layout, func() *attentionPlan {
-		plan := newAttentionPlan(layout, c.backend.multiprocessors, c.limits, c.options.Deterministic)
-		plan.partial = c.memory.Reserve(driver.SizeOf[bf16](plan.maxParts * layout.heads * layout.valueSize))
-		plan.partialWeight = c.memory.Reserve(driver.SizeOf[float32](plan.maxParts * layout.heads))
-		c.plans = append(c.plans, plan)
-		return plan
-	})
+	plan := c.attentionPlan(layout)
 	args.Partial, args.PartialWeight = plan.partial, plan.partialWeight
 	merge := &kernels.MergeArgs{Partial: plan.partial, PartialWeight: plan.partialWeight, Out: args.Out, OutStride: args.OutStride, Heads: args.Heads, ValueSize: args.ValueSize}
 
@@ -200,7 +204,20 @@ func (c *compiler) attend(variants attentionKernels, layout headLayout, selected
 	})
 }
 
+func (c *compiler) attentionPlan(layout headLayout) *attentionPlan {
+	return shared(c, layout, func() *attentionPlan {
+		plan := newAttentionPlan(layout, c.backend.multiprocessors, c.limits, c.options.Deterministic)
+		plan.partial = c.memory.Reserve(driver.SizeOf[bf16](plan.maxParts * layout.heads * layout.valueSize))
+		plan.partialWeight = c.memory.Reserve(driver.SizeOf[float32](plan.maxParts * layout.heads))
+		c.plans = append(c.plans, plan)
+		return plan
+	})
+}
+
 func (b *Backend) lowerAttention(l *launch.List, st *step, plan *attentionPlan, variants attentionKernels, args *kernels.AttentionArgs) {
+	if len(plan.items) == 0 {
+		return
+	}
 	const warps = 8
 	chosen, grid := variants.plain, launch.Grid{X: len(plan.items), Threads: 32 * warps}
 	args.ItemCount, grid.SharedBytes = int32(grid.X), 2*driver.SizeOf[bf16](kernels.TileKeys*plan.rowColumns)+warps*driver.SizeOf[float32](16*kernels.TileKeys)
@@ -240,6 +257,7 @@ func (p *attentionPlan) lowerMerge(l *launch.List, args *kernels.MergeArgs) {
 		splitsLog2 = 0
 	}
 	args.SplitsLog2 = int32(splitsLog2)
-	runs, warps := kernels.CeilDiv(p.heads*p.valueSize, 128), kernels.RoundUp(min(tokens, mostWarps), 1<<splitsLog2)
+	runs := kernels.CeilDiv(p.heads*p.valueSize, 128)
+	warps := kernels.RoundUp(min(tokens, mostWarps, runs<<splitsLog2), 1<<splitsLog2)
 	launch.AddKernel(l, kernels.MergeAttention, launch.Grid{X: tokens, Y: kernels.CeilDiv(runs<<splitsLog2, warps), Threads: 32 * warps}, args)
 }

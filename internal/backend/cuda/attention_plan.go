@@ -26,7 +26,17 @@ type headLayout struct {
 	allowsFew bool
 	// promptQueries, unless 0, is the size of the blocks of kernels/attention_prompt.cu, which then takes all other steps.
 	promptQueries int
+	takes         runChoice
 }
+
+// A runChoice says which of a step's runs a plan is for, given its [expandedRun].
+type runChoice int
+
+const (
+	allRuns runChoice = iota
+	allButExpanded
+	onlyExpanded
+)
 
 // selectedKeys returns the keys that are planned for a token with a selection. A stripe's share of it is known only on the
 // GPU, where the blocks share out what there is as they would these: a little more than an even share.
@@ -49,7 +59,7 @@ type attentionPlan struct {
 	items        []kernels.AttentionItem
 	merges       []kernels.MergeItem
 	blockQueries int
-	// prompt says that the step takes the kernels for prompts, and packed that a token's heads may span two of their blocks.
+	// prompt says that the step takes the kernels for prompts, and packed that a token's heads may span two blocks.
 	prompt, packed bool
 	runs           []tokenRun
 
@@ -67,8 +77,12 @@ type tokenRun struct {
 func newAttentionPlan(layout headLayout, multiprocessors int, limits backend.Limits, ordered bool) *attentionPlan {
 	p := &attentionPlan{headLayout: layout, multiprocessors: multiprocessors, ordered: ordered, runs: make([]tokenRun, 0, limits.Tokens)}
 	items := 0
-	for i, queries := range []int{fewQueries, manyQueries, max(layout.promptQueries, manyQueries), max(layout.promptQueries, manyQueries)} {
-		p.blockQueries, p.packed = queries, i == 3 && layout.promptQueries > 0
+	forPrompts := max(layout.promptQueries, manyQueries)
+	for _, blocks := range []struct {
+		queries int
+		packed  bool
+	}{{fewQueries, false}, {fewQueries, true}, {manyQueries, false}, {manyQueries, true}, {forPrompts, false}, {forPrompts, true}} {
+		p.blockQueries, p.packed = blocks.queries, blocks.packed
 		// A run that is split has more than one share of the keys, so rounding up at most doubles its parts.
 		items, p.maxParts = max(items, p.maxItems(limits.Tokens)), max(p.maxParts, 2*p.maxSplits()*p.runTokens())
 	}
@@ -117,7 +131,7 @@ func (p *attentionPlan) maxSplits() int { return max(p.multiprocessors/p.headBlo
 func (p *attentionPlan) maxItems(tokens int) int { return (tokens + p.maxSplits()) * p.headBlocks() }
 
 // update plans a batch. With fixed set, the lists' lengths depend only on the number of tokens, as a graph needs.
-func (p *attentionPlan) update(batch *backend.Batch, fixed, sharesKeys bool) {
+func (p *attentionPlan) update(batch *backend.Batch, fixed, sharesKeys bool, expanded expandedRun) {
 	// Blocks of few queries read a token's keys once for each 32 heads, which pays only while the GPU has room.
 	const mostRereads = 8
 	tokens := len(batch.Tokens)
@@ -127,8 +141,8 @@ func (p *attentionPlan) update(batch *backend.Batch, fixed, sharesKeys bool) {
 	if p.prompt = p.promptQueries > 0 && !fixed; p.prompt {
 		p.blockQueries = p.promptQueries
 	}
-	p.packed = p.prompt && tokens*p.heads >= p.blockQueries*p.multiprocessors
-	p.findRuns(batch)
+	p.packed = !fixed && tokens*p.heads >= p.blockQueries*p.multiprocessors
+	p.findRuns(batch, expanded)
 	p.items, p.merges = p.items[:0], p.merges[:0]
 	share, part := p.share(), 0
 	// In a prompt the later tokens have more keys, and long blocks should start first.
@@ -139,7 +153,7 @@ func (p *attentionPlan) update(batch *backend.Batch, fixed, sharesKeys bool) {
 			part += parts
 		}
 	}
-	if fixed {
+	if fixed && p.takes != onlyExpanded {
 		p.items, p.merges = padded(p.items, p.maxItems(tokens)), padded(p.merges, tokens)
 	}
 }
@@ -196,10 +210,14 @@ func (p *attentionPlan) share() int {
 	return even
 }
 
-func (p *attentionPlan) findRuns(batch *backend.Batch) {
+func (p *attentionPlan) findRuns(batch *backend.Batch, expanded expandedRun) {
 	p.runs = p.runs[:0]
 	token := 0
 	for _, sequence := range batch.Sequences {
+		if isExpanded := expanded.count > 0 && token == expanded.token; p.takes != allRuns && isExpanded != (p.takes == onlyExpanded) {
+			token += sequence.Count
+			continue
+		}
 		for position, end := sequence.Position, sequence.Position+sequence.Count; position < end; {
 			run := tokenRun{token: token, tokens: 1, keys: p.selectedKeys(), selected: p.topK > 0 && position >= p.topK}
 			if run.selected && p.ratio > 1 && p.stripe.Degree <= 1 {

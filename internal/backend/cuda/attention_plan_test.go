@@ -41,7 +41,7 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 		batch.Tokens = make([]int32, len(keys))
 		p := newAttentionPlan(layout, rapid.IntRange(1, 150).Draw(t, "multiprocessors"), backend.Limits{Tokens: len(keys), Context: context}, ordered)
 		room := cap(p.items)
-		p.update(&batch, longest == 1, longest > 1)
+		p.update(&batch, longest == 1, longest > 1, expandedRun{})
 		if len(p.items) > room {
 			t.Fatalf("%d items are more than the %d that there is room for", len(p.items), room)
 		}

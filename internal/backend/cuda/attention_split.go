@@ -18,6 +18,9 @@ func memberHeads(own int, split *program.SplitAttention) int {
 	return slices.Max(split.Heads)
 }
 
+// stripeMergeColumns are those of a block of merge_stripes.
+const stripeMergeColumns = 1024
+
 // A groupAttention is the exchanges around attention over a split cache. See [program.SplitAttention].
 type groupAttention struct {
 	collectives      *collective.Communicator
@@ -43,25 +46,33 @@ func (c *compiler) newGroupAttention(split *program.SplitAttention, valueSize in
 	}
 	c.collectives.Reserve(collective.Queries, driver.SizeOf[bf16](c.limits.Tokens*query.stride))
 	c.collectives.Reserve(collective.Results, c.limits.Tokens*int(g.merge.Layout.TokenBytes))
+	c.collectives.Reserve(collective.PolledResults, min(c.limits.Tokens, maxGraphTokens)*int(g.merge.Layout.TokenBytes))
 	c.add(func(l *launch.List, st *step) {
 		g.queries = g.collectives.Post(l, collective.Queries, query.staged, driver.SizeOf[bf16](query.stride), st.rows)
 	})
-	c.startEarly()
 	return g
 }
 
 // lowerQueries waits for the group's queries, and points attention to them and to its results' ranks.
 func (g *groupAttention) lowerQueries(l *launch.List, st *step, args *kernels.AttentionArgs) {
 	args.Queries = g.queries.Receive(l, st.rows)
-	g.results = g.collectives.Send(l, collective.Results, st.rows*int(g.merge.Layout.TokenBytes), false)
+	box, bytes := collective.Results, st.rows*int(g.merge.Layout.TokenBytes)
+	if st.polls && st.replayable && stripeMergeColumns%g.merge.Layout.ValueSize == 0 && g.collectives.Polls(box, bytes) {
+		box = collective.PolledResults
+	}
+	g.results, g.merge.Layout.Polled = g.collectives.Send(l, box, bytes, false), kernels.Flag(box == collective.PolledResults)
 	args.Partials = kernels.PartialOutbox{Outbox: g.results.Outbox, Layout: g.merge.Layout}
 }
 
 func (g *groupAttention) lowerMerge(l *launch.List, st *step) {
-	if g.merge.Heads == 0 {
+	kernel, heads := kernels.MergeStripes, g.merge.Heads
+	if g.merge.Layout.Polled != 0 {
+		kernel, heads = kernels.MergePolledStripes, g.merge.Layout.MemberHeads
+	}
+	if heads == 0 {
 		g.results.Receive(l, 0)
 		return
 	}
 	g.merge.Inbox = g.results.Receive(l, st.rows)
-	launch.AddKernel(l, kernels.MergeStripes, launch.Grid{X: st.rows, Y: kernels.CeilDiv(int(g.merge.Heads*g.merge.Layout.ValueSize), 1024), Threads: 256}, &g.merge)
+	launch.AddKernel(l, kernel, launch.Grid{X: st.rows, Y: kernels.CeilDiv(int(heads*g.merge.Layout.ValueSize), stripeMergeColumns), Threads: 256}, &g.merge)
 }

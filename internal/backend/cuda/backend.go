@@ -44,6 +44,10 @@ type Backend struct {
 	tamper func(windows []driver.Address)
 	// alwaysFuse lets a test have kernels wait for ranks that share their GPU.
 	alwaysFuse bool
+	// unfused lets a test run steps without [fuse], [slicing] or polled results.
+	unfused bool
+	// alwaysExpand lets a test give every prompt an [expandedRun].
+	alwaysExpand bool
 	// mostGraphs lets a test replace usualGraphs.
 	mostGraphs int
 	// These let a test stream small experts in batches, keep a given share of them on the GPU, and leave them unpinned.

@@ -44,10 +44,20 @@ func (c *compiler) allReduce(op *program.Sum) {
 	if op.Idle {
 		part = c.write(c.scratchBuffer("zeros", c.program.Width(op.Residual), 1), forms{staged: true}).buffer
 	}
-	collectives := c.collectives
-	sum := &collective.AllReduce{Part: c.input(part, nil).Staged, Stride: part.stride, Width: part.width, To: c.residual(op.Residual, op.Overwrite).sink}
+	collectives, in, to := c.collectives, c.input(part, nil), c.residual(op.Residual, op.Overwrite)
+	sum := &collective.AllReduce{Part: in.Staged, Stride: part.stride, Width: part.width, To: to.sink}
 	collectives.ReserveAllReduce(c.maxRows(), sum.Width)
-	c.add(func(l *launch.List, st *step) { collectives.LowerAllReduce(l, sum, st.rows) })
+	var sliced lowering
+	if c.slicing.sums++; c.isSliced(c.index) {
+		sliced = c.sliceSum(op.Residual, sum, to)
+	}
+	c.add(func(l *launch.List, st *step) {
+		if sliced != nil && st.sliced {
+			sliced(l, st)
+		} else {
+			collectives.LowerAllReduce(l, sum, st.rows)
+		}
+	})
 }
 
 func (c *compiler) allGather(op *program.Gather) {

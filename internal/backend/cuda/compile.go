@@ -52,6 +52,7 @@ type compiler struct {
 	ropes       map[*program.Rope]kernels.Rope
 	routers     map[program.Buffer]*router
 	scratch     map[any]any
+	slicing     slicing
 }
 
 // newCompiler returns one for the context's GPU, or with none for a dry run.
@@ -148,6 +149,7 @@ func (c *compiler) compileOps() {
 			c.refuse("its cache is not split as the other operations' are")
 		}
 		c.compileOp(op)
+		c.awaitSlices()
 		c.current.holds, c.current.routers = make([]forms, len(c.buffers)), maps.Clone(c.routers)
 		for i, b := range c.buffers {
 			if b != nil {
@@ -157,6 +159,7 @@ func (c *compiler) compileOps() {
 		c.ops = append(c.ops, c.current)
 	}
 	c.allocateDescription()
+	c.agreeOnSlices()
 	c.collectives.Allocate()
 	c.cache.layout = c.program.PageLayout(rowFormat(c.options.FP8Cache))
 	if c.layOutCopies(); c.offload != nil && c.stream.Err == nil {
@@ -234,7 +237,7 @@ func (c *compiler) add(lower lowering) { c.current.lowerings = append(c.current.
 
 // startEarly has what the current operation has added so far run before the previous one, if that only selects positions.
 func (c *compiler) startEarly() {
-	if outputs := c.ports[c.index-1].With(program.Outputs); len(outputs) == 1 && outputs[0].Kind == program.Selection {
+	if outputs := c.ports[max(c.index-1, 0)].With(program.Outputs); len(outputs) == 1 && outputs[0].Kind == program.Selection {
 		c.current.early, c.current.lowerings = c.current.lowerings, nil
 	}
 }

@@ -59,6 +59,16 @@ func TestConformanceWhenDeterministic(t *testing.T) {
 	})
 }
 
+// In service only long prompts are expanded, which these cases lack.
+func TestExpandedHeads(t *testing.T) {
+	device := openGPU(t)
+	if device.alwaysExpand = true; !device.modules.Hopper() {
+		t.Skip("needs a GPU with wgmma")
+	}
+	t.Run("Conformance", func(t *testing.T) { conformance.RunMatching(t, device, `^(latent/|soiled|step/)`) })
+	t.Run("TrueSize", func(t *testing.T) { modeltest.TrueSize(t, device) })
+}
+
 func TestLongContext(t *testing.T) {
 	eachVariant(t, func(t *testing.T, device *Backend) { modeltest.LongContext(t, device) })
 }

@@ -37,6 +37,8 @@ type executor struct {
 	uploads    []uploaded
 	plans      []*attentionPlan
 	denseUpTo  int  // the most positions of which no indexer leaves any out; 0 if there is none
+	slicesRows bool // all ranks have agreed on a [slicing]
+	expands    bool // a step may have an [expandedRun]
 	samples    bool // the program ends with a Sample
 
 	// description is where the kernels read the current step, and sampled where they leave its tokens for the next.

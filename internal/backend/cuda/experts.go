@@ -9,8 +9,11 @@ import (
 
 const (
 	// mostUngrouped is the most tokens whose experts are not worth grouping. It is twice that if an expert is no larger
-	// than smallExpert, since reading the shared one again is then quicker than the launches that grouping takes.
+	// than smallExpert, since reading the shared one again is then quicker than the launches that grouping takes. That does not
+	// hold if its last product has only one chunk, whose workers would end as soon as they start.
 	mostUngrouped, smallExpert = 2, 8 << 20
+	// mostRoutedByOneBlock is the most tokens that group_slots routes sooner than a launch of their own would.
+	mostRoutedByOneBlock = 16
 	// mostGEMVSlots is the mean number of slots for each expert up to which GEMV is the quicker.
 	mostGEMVSlots = 16
 )
@@ -34,13 +37,15 @@ func (c *compiler) experts(op *program.Experts) {
 	}
 	m := c.newMoE(c.routerOf(op), c.input(c.buffer(op.In), op.Norm), op.Routed, op.Shared, c.residual(op.Residual, op.Overwrite))
 	m.hold(0, op.First, op.Routed.Gate.Stack)
-	c.add(func(l *launch.List, st *step) { m.lower(l, st.rows) })
+	c.add(func(l *launch.List, st *step) { m.lowerGrouping(l, st.rows) })
+	c.awaitSlices()
+	c.add(func(l *launch.List, st *step) { m.lowerProducts(l, st.rows) })
 }
 
 func (c *compiler) newMoE(r *router, in kernels.Source, routed program.GatedMLP, shared *program.GatedMLP, residual destination) *moe {
 	m := &moe{router: *r, slots: int(r.args.Used)}
 	m.ungrouped = mostUngrouped
-	if (routed.Gate.Bytes()+routed.Up.Bytes()+routed.Down.Bytes())/max(routed.Gate.Stack, 1) <= smallExpert {
+	if (routed.Gate.Bytes()+routed.Up.Bytes()+routed.Down.Bytes())/max(routed.Gate.Stack, 1) <= smallExpert && routed.Down.Cols > partUnit {
 		m.ungrouped *= 2
 	}
 	mlps, width := []*program.GatedMLP{&routed}, routed.Gate.Rows
@@ -87,6 +92,37 @@ func (m *moe) routed() [3]*kernels.Matrix {
 }
 
 func (m *moe) lower(l *launch.List, tokens int) {
+	m.lowerGrouping(l, tokens)
+	m.lowerProducts(l, tokens)
+}
+
+// lowerGrouping groups the slots by expert, if there are enough.
+func (m *moe) lowerGrouping(l *launch.List, tokens int) {
+	if tokens <= m.ungrouped {
+		return
+	}
+	run, groups := m.groupsFor(tokens)
+	grouping := kernels.GroupingArgs{Routing: m.routing(tokens, m.slots), Order: m.order, Groups: m.groups, Slots: int32(tokens * m.slots), Run: int32(run), MaxGroups: int32(groups)}
+	if tokens > mostRoutedByOneBlock {
+		m.choose(l, tokens, m.slots)
+		grouping.Routing.Tokens = 0
+	}
+	launch.AddKernel(l, kernels.GroupSlots, launch.Grid{X: 1, Threads: 1024}, &grouping)
+}
+
+// groupsFor returns the most slots in a group, and the most groups.
+func (m *moe) groupsFor(tokens int) (run, groups int) {
+	run = kernels.GEMMTokens
+	if tokens*m.slots <= mostGEMVSlots*int(m.args.Experts) {
+		run = kernels.GEMVTokens
+	} else if thin := m.down.thinTokens(); thin > kernels.GEMVTokens {
+		run = thin
+	}
+	return run, maxGroups(tokens*m.slots, int(m.args.Held), run)
+}
+
+// lowerProducts follows lowerGrouping.
+func (m *moe) lowerProducts(l *launch.List, tokens int) {
 	if tokens <= m.ungrouped {
 		m.lowerByToken(l, tokens)
 	} else {
@@ -119,24 +155,12 @@ func (p *product) lowerGEMVJob(l *launch.List, job gemvJob, runs int) {
 	p.lowerGEMV(l, launch.Grid{X: most, Y: runs}, job, shape)
 }
 
-// lowerByExpert groups the slots by expert first.
 func (m *moe) lowerByExpert(l *launch.List, tokens int) {
-	slots, thin := tokens*m.slots, m.down.thinTokens()
-	run := kernels.GEMMTokens
-	if slots <= mostGEMVSlots*int(m.args.Experts) {
-		run = kernels.GEMVTokens
-	} else if thin > kernels.GEMVTokens {
-		run = thin
-	}
-	groups := maxGroups(slots, int(m.args.Held), run)
-	m.choose(l, tokens, m.slots)
-	grouping := kernels.GroupingArgs{Experts: m.experts, Order: m.order, Groups: m.groups, Slots: int32(slots), Run: int32(run), MaxGroups: int32(groups)}
-	launch.AddKernel(l, kernels.GroupSlots, launch.Grid{X: 1, Threads: 1024}, &grouping)
-
+	run, groups := m.groupsFor(tokens)
 	for _, p := range [...]*product{m.gated, m.down} {
 		p.args.Mode, p.args.Groups, p.args.Order = kernels.ModeGrouped, m.groups, m.order
 		switch runs := min(groups, int(m.args.Held)+1); {
-		case p == m.down && thin >= run:
+		case p == m.down && p.thinTokens() >= run:
 			_, most := p.layThinBlocks(runs, run)
 			p.lowerThin(l, launch.Grid{X: most, Y: groups}, run)
 		case run == kernels.GEMVTokens:
@@ -147,5 +171,5 @@ func (m *moe) lowerByExpert(l *launch.List, tokens int) {
 			p.lowerGEMM(l, launch.Grid{X: most, Y: groups}, run)
 		}
 	}
-	launch.AddKernel(l, kernels.CombineExperts, launch.RowGrid(tokens, m.combination.Width), &m.combination)
+	launch.AddKernel(l, kernels.CombineExperts, launch.Grid{X: kernels.CeilDiv(int(m.combination.Width), 1024), Y: tokens, Threads: 256}, &m.combination)
 }

@@ -40,7 +40,9 @@ func (e *executor) lowerBody() []launch.Record {
 			e.collectives.LowerBeat(&e.body)
 		}
 	}
-	e.traffic = e.collectives.Traffic()
+	if e.traffic = e.collectives.Traffic(); !e.backend.unfused {
+		e.body.Records = fuse(e.body.Records)
+	}
 	return e.body.Records
 }
 

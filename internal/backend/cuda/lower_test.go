@@ -11,6 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/lucid/lucid/internal/backend"
+	"github.com/lucid/lucid/internal/backend/cuda/collective"
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
@@ -93,6 +94,7 @@ func eachDryRun(t *testing.T, test func(*testing.T, *compiler)) {
 		"a rank":        {share, backend.Options{FP8Cache: true}, nil},
 		"split cache":   {split, backend.Options{}, nil},
 		"no heads":      {headless, backend.Options{Deterministic: true}, nil},
+		"expanded":      {synthModel(t, "flash,dense=1,moe=0,vocabulary=512").Program, backend.Options{}, func(b *Backend) { b.alwaysExpand = true }},
 		"grouped":       {groupedProgram(), backend.Options{}, nil},
 		"recurrent":     {synthModel(t, "tiny-qwen").Program, backend.Options{}, nil},
 		"pooled":        {pooled, backend.Options{}, nil},
@@ -201,47 +203,64 @@ func TestNoRecordReadsWhatNoneHasWritten(t *testing.T) {
 	})
 }
 
-// The group's queries are the most bytes that a prompt sends, and need not wait for the selection.
-func TestQueriesTravelWhileTheIndexerRuns(t *testing.T) {
-	share, err := program.Shard(synthModel(t, "tiny,hidden=512,dense=0,moe=1").Program.WithCacheDegree(2), 0, 2)
+// The group's queries need not wait for the selection. The keys of a sliced projection need not come before the queries are made, nor
+// the experts' input before the router has run.
+func TestAPromptsMessagesTravelBesideItsProducts(t *testing.T) {
+	share, err := program.Shard(synthModel(t, "tiny,hidden=512,dense=0,moe=2").Program.WithCacheDegree(2), 0, 2)
 	if err != nil {
 		t.Fatal(err)
 	}
-	var order []string
+	var beside []string // the operations whose kernels run between a copy's start and the wait for it
+	travels := false
 	batch := &backend.Batch{Tokens: make([]int32, 200), Sequences: []backend.Sequence{{Position: 5000, Count: 200, Pages: make([]int32, 128)}}}
 	for _, r := range lowerStep(dryRun(t, share, backend.Options{}, nil), batch) {
 		switch {
-		case r.Kind == launch.Copy && r.OnCopyStream:
-			order = append(order, "copy")
-		case r.Kind == launch.WaitEvent && !r.OnCopyStream:
-			order = append(order, "wait")
-		case r.Kind == launch.Kernel && slices.Contains([]string{"score_positions", "keep_winners", "attend_latent_prompt"}, r.Kernel.String()):
-			order = append(order, r.Kernel.String())
+		case r.OnCopyStream || r.Kind == launch.WaitEvent:
+			travels = r.OnCopyStream
+		case r.Kind == launch.Kernel && travels && (strings.HasPrefix(r.Kernel.String(), "gem") || r.Kernel == kernels.ID(kernels.ScorePositions)):
+			beside = append(beside, share.Ops[r.Op].Where().Name)
 		}
 	}
-	if want := []string{"copy", "copy", "score_positions", "keep_winners", "wait", "attend_latent_prompt"}; !slices.Equal(order, want) {
-		t.Errorf("the order is %v, want %v", order, want)
+	// The last layer's experts run on the outputs alone.
+	if want := []string{"attn_query", "indexer", "route", "attn_query", "indexer"}; !slices.Equal(beside, want) {
+		t.Errorf("messages travel beside %v, want %v", beside, want)
 	}
 }
 
-// Ranks with no share of an operation lack it, so their programs differ in length.
+// dryRanks returns dry runs that have agreed on their slices, as ranks that meet do.
+func dryRanks(t *testing.T, prog *program.Program, count int) (ranks []*compiler) {
+	agreed := true
+	for rank := range count {
+		share, err := program.Shard(prog, rank, count)
+		if err != nil {
+			t.Fatal(err)
+		}
+		ranks = append(ranks, dryRun(t, share, backend.Options{}, nil))
+		agreed = agreed && slices.Equal(collective.Layout(ranks[rank].slicing.gathers), collective.Layout(ranks[0].slicing.gathers))
+	}
+	for _, c := range ranks {
+		c.slicesRows = c.slicesRows && agreed
+	}
+	return ranks
+}
+
+// Ranks with no share of an operation lack it, so their programs differ in length. Two ranks have even shares, and slice the rows.
 func TestRanksAgreeOnTheirBarriers(t *testing.T) {
-	const ranks = 4
-	for _, degree := range []int{1, 2, 4} {
-		prog := synthModel(t, "tiny,hidden=512,dense=1,moe=2").Program.WithCacheDegree(degree)
+	for _, layout := range [][2]int{{4, 1}, {4, 2}, {4, 4}, {2, 1}, {2, 2}} {
+		ranks, degree := layout[0], layout[1]
+		shape := map[int]string{4: "tiny,hidden=512,dense=1,moe=2", 2: evenShape}[ranks]
 		type group struct{ first, members int32 }
 		first := map[group][]int32{}
-		for rank := range ranks {
-			share, err := program.Shard(prog, rank, ranks)
-			if err != nil {
-				t.Fatal(err)
-			}
-			c, own := dryRun(t, share, backend.Options{}, nil), map[group][]int32{}
-			for _, r := range lowerStep(c, sampleBatches(share)[0]) {
+		for rank, c := range dryRanks(t, synthModel(t, shape).Program.WithCacheDegree(degree), ranks) {
+			own := map[group][]int32{}
+			for _, r := range lowerStep(c, sampleBatches(c.program)[0]) {
 				if r.Kind == launch.Kernel && r.Kernel == kernels.ID(kernels.WaitForRanks) {
 					b := launch.ArgsOf[kernels.WaitArgs](&r).Barrier
 					own[group{b.FirstRank, b.Members}] = append(own[group{b.FirstRank, b.Members}], b.Index)
 				}
+			}
+			if c.step.sliced != (ranks == 2) {
+				t.Errorf("of %d ranks, rank %d slices: %v", ranks, rank, c.step.sliced)
 			}
 			for g, indices := range own {
 				if first[g] == nil {
@@ -252,7 +271,7 @@ func TestRanksAgreeOnTheirBarriers(t *testing.T) {
 				}
 			}
 		}
-		if len(first[group{0, ranks}]) == 0 {
+		if len(first[group{0, int32(ranks)}]) == 0 {
 			t.Error("no barrier joins all ranks")
 		}
 	}
@@ -334,5 +353,17 @@ func TestUnknownOperationsAreRefused(t *testing.T) {
 	prog.Add(&unknownOp{program.Sample{Logits: prog.NewBuffer(8)}})
 	if _, err := Footprint(prog, backend.Options{Limits: Traits().Limits}, 0); err == nil || !strings.Contains(err.Error(), "no kernels for *cuda.unknownOp") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestOnlyALongPromptAtDepthIsExpanded(t *testing.T) {
+	decoding := backend.Sequence{Position: 100, Count: 1}
+	for prompt, want := range map[[2]int]expandedRun{
+		{32768, 2048}: {token: 1, count: 2048, table: 2, keys: 34816}, {0, 2048}: {}, {131072, 512}: {},
+	} {
+		batch := &backend.Batch{Sequences: []backend.Sequence{decoding, {Position: prompt[0], Count: prompt[1]}, decoding}}
+		if got := absentH100().findExpandedRun(batch); got != want {
+			t.Errorf("%d tokens at %d give %+v, want %+v", prompt[1], prompt[0], got, want)
+		}
 	}
 }

@@ -84,11 +84,14 @@ func (c *compiler) newHeadProduct(in kernels.Source, inStep int, m *program.Matr
 func (c *compiler) project(op *program.Project) {
 	in := c.input(c.buffer(op.In), op.Norm)
 	for projections := range slices.Chunk(op.Projections, kernels.MaxSegments) {
-		var terms []term
+		var (
+			terms   []term
+			outputs []program.Buffer
+		)
 		for _, p := range projections {
-			terms = append(terms, term{matrix: p.Matrix, to: c.output(p.Out)})
+			terms, outputs = append(terms, term{matrix: p.Matrix, to: c.output(p.Out)}), append(outputs, p.Out)
 		}
-		c.multiply(in, terms...)
+		c.multiplyReplicated(in, terms, outputs)
 	}
 }
 
@@ -126,9 +129,19 @@ func (p *product) plainJob(tokens int) gemvJob {
 	return gemvJob{tiles: tiles * p.heads, runs: kernels.CeilDiv(tokens, kernels.GEMVTokens), tokens: min(tokens, kernels.GEMVTokens), streams: p.streams()}
 }
 
+// lowerRows is lower for the rows from first on.
+func (p *product) lowerRows(l *launch.List, first, count int) {
+	own := *p
+	own.args.In = p.args.In.From(first)
+	for i := range own.segments() {
+		own.args.Segments[i].Sink = p.args.Segments[i].Sink.From(first)
+	}
+	own.lower(l, count)
+}
+
 // lower adds the launches of a plain product.
 func (p *product) lower(l *launch.List, tokens int) {
-	p.args.Mode, p.args.Tokens, p.args.Latent = kernels.ModePlain, int32(tokens), kernels.LatentRowsArgs{}
+	p.args.Mode, p.args.Tokens, p.args.Latent, p.args.ExtraPlanes = kernels.ModePlain, int32(tokens), kernels.LatentRowsArgs{}, 0
 	run, cycles := p.gemmRunFor(tokens)
 	if columns, few := p.fewPartFor(tokens); columns > 0 && few < cycles {
 		p.lowerFew(l, tokens, columns)
@@ -153,14 +166,15 @@ func (p *product) lower(l *launch.List, tokens int) {
 	all, _ := p.layBlocks(shape.blockTiles)
 	g := launch.Grid{X: job.runs, Y: all, Z: p.heads}
 	if p.latentRows != nil {
-		p.args.Latent, g.Z = *p.latentRows, g.Z+1
+		p.args.Latent, p.args.ExtraPlanes, g.Z = *p.latentRows, 1, g.Z+1
 	}
 	p.lowerGEMV(l, g, job, shape)
 }
 
 func (p *product) lowerGEMV(l *launch.List, g launch.Grid, job gemvJob, shape gemvShape) {
-	p.args.Split, p.args.Capacity = int32(shape.split), int32(job.tokens)
+	p.args.Split, p.args.Capacity, p.args.StagedSlices = int32(shape.split), int32(job.tokens), int32(shape.stagedSlices)
 	g.Threads, g.SharedBytes = 32*(shape.workers+1), p.gemvSharedBytes(job, shape)
+	p.args.Ahead, p.args.LaterJobs = p.chunksAhead(), kernels.Flag(shape.jobs > shape.workers)
 	for i := range p.segments() {
 		p.args.Segments[i].Prefetched = p.prefetchedChunks(job, i)
 	}

@@ -9,6 +9,8 @@ import (
 const (
 	// partialBytes is the scratch for the parts of kernels/gemm_few.cu. More would not stay in L2.
 	partialBytes = 32 << 20
+	// mostFewTokens is the most for which the count of cycles below has been measured.
+	mostFewTokens = 8 * kernels.FewTokens
 	// partUnit is the widest chunk, in columns.
 	partUnit = 256
 )
@@ -31,7 +33,7 @@ func (p *product) layFewRows() (rows int) {
 
 // fewPartFor returns the columns of a part of gemm_few, and its time in the unit of [product.gemmRunFor]. They are 0 if it cannot run.
 func (p *product) fewPartFor(tokens int) (best, least int) {
-	if p.partials == 0 || tokens <= kernels.GEMVTokens || tokens > 2*kernels.FewTokens {
+	if p.partials == 0 || tokens <= kernels.GEMVTokens || tokens > mostFewTokens {
 		return 0, 0
 	}
 	// Cycles: of the second launch, of each part in it, of staging a unit, and of a warp's start on a tile. A slice takes sliceCycles

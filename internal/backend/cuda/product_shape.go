@@ -23,6 +23,7 @@ type gemvShape struct {
 	split         int // parts of a tile's columns
 	blockTiles    int
 	jobs, workers int // in a block
+	stagedSlices  int // unless 0, the workers share all the activations
 }
 
 // shapeGEMV cuts the columns into the parts that end soonest. A launch lasts as long as its longest part, times the
@@ -30,6 +31,9 @@ type gemvShape struct {
 func (p *product) shapeGEMV(job gemvJob) (best gemvShape) {
 	if p.fixedSplit > 0 {
 		return p.shapeWith(job, p.fixedSplit)
+	}
+	if shape, ok := p.shapeSharingActivations(job); ok {
+		return shape
 	}
 	if shape, ok := p.shapeForFewBits(job); ok {
 		return shape
@@ -53,12 +57,29 @@ func (p *product) shapeGEMV(job gemvJob) (best gemvShape) {
 // share for each multiprocessor counts for more than many loads in flight.
 func (p *product) shapeForFewBits(job gemvJob) (shape gemvShape, ok bool) {
 	const fewestWorkers, mostWorkers = 10, kernels.GEMVResidentWarps - 8 - 1
-	first := &p.args.Segments[0]
-	bits := 8 * int(first.Matrices[0].Chunks*first.Matrices[0].ChunkBytes) / (kernels.TileRows * int(first.Columns))
 	tiles := kernels.CeilDiv(job.tiles, p.backend.multiprocessors)
 	workers := tiles * job.streams
 	return gemvShape{split: 1, blockTiles: tiles, jobs: workers, workers: workers},
-		bits < 4 && p.args.Gated != 0 && job.runs == 1 && workers >= fewestWorkers && workers <= mostWorkers
+		p.hasFewBits() && p.args.Gated != 0 && job.runs == 1 && workers >= fewestWorkers && workers <= mostWorkers
+}
+
+func (p *product) hasFewBits() bool {
+	first := &p.args.Segments[0]
+	return 8*first.Matrices[0].TileBytes() < 4*kernels.TileRows*int(first.Columns)
+}
+
+// shapeSharingActivations gives each multiprocessor one block of a plain product of few bits and several tokens, if their activations fit.
+func (p *product) shapeSharingActivations(job gemvJob) (shape gemvShape, ok bool) {
+	const fewestTokens, mostWorkers = 3, kernels.GEMVResidentWarps - 1
+	if p.args.Mode != kernels.ModePlain || job.tokens < fewestTokens || job.runs > 1 || p.heads > 1 || !p.hasFewBits() {
+		return shape, false
+	}
+	shape.blockTiles = min(kernels.CeilDiv(job.tiles, p.backend.multiprocessors), mostWorkers/job.streams)
+	shape.split = min(mostWorkers/(shape.blockTiles*job.streams), p.mostChunks())
+	shape.split = kernels.CeilDiv(p.mostChunks(), kernels.CeilDiv(p.mostChunks(), shape.split))
+	shape.jobs = shape.blockTiles * job.streams * shape.split
+	shape.workers, shape.stagedSlices = shape.jobs, kernels.RoundUp(int(p.args.Segments[0].Columns), partUnit)/kernels.SliceColumns
+	return shape, p.gemvSharedBytes(job, shape) <= p.backend.modules.SharedBytes(kernels.ID(kernels.GEMVGeneral))
 }
 
 func (p *product) shapeWith(job gemvJob, split int) gemvShape {
@@ -82,6 +103,9 @@ func (p *product) shapeWith(job gemvJob, split int) gemvShape {
 // gemvSharedBytes returns a block's dynamic shared memory.
 func (p *product) gemvSharedBytes(job gemvJob, shape gemvShape) int {
 	sums := driver.SizeOf[float32](job.tokens * shape.jobs * kernels.TileRows)
+	if shape.stagedSlices > 0 {
+		return sums + driver.SizeOf[bf16](job.tokens*shape.stagedSlices*kernels.SliceColumns) + p.gridBytes
+	}
 	if p.general {
 		return sums + shape.workers*kernels.GEMVGeneralRoom + p.gridBytes
 	}
@@ -95,18 +119,28 @@ func (p *product) residentBlocks(job gemvJob, shape gemvShape) int {
 	return min(kernels.GEMVResidentWarps/(shape.workers+1), p.backend.modules.Carveout(kernels.ID(kernels.GEMV))/bytes)
 }
 
-// prefetchedChunks returns how far ahead a segment's workers fetch as they start. Each otherwise has one chunk in flight, and waits
-// for memory once for each. That is the whole time of a product of few tiles, and the tail of the experts', where the shared one
-// usually has the most chunks. Other products fill the memory's bandwidth anyway, and lose by it.
+// chunksAhead returns how far ahead a worker fetches to L2 as it goes. Grouped experts fill the memory's bandwidth anyway, and lose by it.
+func (p *product) chunksAhead() int32 {
+	switch p.args.Mode {
+	case kernels.ModePlain:
+		return 1
+	case kernels.ModeBySlot:
+		return 2
+	}
+	return 0
+}
+
+// prefetchedChunks returns how many chunks a segment's workers fetch to L2 as they start. Waiting for memory is the whole time of a
+// matrix of few tiles. Larger ones lose by asking for all at once, which delays the chunks that are needed first.
 func (p *product) prefetchedChunks(job gemvJob, segment int) int32 {
-	const fewTiles, most, ofSummedExperts = 32, 32, 8
-	switch shared := segment == 1 && (p.args.Mode == kernels.ModeBySlot || job.summed); {
-	case job.tiles*job.runs <= fewTiles || shared:
+	const fewTiles, fewOfASegment, most, ofSummedExperts = 32, 8, 32, 8
+	switch narrow := p.args.Mode == kernels.ModePlain && p.heads == 1 && p.args.Segments[segment].Matrices[0].Tiles() <= fewOfASegment; {
+	case job.tiles*job.runs <= fewTiles || narrow:
 		return most
 	case job.summed:
 		return ofSummedExperts
 	}
-	return 0
+	return max(p.chunksAhead()-1, 0)
 }
 
 // mostWorkers leaves room for the grids in the shared memory of a block of 8 tokens.
@@ -121,13 +155,19 @@ func (p *product) mostChunks() (chunks int) {
 	return chunks
 }
 
-// fixSplit keeps for all steps the parts that suit a job of one token. GEMM pays for each part, so they are
-// not too short, unless the matrix is too small to matter in a prompt.
+// fixSplit keeps for all steps the parts that suit a job of one token. A prompt pays for each part, so they are not too short, or for
+// a small matrix not too many. It pays most in the products of experts and of heads.
 func (p *product) fixSplit(job gemvJob) {
-	const shortestPart, fewTiles = 384, 32
-	if p.fixedSplit = p.shapeGEMV(job).split; job.tiles > fewTiles {
-		p.fixedSplit = min(p.fixedSplit, max(int(p.args.Segments[0].Columns)/shortestPart, 1))
+	const fewTiles, mostOfFewTiles = 32, 8
+	shortestPart := 256
+	if p.heads > 1 || p.args.Slots > 0 {
+		shortestPart = 384
 	}
+	most := max(int(p.args.Segments[0].Columns)/shortestPart, 1)
+	if job.tiles <= fewTiles {
+		most = mostOfFewTiles
+	}
+	p.fixedSplit = min(p.shapeGEMV(job).split, most)
 }
 
 // gemmRunFor returns the tokens that each block of GEMM should take, or 0 if GEMV is quicker, and the cycles that

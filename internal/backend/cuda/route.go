@@ -55,7 +55,7 @@ func (c *compiler) route(op *program.Route) {
 	if next, ok := c.program.Ops[min(c.index+1, len(c.program.Ops)-1)].(*program.Experts); ok && next.SharedGate != nil && next.In == op.In && next.Norm == op.Norm {
 		terms = append(terms, c.gateSharedExpert(r, next))
 	}
-	c.multiply(c.input(c.buffer(op.In), op.Norm), terms...)
+	c.multiplyReplicated(c.input(c.buffer(op.In), op.Norm), terms, nil)
 	c.routers[op.Out] = r
 	if op.Grouped() {
 		c.excludeGroups(op, &r.args)
@@ -108,8 +108,11 @@ func (c *compiler) excludeGroups(op *program.Route, router *kernels.Router) {
 // the shared one.
 func maxGroups(slots, experts, run int) int { return min(slots, (slots+(experts+1)*(run-1))/run) }
 
+func (r *router) routing(tokens, slots int) kernels.RoutingArgs {
+	return kernels.RoutingArgs{Router: r.args, Experts: r.experts, Weights: r.weights, Tokens: int32(tokens), Slots: int32(slots)}
+}
+
 // choose writes each token's experts and weights to the scratch.
 func (r *router) choose(l *launch.List, tokens, slots int) {
-	args := &kernels.RoutingArgs{Router: r.args, Experts: r.experts, Weights: r.weights, Tokens: int32(tokens), Slots: int32(slots)}
-	launch.AddKernel(l, kernels.Route, launch.Grid{X: kernels.CeilDiv(tokens, 4), Threads: 128}, args)
+	launch.AddKernel(l, kernels.Route, launch.Grid{X: kernels.CeilDiv(tokens, 4), Threads: 128}, new(r.routing(tokens, slots)))
 }

@@ -100,11 +100,12 @@ func (c *compiler) selectPositions(op *program.Select) {
 	c.add(func(l *launch.List, st *step) {
 		rows.Tokens, rows.Tables, scoring.Tokens, scoring.Tables = st.tokens, st.tables, st.tokens, st.tables
 		rows.Cache, scoring.Cache = st.cache, st.cache
-		if !st.selects {
-			launch.AddKernel(l, kernels.CacheIndex, launch.Grid{X: st.rows, Threads: kernels.IndexSize}, rows)
+		if rows.Jobs = 1; st.selects {
+			rows.Jobs = kernels.IndexJobs
+		}
+		if launch.AddKernel(l, kernels.CacheIndex, launch.Grid{X: st.rows, Threads: 32 * int(rows.Jobs)}, rows); !st.selects {
 			return
 		}
-		launch.AddKernel(l, kernels.CacheIndex, launch.Grid{X: st.rows, Y: heads/16 + 1, Threads: kernels.IndexSize}, rows)
 		stride := scoreStride(stripe, st.longest)
 		if st.replayable {
 			stride = mostKeys
@@ -155,6 +156,9 @@ func scoreStride(s program.Stripe, positions int) int {
 func topKGrid(tokens, scores, topK, multiprocessors int) launch.Grid {
 	const fewScores = 8 // for each thread
 	threads := 1024
+	if tokens > multiprocessors && scores <= 3*512*kernels.HeldScores { // That gains more than reading them again loses.
+		threads = 512
+	}
 	for threads > 256 && (tokens*threads > 1024*multiprocessors && scores <= threads/2*kernels.HeldScores || scores <= threads/2*fewScores) {
 		threads /= 2
 	}

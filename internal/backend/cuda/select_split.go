@@ -12,7 +12,7 @@ import (
 // would cost more than the exchange of cutoffs that they save.
 const everyRankMerges = 4
 
-// A groupSelector has one stripe of a token's scores, and merges its best with the other ranks'. See kernels/select.cu.
+// A groupSelector has one stripe of a token's scores, and merges its best with the other ranks'. See kernels/select_split.cu.
 type groupSelector struct {
 	collectives             *collective.Communicator
 	degree, multiprocessors int
@@ -49,6 +49,7 @@ func (c *compiler) newGroupSelector(out *selection) *groupSelector {
 		s.merging.LoneShare = int32(min(kernels.CeilDiv(out.Width, degree), length))
 	}
 	c.collectives.Reserve(collective.Proposals, s.proposalBytes(max(s.merged(tokens), everyRankMerges)))
+	c.collectives.Reserve(collective.PolledHeads, everyRankMerges*s.headBytes())
 	c.collectives.Reserve(collective.Cutoffs, cutoffBytes*kernels.CeilDiv(tokens, degree))
 	return s
 }
@@ -57,6 +58,15 @@ const cutoffBytes = 8
 
 func (s *groupSelector) proposalBytes(tokens int) int {
 	return driver.SizeOf[float32](tokens * (2*int(s.proposing.Proposals.Length) + kernels.ProposalTrailer))
+}
+
+func (s *groupSelector) headBytes() int {
+	return driver.SizeOf[float32](2*int(s.proposing.Proposals.Head) + kernels.ProposalTrailer)
+}
+
+// mergeBytes returns the shared memory of a merge that polls.
+func (s *groupSelector) mergeBytes() int {
+	return kernels.RoundUp(kernels.SelectionBytes(int(s.proposing.TopK)), 16) + s.degree*s.headBytes()
 }
 
 // merged returns the most tokens of a step that one rank merges.
@@ -68,9 +78,17 @@ func (s *groupSelector) merged(tokens int) int {
 }
 
 func (s *groupSelector) begin(l *launch.List, st *step) {
-	toAll := st.rows <= s.mostToAll
-	s.proposals = s.collectives.Send(l, collective.Proposals, s.proposalBytes(s.merged(st.rows)), toAll)
-	s.proposing.Outbox, s.proposing.Proposals.ToAll, s.merging.Proposals.ToAll = s.proposals.Outbox, kernels.Flag(toAll), kernels.Flag(toAll)
+	a, toAll, bytes := &s.proposing, st.rows <= s.mostToAll, s.proposalBytes(s.merged(st.rows))
+	polls := st.polls && st.rows <= everyRankMerges && s.collectives.Polls(collective.Proposals, bytes) && s.mergeBytes() <= kernels.SelectionBytes(kernels.MaxTopK)
+	s.proposals = s.collectives.Send(l, collective.Proposals, bytes, toAll)
+	a.Outbox, a.Heads, s.merging.Heads, s.merging.HeadSlotBytes = s.proposals.Outbox, kernels.Outbox{}, 0, 0
+	if polls {
+		var slotBytes int
+		a.Heads, s.merging.Heads, slotBytes = s.proposals.Ahead(collective.PolledHeads, st.rows*s.headBytes())
+		s.merging.HeadSlotBytes = int32(slotBytes)
+	}
+	a.Proposals.ToAll, a.Proposals.Polled = kernels.Flag(toAll), kernels.Flag(polls)
+	s.merging.Proposals = a.Proposals
 }
 
 func (s *groupSelector) take(l *launch.List, st *step, scoring *kernels.ScoringArgs) {
@@ -87,6 +105,9 @@ func (s *groupSelector) end(l *launch.List, st *step) {
 	a, merged := &s.merging, s.merged(st.rows)
 	a.Tokens, a.Winners.Tables, a.Count, a.Inbox, a.Outbox = st.tokens, st.tables, int32(st.rows), s.proposals.Receive(l, st.rows), kernels.Outbox{}
 	grid := topKGrid(merged, s.degree*int(a.Proposals.Head), int(a.Winners.TopK), s.multiprocessors)
+	if a.Proposals.Polled != 0 {
+		grid.Z, grid.SharedBytes = 2, s.mergeBytes()
+	}
 	if st.rows <= s.mostToAll {
 		launch.AddKernel(l, kernels.MergeProposals, grid, a)
 		return

@@ -35,6 +35,12 @@ func TestSelectionIsExact(t *testing.T) {
 			modeltest.ExactSelection(t, splitRanks(t, c.degree, c.degree), c.degree, c.topK, c.length)
 		})
 	}
+	for _, c := range []struct{ degree, topK, ratio, length int }{{3, 64, 1, 700}, {4, 2048, 1, 9000}, {3, 16, 4, 701}} {
+		t.Run(fmt.Sprint("polled/dcp", c.degree), func(t *testing.T) {
+			ranks := sharedRanks(t, c.degree, func(_ int, b *Backend) { b.alwaysFuse = true })
+			modeltest.ExactBlockSelection(t, modeltest.SplitCache(ranks, c.degree), c.degree, c.topK, c.ratio, c.length)
+		})
+	}
 	// With blocks of 16, some of 8 stripes have none.
 	for _, c := range []struct{ degree, topK, ratio, length int }{{1, 512, 4, 9001}, {3, 16, 4, 701}, {8, 4, 16, 701}} {
 		t.Run(fmt.Sprint("blocks/dcp", c.degree), func(t *testing.T) {

@@ -32,7 +32,11 @@ type step struct {
 	shape
 	// replayable says that the step is a decode step, whose launches may be kept as a graph.
 	replayable bool
-	longest    int // positions in a sequence
+	// sliced says that it takes the ways of [slicing], polls that its messages may be polled, and traced that taps read each
+	// operation's results.
+	sliced, polls, traced bool
+	longest               int // positions in a sequence
+	expanded              expandedRun
 	// rows and cache are those of the operation being lowered: its tokens, or its outputs once those are kept, and its state.
 	rows  int
 	cache driver.Address
@@ -117,6 +121,12 @@ func (e *executor) describe(batch *backend.Batch, f *flight) []byte {
 		st.longest = max(st.longest, sequence.Position+sequence.Count)
 		pages += program.PagesFor(sequence.Position + sequence.Count)
 	}
+	if !e.backend.unfused {
+		st.sliced, st.polls = e.slicesRows && e.collectives.Slices(count), true
+	}
+	if e.expands && !st.replayable {
+		st.expanded = e.backend.findExpandedRun(batch)
+	}
 	st.selects = e.denseUpTo > 0 && st.longest > e.denseUpTo
 	st.sharesKeys = count > len(batch.Sequences) && (!st.replayable || !st.selects && st.longest >= sharedFrom)
 
@@ -132,7 +142,7 @@ func (e *executor) describe(batch *backend.Batch, f *flight) []byte {
 	outputRows, st.outputRows = nextList[int32](&d, st.outputCount)
 	outputs, st.outputs = nextList[kernels.Output](&d, st.outputCount)
 	for _, plan := range e.plans {
-		plan.update(batch, st.replayable, st.sharesKeys)
+		plan.update(batch, st.replayable, st.sharesKeys, st.expanded)
 		plan.itemsAt, plan.mergesAt = addList(&d, plan.items), addList(&d, plan.merges)
 	}
 	e.slots.plan(batch, st.replayable)

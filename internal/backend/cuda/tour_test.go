@@ -22,9 +22,13 @@ func TestTour(t *testing.T) {
 			unseen[id.String()] = true
 		}
 		// Loading runs the first on another stream, the next needs a profile, and the others need Hopper.
-		for _, name := range []string{"pack_matrix", "timestamp", "score_prompt_positions", "attend_latent_prompt", "attend_heads_256_prompt"} {
-			delete(unseen, name)
+		delete(unseen, "pack_matrix")
+		delete(unseen, "timestamp")
+		for _, name := range []string{"score_prompt_positions", "attend_latent_prompt", "attend_heads_256_prompt", "transpose_matrices", "join_queries", "copy_rotated_keys"} {
+			unseen[name] = device.modules.Hopper()
 		}
+		maps.DeleteFunc(unseen, func(_ string, wanted bool) bool { return !wanted })
+		device.alwaysExpand = true
 		latent, grouped := synthModel(t, "tiny,hidden=512,dense=0,moe=2,index-heads=32").Program, groupedProgram()
 		share, err := program.Shard(latent.WithCacheDegree(3), 0, 3)
 		if err != nil {
@@ -38,7 +42,7 @@ func TestTour(t *testing.T) {
 			{share, backend.Options{Deterministic: true}},
 			{latent, backend.Options{Offload: &backend.Offload{All: true, Threads: 2}}},
 			{grouped, backend.Options{}}, {grouped, backend.Options{Deterministic: true}},
-			{wideProgram(), backend.Options{}},
+			{wideProgram(), backend.Options{}}, {synthModel(t, "flash,hidden=256,heads=2,dense=1,moe=0,dense-width=256,vocabulary=512").Program, backend.Options{}},
 			{synthModel(t, "tiny-qwen,moe=2,interval=2").Program, backend.Options{}}, {synthModel(t, "tiny-glm5.3,moe=1").Program, backend.Options{}},
 		} {
 			tour(t, device, stop.program, stop.options, func(kernel string) { delete(unseen, kernel) })

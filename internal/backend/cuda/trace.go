@@ -24,6 +24,7 @@ func (e *executor) runAlone(batch *backend.Batch, runBody func() error) ([]backe
 
 func (e *executor) Trace(batch *backend.Batch, visit func(op int, taps backend.Taps) error) ([]backend.Choice, error) {
 	return e.runAlone(batch, func() error {
+		e.step.traced = true
 		records := e.lowerBody()
 		for i, end := e.stage(); i < end; i++ {
 			n := len(records)

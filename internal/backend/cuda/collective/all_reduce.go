@@ -42,6 +42,14 @@ func (c *Communicator) choiceFor(bytes int) Choice {
 	return c.choices[len(c.choices)-1]
 }
 
+// forManyRows returns the quickest transport for two shots, in a step that may use copy engines.
+func (c Choice) forManyRows() transport {
+	if c.Best.Shots == 2 {
+		return c.Best.By
+	}
+	return c.TwoShot
+}
+
 // bulkTransport returns the quicker transport for a rank that sends so many bytes in all.
 func (c *Communicator) bulkTransport(bytes int) transport { return c.choiceFor(bytes).TwoShot }
 
@@ -95,15 +103,16 @@ func (c *Communicator) allReduce(l *launch.List, op *AllReduce, rows int, a algo
 	switch {
 	case c.polls(a, rows, op.Width):
 		args := kernels.PollingArgs{
+			Sum:   kernels.PolledSum{State: c.watchdog.State, RowBlocks: int32(grid.Y)},
 			Slots: c.window.Plus(c.offsets[polled]), SlotBytes: uint64(c.slotBytes[polled]), Watchdog: c.watchdog,
 			Part: op.Part, Sink: op.To, Stride: int32(op.Stride), Width: int32(op.Width),
 		}
 		bytes := rows * whole
 		if a.Shots == 2 {
-			args.Slice, bytes = int32(kernels.CollectiveThreads/c.ranks), bytes/c.ranks
+			args.Sum.Slice, bytes = int32(kernels.CollectiveThreads/c.ranks), bytes/c.ranks
 		}
 		for range a.Shots {
-			args.Outbox = c.send(l, polled, bytes, true, a.By).Outbox
+			args.Sum.Outbox = c.send(l, polled, bytes, true, a.By).Outbox
 		}
 		launch.AddKernel(l, kernels.PollingAllReduce, grid, &args)
 		return
@@ -115,9 +124,7 @@ func (c *Communicator) allReduce(l *launch.List, op *AllReduce, rows int, a algo
 		slice := c.sliceBytes(op.Width)
 		before := len(l.Records)
 		scatter := c.send(l, parts, rows*slice, false, a.By)
-		if fused := scatterOf(l, op); fused != nil && a.By == byPeerMemory && len(l.Records) == before {
-			*fused = kernels.Scatter{Outbox: scatter.Outbox, Columns: int32(slice / 2)}
-		} else {
+		if !scatterAsMade(l, before, op, kernels.Scatter{Outbox: scatter.Outbox, Rows: int32(rows), Columns: int32(slice / 2)}) {
 			launch.AddKernel(l, kernels.ScatterColumns, launch.Grid{X: c.ranks, Y: blocksFor(rows * slice), Threads: kernels.CollectiveThreads}, &kernels.SendingArgs{
 				Outbox: scatter.Outbox, Rows: op.Part, RowBytes: int32(stride), Count: int32(rows), Pieces: int32(slice / pieceBytes), Width: int32(whole / pieceBytes),
 			})
@@ -129,6 +136,16 @@ func (c *Communicator) allReduce(l *launch.List, op *AllReduce, rows int, a algo
 		finish.Inbox, finish.Columns, finish.Parts = gather.Receive(l, rows), int32(slice/2), 1
 	}
 	launch.AddKernel(l, kernels.FinishAllReduce, grid, &finish)
+}
+
+// scatterAsMade has the kernel that makes the part scatter it, if that can, and if the list still has the length from before the exchange.
+func scatterAsMade(l *launch.List, length int, op *AllReduce, scatter kernels.Scatter) bool {
+	fused := scatterOf(l, op)
+	if fused == nil || len(l.Records) != length {
+		return false
+	}
+	*fused = scatter
+	return true
 }
 
 // scatterOf returns the [kernels.Scatter] of the list's last kernel, if that makes the part and has one.

@@ -62,8 +62,9 @@ type Communicator struct {
 	// copyEngines says that they reach the other ranks. copies is their stream for what travels beside other work.
 	copyEngines     bool
 	copies          *driver.Stream
-	written, copied driver.Handle // events
-	choices         []Choice      // by rising size
+	outgoing        driver.Address // a posted slice, while they copy it
+	written, copied driver.Handle  // events
+	choices         []Choice       // by rising size
 	results         []Result
 	// synced is an event for waiting with a time limit.
 	synced driver.Handle

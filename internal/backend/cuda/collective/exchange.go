@@ -63,6 +63,7 @@ type Exchange struct {
 	// posted says that they are on their way already, since before the barrier after postedAt.
 	posted   bool
 	postedAt int
+	beside   bool // on the second stream
 }
 
 // Send starts an exchange of messages of so many bytes. same says that all members get the same one. Where it can, the
@@ -80,43 +81,77 @@ func (c *Communicator) send(l *launch.List, box Mailbox, bytes int, same bool, b
 	if c.lastBox = box; box < Proposals {
 		c.lastOfAll = box
 	}
-	first, members := c.membersOf(box)
-	x := Exchange{Outbox: kernels.Outbox{Members: int32(members), Own: int32(c.rank - first)}, c: c, box: box, by: by, bytes: bytes, from: c.staging}
+	_, members := c.membersOf(box)
+	x := Exchange{Outbox: c.outbox(box), c: c, box: box, by: by, bytes: bytes, from: c.staging}
 	if !same {
 		x.step = c.slotBytes[box]
 	}
-	for member := range members {
-		if x.Outbox.To[member] = c.slotAt(box, first+member); by != byPeerMemory {
-			x.Outbox.To[member] = x.from.Plus(member * x.step)
-		}
+	for member := 0; member < members && by != byPeerMemory; member++ {
+		x.Outbox.To[member] = x.from.Plus(member * x.step)
 	}
 	c.traffic.Exchanges, c.traffic.Bytes = c.traffic.Exchanges+1, c.traffic.Bytes+int64((members-1)*bytes)
 	return x
 }
 
+// outbox returns this rank's slots at a mailbox's members.
+func (c *Communicator) outbox(box Mailbox) kernels.Outbox {
+	first, members := c.membersOf(box)
+	outbox := kernels.Outbox{Members: int32(members), Own: int32(c.rank - first)}
+	for member := range members {
+		outbox.To[member] = c.slotAt(box, first+member)
+	}
+	return outbox
+}
+
+// Ahead adds polled messages of so many bytes, which go before the exchange's own. They need [Communicator.Polls].
+func (x *Exchange) Ahead(box Mailbox, bytes int) (to kernels.Outbox, slots driver.Address, slotBytes int) {
+	c := x.c
+	c.traffic.Bytes += int64(int(x.Outbox.Members-1) * bytes)
+	return c.outbox(box), c.window.Plus(c.offsets[box]), c.slotBytes[box]
+}
+
 // Post sends every member some rows, whose size is a multiple of 16. Other work and other exchanges of the same group may
 // come before [Exchange.Receive], and must leave the rows alone. Many rows travel meanwhile by a copy engine.
 func (c *Communicator) Post(l *launch.List, box Mailbox, from driver.Address, rowBytes, rows int) Exchange {
-	var x Exchange
-	if rows > FewRows && c.copyEngines && c.copies != nil {
-		x = c.send(l, box, rows*rowBytes, true, byCopyEngines)
-		x.from = from
-		l.AddEvent(launch.RecordEvent, c.written)
-		first := len(l.Records)
-		l.AddEvent(launch.WaitEvent, c.written)
-		x.carry(l)
-		l.AddEvent(launch.RecordEvent, c.copied)
-		for i := first; i < len(l.Records); i++ {
-			l.Records[i].OnCopyStream = true
-		}
-	} else {
-		x = c.Send(l, box, rows*rowBytes, true)
-		x.broadcast(l, from, rowBytes, rowBytes, rows)
-		x.carry(l)
+	if rows > FewRows && c.hasCopyStream() {
+		return c.postByCopyEngine(l, box, from, rows*rowBytes)
 	}
-	x.posted, x.postedAt = true, c.lastBarrier
+	x := c.Send(l, box, rows*rowBytes, true)
+	x.broadcast(l, from, rowBytes, rowBytes, rows)
+	x.post(l)
 	return x
 }
+
+func (c *Communicator) hasCopyStream() bool { return c.copyEngines && c.copies != nil }
+
+func (c *Communicator) postByCopyEngine(l *launch.List, box Mailbox, from driver.Address, bytes int) Exchange {
+	x := c.send(l, box, bytes, true, byCopyEngines)
+	x.from, x.beside = from, true
+	l.AddEvent(launch.RecordEvent, c.written)
+	first := len(l.Records)
+	l.AddEvent(launch.WaitEvent, c.written)
+	x.post(l)
+	l.AddEvent(launch.RecordEvent, c.copied)
+	for i := first; i < len(l.Records); i++ {
+		l.Records[i].OnCopyStream = true
+	}
+	return x
+}
+
+// post sets the messages on their way.
+func (x *Exchange) post(l *launch.List) {
+	x.carry(l)
+	x.posted, x.postedAt = true, x.c.lastBarrier
+}
+
+// Polls says that a decode step's messages of so many bytes can go to a polled mailbox. See kernels/peers.cuh.
+func (c *Communicator) Polls(box Mailbox, bytes int) bool {
+	_, members := c.membersOf(box)
+	return c.bulkTransport(members*bytes) == byPeerMemory && c.kernelsWait()
+}
+
+// kernelsWait says that a kernel of many blocks may wait for other ranks, which it would starve if they shared its GPU.
+func (c *Communicator) kernelsWait() bool { return c.mostOnOneGPU <= 1 || c.options.AlwaysFuse }
 
 func (x *Exchange) broadcast(l *launch.List, from driver.Address, stride, bytes, rows int) {
 	pieces := int32(bytes / pieceBytes)
@@ -137,6 +172,9 @@ func (x *Exchange) carry(l *launch.List) {
 		})
 	case byCopyEngines:
 		for turn := range members { // Each link has one sender at a time.
+			if turn == members-1 && x.box == postedSlices { // A rank has its own slice.
+				break
+			}
 			member := (c.rank - first + 1 + turn) % members
 			launch.Add(l, launch.Record{Kind: launch.Copy}, launch.CopyArgs{To: c.slotAt(x.box, first+member), From: x.from.Plus(member * x.step), Bytes: x.bytes})
 		}
@@ -150,14 +188,16 @@ func (x *Exchange) Receive(l *launch.List, rows int) kernels.Inbox {
 	inbox := kernels.Inbox{Slots: c.window.Plus(c.offsets[x.box]), SlotBytes: uint64(c.slotBytes[x.box])}
 	if !x.posted {
 		x.carry(l)
-	} else if x.by == byCopyEngines {
+	} else if x.beside {
 		l.AddEvent(launch.WaitEvent, c.copied)
 	}
 	switch {
 	case x.by == byNCCL:
+	case x.box == PolledResults:
+		inbox.Barrier = kernels.Barrier{Watchdog: c.watchdog, FirstRank: int32(c.rank) - x.Outbox.Own}
 	case x.by == byPeerMemory && x.posted && c.lastBarrier > x.postedAt: // They came with another exchange.
 		c.traffic.Exchanges--
-	case rows > 0 && rows <= FewRows && (c.mostOnOneGPU <= 1 || c.options.AlwaysFuse):
+	case rows > 0 && rows <= FewRows && c.kernelsWait():
 		inbox.Barrier = c.barrier(x.box)
 	default:
 		c.wait(l, c.barrier(x.box))

@@ -23,10 +23,13 @@ const (
 	parts
 	sums
 	gathered
+	postedSlices
 	Proposals
+	PolledHeads
 	Cutoffs
 	Queries
 	Results
+	PolledResults
 	mailboxes
 )
 
@@ -57,7 +60,8 @@ func (c *Communicator) Allocate() {
 		c.offsets[box], c.windowBytes, largest = c.windowBytes, c.windowBytes+members*c.slotBytes[box], max(largest, members*c.slotBytes[box])
 	}
 	c.staging = c.memory.Reserve(largest)
-	if c.degree > 1 && c.options.OwnsCopyStream {
+	if (c.degree > 1 || c.slotBytes[postedSlices] > 0) && c.options.OwnsCopyStream {
+		c.outgoing = c.memory.Reserve(max(c.slotBytes[postedSlices], 1))
 		c.copies, c.written, c.copied = driver.NewStream(c.stream.Context), c.stream.NewEvent(), c.stream.NewEvent()
 		c.runner.CopyStream = c.copies
 		c.stream.Check(c.copies.Err)

@@ -14,7 +14,7 @@
 #include "spill.cuh"
 
 // Segments are short at first, so that a short context is spread over many blocks.
-EXPORT constexpr int SHORT_SEGMENT = 128, SHORT_SEGMENTS = 16, LONG_SEGMENT = 256;
+EXPORT constexpr int SHORT_SEGMENT = 192, SHORT_SEGMENTS = 12, LONG_SEGMENT = 256;
 
 DEVICE bool ends_segment(int key) { return key % (key <= SHORT_SEGMENT * SHORT_SEGMENTS ? SHORT_SEGMENT : LONG_SEGMENT) == 0; }
 
@@ -45,7 +45,7 @@ template <bool ORDERED, int SHARE, int ROW, int KEY, int VALUE_AT, int VALUE>
 DEVICE void attend(const Attention& args) {
   constexpr int TILE_BYTES = ROW / 64 * PANEL_BYTES, EXCHANGE_BYTES = 8 * 16 * TILE_KEYS * sizeof(float);
   extern __shared__ __align__(1024) char memory[];  // two tiles, then the scores' exchange
-  pdl_launch_dependents();
+  if (!args.partials.layout.polled) pdl_launch_dependents();
   AttentionItem item = args.items[blockIdx.x];
   if (item.tokens == 0) return pdl_wait();
   const Token token = args.tokens[item.token];
@@ -62,16 +62,23 @@ DEVICE void attend(const Attention& args) {
   const auto find_row = [&](int first_key) { return args.row_of(item, token, first_key + threadIdx.x / 8); };
   const auto address = [&](int row) { return row < 0 ? nullptr : cache + static_cast<size_t>(row) * (args.groups * row_bytes); };
   const auto fetch = [&](uint32_t tile, int row) { fp8 ? fetch_fp8(tiles, address(row), cache) : fetch_tile<ROW>(tile, address(row), cache, row_bytes == 2 * ROW); };
-  if (item.selected) pdl_wait();
+  if (item.selected) pdl_wait(), pdl_launch_dependents();
   if (item.selected && args.counts && 32 * threadIdx.x < min(args.planned_tiles * TILE_KEYS, args.top_k)) prefetch_l1(args.selection + static_cast<size_t>(item.token) * args.top_k + 32 * threadIdx.x);
   args.fit_to_count(item);
   const int first_row = find_row(item.first_key);
   int next_row = find_row(item.first_key + TILE_KEYS);
-  for (int at = 128 * (lane % 8); at < row_bytes && first_row >= 0; at += 8 * 128) prefetch_l2(address(first_row) + at);
+  const auto prefetch = [&](int row) {
+    for (int at = 128 * (lane % 8); at < row_bytes && row >= 0; at += 8 * 128) prefetch_l2(address(row) + at);
+  };
+  prefetch(first_row);
+  // A segment is a chain of tiles, each of which would wait for memory.
+#pragma unroll 1
+  for (int key = item.first_key + TILE_KEYS; ORDERED && item.parts > 1 && !item.selected && key < min(item.end_key, item.first_key + LONG_SEGMENT); key += TILE_KEYS) prefetch(find_row(key));
   int visible[2];  // the end of the keys that each of the lane's queries may see, less the lane's first key
 #pragma unroll
   for (int i = 0; i < 2; i++) visible[i] = args.visible(item, token, Query(item, first_query + lane / 4 + 8 * i).token) - 2 * (lane % 4);
   pdl_wait();
+  pdl_launch_dependents();
   fetch(tiles, first_row);
   args.queries.barrier.pass();
 
@@ -124,7 +131,7 @@ DEVICE void attend(const Attention& args) {
     if (!idle) {
       Softmax::Ending endings[2] = {softmax.end(0), softmax.end(1)};
       if (ORDERED && item.parts == 1) segments.add(totals.view(memory, 2 * TILE_BYTES + EXCHANGE_BYTES), sums, endings, !first_segment, !last);
-      if (sends && last) send_results(args, item, first_query, me.column_part * me.COLUMNS, endings, sums, memory);
+      if (sends && last) send_results<true>(args, item, first_query, me.column_part * me.COLUMNS, endings, sums, memory);
       else if (item.parts > 1 || last) write_results(args, item, first_query, me.column_part * me.COLUMNS, endings, sums);
     }
     if (!ORDERED || last) break;

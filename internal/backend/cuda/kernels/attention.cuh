@@ -35,6 +35,7 @@ struct Attention {
   int heads, groups, value_size, fp8;
   int row_bytes;         // of a group; a latent with no rotated key is shorter than its row of a tile
   int item_count;
+  int unpaged;           // a key is its row of `cache`
   float scale;           // includes log2(e)
 
   // An item of a selection with counts takes its planned share of the keys that there are.
@@ -99,7 +100,7 @@ DEVICE void write_results(const Attention& args, const AttentionItem& item, int 
 }
 
 // Sends a warp's results to their heads' ranks. They pass through shared memory, since a link carries long runs best.
-template <int N>
+template <bool MAY_BE_POLLED, int N>
 DEVICE void send_results(const Attention& args, const AttentionItem& item, int first_query, int first_column, const Softmax::Ending (&endings)[2], const float (&sums)[N], char* memory) {
   constexpr int PIECES = 2 * N / 8, ROW_BYTES = 16 * (PIECES + 1);
   const int lane = lane_id();
@@ -108,10 +109,12 @@ DEVICE void send_results(const Attention& args, const AttentionItem& item, int f
   for (int i = 0; i < 2; i++) {
     const Query q(item, first_query + lane / 4 + 8 * i);
     const float scale = endings[i].normaliser;
-    if (first_column == 0 && lane % 4 == 0 && q.token < item.tokens) args.partials.exponent(item.token + q.token, q.head) = endings[i].exponent;
+    if (first_column == 0 && lane % 4 == 0 && q.token < item.tokens) args.partials.send_exponent(item.token + q.token, q.head, endings[i].exponent);
 #pragma unroll
-    for (int piece = 0; piece < PIECES; piece++)
-      *reinterpret_cast<uint32_t*>(mine + (lane / 4 + 8 * i) * ROW_BYTES + 16 * piece + 4 * (lane % 4)) = make_pair(sums[4 * piece + 2 * i] * scale, sums[4 * piece + 2 * i + 1] * scale);
+    for (int piece = 0; piece < PIECES; piece++) {
+      const uint32_t pair = make_pair(sums[4 * piece + 2 * i] * scale, sums[4 * piece + 2 * i + 1] * scale);
+      *reinterpret_cast<uint32_t*>(mine + (lane / 4 + 8 * i) * ROW_BYTES + 16 * piece + 4 * (lane % 4)) = MAY_BE_POLLED ? args.partials.word(pair) : pair;
+    }
   }
   __syncwarp();
   // Lane i knows where query i goes.

@@ -168,7 +168,7 @@ DEVICE void attend_latent_tiles(const Attention& args, const BlockItems& block, 
     }
     if (item.parts == 1 && args.partials.used()) {
       barrier_sync(1, 256);  // The last tile is no longer read.
-      send_results(args, item, first_query, first_column, endings, sums, memory + LATENT_TILE_BYTES - current);
+      send_results<false>(args, item, first_query, first_column, endings, sums, memory + LATENT_TILE_BYTES - current);
     } else {
       write_results(args, item, first_query, first_column, endings, sums);
     }
@@ -204,16 +204,17 @@ KERNEL(256, attend_heads_256_prompt, Attention) {
   const uint32_t tiles = shared_address(memory), queries = tiles + 2 * TILE_BYTES;
   const char* cache = args.cache + small_quotient(item.head * args.groups, args.heads) * args.row_bytes;
   int visible[2], rows[2];
+  const auto row_of = [&](int key) { return args.unpaged && key < item.end_key ? key : args.row_of(item, token, key); };
 #pragma unroll
   for (int i = 0; i < 2; i++) {
     visible[i] = args.visible(item, token, Query(item, first_query + lane_id() / 4 + 8 * i).token);
-    rows[i] = args.row_of(item, token, item.first_key + 32 * i + own_row);
+    rows[i] = row_of(item.first_key + 32 * i + own_row);
   }
   const auto fetch = [&](uint32_t tile, int first_key) {
 #pragma unroll
     for (int i = 0; i < 2; i++) {
       fetch_row<2 * PANELS>(tile, 32 * i + own_row, rows[i] < 0 ? nullptr : cache + static_cast<size_t>(rows[i]) * (args.groups * args.row_bytes), cache);
-      rows[i] = args.row_of(item, token, first_key + PROMPT_TILE_KEYS + 32 * i + own_row);
+      rows[i] = row_of(first_key + PROMPT_TILE_KEYS + 32 * i + own_row);
     }
     commit_copies();
   };

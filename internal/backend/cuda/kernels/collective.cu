@@ -5,8 +5,6 @@
 #include "activations.cuh"
 #include "peers.cuh"
 
-EXPORT constexpr int COLLECTIVE_THREADS = 256;
-
 struct Wait {
   Barrier barrier;
 };
@@ -19,23 +17,17 @@ KERNEL(32, wait_for_ranks, Wait) {
 
 DEVICE int my_column() { return 4 * (blockIdx.y * COLLECTIVE_THREADS + threadIdx.x); }
 
-// An all-reduce of few rows in one kernel, with no barrier: a word of zero has not arrived. The slots have two halves, which a
-// block uses in turn. A half is written again two launches later at the earliest, when its reader has long cleared it.
+// An all-reduce of few rows in one kernel, with no barrier.
 struct Polling {
-  Outbox outbox;
+  PolledSum sum;
   char* slots;
   uint64_t slot_bytes;
   Watchdog watchdog;
   const bf16* part;
   Sink sink;
   int stride, width;
-  int slice;  // for two shots, the threads of a block whose columns one rank adds up; 0 for one shot
+  int sent;  // The last kernel sends the part as it makes it, which it does once it has read all its inputs.
 };
-
-DEVICE uint2 never_zero(uint2 pairs) {
-  constexpr uint32_t MINUS_ZEROS = 0x80008000;
-  return {pairs.x ? pairs.x : MINUS_ZEROS, pairs.y ? pairs.y : MINUS_ZEROS};
-}
 
 // Waits for the values at a place in the slots of some ranks, clears them, and returns their sum.
 template <int LOADS>  // in flight together
@@ -47,8 +39,7 @@ DEVICE float4 poll_sum(const Polling& args, int place, int first_rank, int end_r
     uint2 parts[LOADS];
     for (int late = 0; late >= 0;) {
 #pragma unroll
-      for (int i = 0; i < LOADS; i++)
-        asm volatile("ld.relaxed.sys.v2.u32 {%0,%1}, [%2];" : "=r"(parts[i].x), "=r"(parts[i].y) : "l"(slot(min(first + i, end_rank - 1))) : "memory");
+      for (int i = 0; i < LOADS; i++) parts[i] = poll(slot(min(first + i, end_rank - 1)));
       late = -1;
 #pragma unroll
       for (int i = LOADS - 1; i >= 0; i--) late = parts[i].x && parts[i].y ? late : min(first + i, end_rank - 1);
@@ -63,38 +54,30 @@ DEVICE float4 poll_sum(const Polling& args, int place, int first_rank, int end_r
 
 // Grid: rows, runs of 1,024 columns; at most POLLING_BLOCKS. A block waits only for the same block of the other ranks.
 KERNEL(COLLECTIVE_THREADS, polling_all_reduce, Polling) {
-  const int row = blockIdx.x, column = my_column(), block = blockIdx.x * gridDim.y + blockIdx.y, ranks = args.outbox.members;
-  const int owner = args.slice ? small_quotient(threadIdx.x, args.slice) : 0;
+  const Outbox& outbox = args.sum.outbox;
+  const int row = blockIdx.x, column = my_column(), owner = args.sum.owner(column), slice = args.sum.slice;
+  const bool there = column < args.width;
   pdl_launch_dependents();
-  if (args.sink.norm && column < args.width) prefetch_l1(args.sink.norm + column);
-  pdl_wait();
-  const uint32_t round = args.watchdog.state->rounds[block];
-  const uint2 mine = never_zero(column < args.width ? *reinterpret_cast<const uint2*>(args.part + static_cast<size_t>(row) * args.stride + column) : uint2{});
+  if (args.sink.norm && there) prefetch_l1(args.sink.norm + column);
+  if (args.sent) __threadfence();  // L1 may hold the residual as it was before the last sum.
+  else pdl_wait();
+  const uint32_t round = args.sum.round(row, column);
+  const uint2 mine = there && !args.sent ? *reinterpret_cast<const uint2*>(args.part + static_cast<size_t>(row) * args.stride + column) : uint2{};
   const Sink::Operands operands = args.sink.operands(row, column, args.width - column);
-  const int place = (2 * block + round % 2) * COLLECTIVE_THREADS + threadIdx.x - owner * args.slice;
+  const int place = args.sum.place(row, column, round);
   float4 sum = {};
-  if (args.slice) {
-    reinterpret_cast<uint2*>(args.outbox.to[owner])[place] = mine;
-    if (owner == args.outbox.own) args.outbox.broadcast(place + args.slice, never_zero(narrow(poll_sum<8>(args, place, 0, ranks))));
+  if (there && !args.sent) args.sum.send(row, column, round, mine);
+  if (slice) {
+    if (there && owner == outbox.own) outbox.broadcast(place + slice, never_zero(narrow(poll_sum<8>(args, place, 0, outbox.members))));
     __syncwarp();
-    sum = poll_sum<1>(args, place + args.slice, owner, owner + 1);
-  } else if (column < args.width) {
-    args.outbox.broadcast(place, mine);
-    sum = poll_sum<8>(args, place, 0, ranks);
+    if (there) sum = poll_sum<1>(args, place + slice, owner, owner + 1);
+  } else if (there) {
+    sum = poll_sum<8>(args, place, 0, outbox.members);
   }
   args.sink.write(row, column, widen(narrow(sum)), args.width - column, operands);
   __syncthreads();
-  if (threadIdx.x == 0) args.watchdog.state->rounds[block] = round + 1;
+  if (threadIdx.x == 0) args.sum.state->rounds[args.sum.block(row, column)] = round + 1;
 }
-
-// Rows are sent in pieces of 16 bytes.
-struct Sending {
-  Outbox outbox;
-  const char* rows;
-  int row_bytes;      // from one to the next
-  int count, pieces;  // of rows, and of pieces in a row of a message
-  int width;          // pieces in a whole row
-};
 
 DEVICE uint4 piece_of(const Sending& args, int index, int first_piece) {
   const int row = index / args.pieces, piece = first_piece + index - row * args.pieces;
@@ -142,11 +125,11 @@ struct Summing {
   Sink sink;
   int width;
   int columns;  // in a row of a message
-  int parts;    // to add: 1 if each rank has sent a slice of the sum, and all if each has sent its whole part
+  int parts;    // to add: 1 if each rank has sent a slice of the sum, and all if each has sent its part of these rows
 };
 
 // The end of an all-reduce. Grid: rows, runs of 1,024 columns.
-KERNEL(COLLECTIVE_THREADS, finish_all_reduce, Summing) {
+KERNEL_FITTING(6, COLLECTIVE_THREADS, finish_all_reduce, Summing) {
   const int row = blockIdx.x, column = my_column(), slice = small_quotient(column, args.columns);
   pdl_launch_dependents();
   if (args.sink.norm && column < args.width) prefetch_l1(args.sink.norm + column);
@@ -154,7 +137,8 @@ KERNEL(COLLECTIVE_THREADS, finish_all_reduce, Summing) {
   const Sink::Operands operands = args.sink.operands(row, column, args.width - column);
   args.inbox.barrier.pass();
   float4 sum = {};
-  for (int i = 0; i < args.parts && column < args.width; i++)
+#pragma unroll 4
+  for (int i = 0; i < (column < args.width ? args.parts : 0); i++)
     sum = sum + widen(args.inbox.from<uint2>(slice + i)[(static_cast<size_t>(row) * args.columns + column - slice * args.columns) / 4]);
   args.sink.write(row, column, widen(narrow(sum)), args.width - column, operands);
 }

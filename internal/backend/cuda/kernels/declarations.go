@@ -34,49 +34,56 @@ const (
 	DeltaRuleChunks       Kernel[DeltaRuleArgs]      = 21
 	FinishDeltaChunks     Kernel[DeltaRuleArgs]      = 22
 	DeltaRuleSteps        Kernel[DeltaRuleArgs]      = 23
-	ExcludeGroups         Kernel[GroupExclusionArgs] = 24
-	GEMM                  Kernel[ProductArgs]        = 25
-	GEMMFew               Kernel[PartialProductArgs] = 26
-	AddPartialProducts    Kernel[PartialProductArgs] = 27
-	GEMMGeneral           Kernel[ProductArgs]        = 28
-	GEMMSplitK            Kernel[ProductArgs]        = 29
-	GEMMThin              Kernel[ProductArgs]        = 30
-	GEMMThinFew           Kernel[ProductArgs]        = 31
-	GEMV                  Kernel[ProductArgs]        = 32
-	GEMVGeneral           Kernel[ProductArgs]        = 33
-	NormaliseRows         Kernel[NormalisationArgs]  = 34
-	CacheIndex            Kernel[IndexRowsArgs]      = 35
-	ScorePositions        Kernel[ScoringArgs]        = 36
-	ScorePromptPositions  Kernel[ScoringArgs]        = 37
-	MergeAttention        Kernel[MergeArgs]          = 38
-	MergeAttentionInOrder Kernel[MergeArgs]          = 39
-	MergeStripes          Kernel[StripeMergeArgs]    = 40
-	SendToHost            Kernel[HostRequestArgs]    = 41
-	AddHostResults        Kernel[HostResultsArgs]    = 42
-	PackMatrix            Kernel[PackingArgs]        = 43
-	CopyPages             Kernel[PageCopyArgs]       = 44
-	PoolBlocks            Kernel[PoolingArgs]        = 45
-	ExpandBlocks          Kernel[BlockExpansionArgs] = 46
-	Embed                 Kernel[EmbeddingArgs]      = 47
-	CopyRows              Kernel[RowCopyArgs]        = 48
-	GateHeads             Kernel[HeadGatingArgs]     = 49
-	CombineExperts        Kernel[CombinationArgs]    = 50
+	TransposeMatrices     Kernel[TranspositionArgs]  = 24
+	JoinQueries           Kernel[QueryJoiningArgs]   = 25
+	CopyRotatedKeys       Kernel[RotatedKeysArgs]    = 26
+	ExcludeGroups         Kernel[GroupExclusionArgs] = 27
+	GEMM                  Kernel[ProductArgs]        = 28
+	GEMMFew               Kernel[PartialProductArgs] = 29
+	AddPartialProducts    Kernel[PartialProductArgs] = 30
+	GEMMGeneral           Kernel[ProductArgs]        = 31
+	GEMMSplitK            Kernel[ProductArgs]        = 32
+	GEMMThin              Kernel[ProductArgs]        = 33
+	GEMMThinFew           Kernel[ProductArgs]        = 34
+	GEMV                  Kernel[ProductArgs]        = 35
+	GEMVGeneral           Kernel[ProductArgs]        = 36
+	NormaliseRows         Kernel[NormalisationArgs]  = 37
+	CacheIndex            Kernel[IndexRowsArgs]      = 38
+	ScorePositions        Kernel[ScoringArgs]        = 39
+	ScorePromptPositions  Kernel[ScoringArgs]        = 40
+	MergeAttention        Kernel[MergeArgs]          = 41
+	MergeAttentionInOrder Kernel[MergeArgs]          = 42
+	MergeStripes          Kernel[StripeMergeArgs]    = 43
+	MergePolledStripes    Kernel[StripeMergeArgs]    = 44
+	SendToHost            Kernel[HostRequestArgs]    = 45
+	AddHostResults        Kernel[HostResultsArgs]    = 46
+	PackMatrix            Kernel[PackingArgs]        = 47
+	CopyPages             Kernel[PageCopyArgs]       = 48
+	PoolBlocks            Kernel[PoolingArgs]        = 49
+	ExpandBlocks          Kernel[BlockExpansionArgs] = 50
 	Route                 Kernel[RoutingArgs]        = 51
 	GroupSlots            Kernel[GroupingArgs]       = 52
-	Timestamp             Kernel[ClockArgs]          = 53
-	Sample                Kernel[SamplingArgs]       = 54
-	ShortlistPositions    Kernel[SelectingArgs]      = 55
-	SelectPositions       Kernel[SelectingArgs]      = 56
-	ProposePositions      Kernel[ProposingArgs]      = 57
-	MergeProposals        Kernel[MergingArgs]        = 58
-	KeepWinners           Kernel[MergingArgs]        = 59
-	SpreadStreams         Kernel[StreamsArgs]        = 60
-	ReadStreams           Kernel[StreamsArgs]        = 61
-	WriteStreams          Kernel[StreamsArgs]        = 62
+	ScatterRows           Kernel[RowSlicesArgs]      = 53
+	BroadcastSlice        Kernel[RowSlicesArgs]      = 54
+	ReceiveSlices         Kernel[RowSlicesArgs]      = 55
+	Embed                 Kernel[EmbeddingArgs]      = 56
+	CopyRows              Kernel[RowCopyArgs]        = 57
+	GateHeads             Kernel[HeadGatingArgs]     = 58
+	CombineExperts        Kernel[CombinationArgs]    = 59
+	Timestamp             Kernel[ClockArgs]          = 60
+	Sample                Kernel[SamplingArgs]       = 61
+	ShortlistPositions    Kernel[SelectingArgs]      = 62
+	SelectPositions       Kernel[SelectingArgs]      = 63
+	ProposePositions      Kernel[ProposingArgs]      = 64
+	MergeProposals        Kernel[MergingArgs]        = 65
+	KeepWinners           Kernel[MergingArgs]        = 66
+	SpreadStreams         Kernel[StreamsArgs]        = 67
+	ReadStreams           Kernel[StreamsArgs]        = 68
+	WriteStreams          Kernel[StreamsArgs]        = 69
 )
 
 // Count is the number of kernels.
-const Count = 63
+const Count = 70
 
 var table = [Count]entry{
 	{"attend_latent_few", "attention", reflect.TypeFor[AttentionArgs]()},
@@ -103,6 +110,9 @@ var table = [Count]entry{
 	{"delta_rule_chunks", "delta_chunks", reflect.TypeFor[DeltaRuleArgs]()},
 	{"finish_delta_chunks", "delta_chunks", reflect.TypeFor[DeltaRuleArgs]()},
 	{"delta_rule_steps", "delta_steps", reflect.TypeFor[DeltaRuleArgs]()},
+	{"transpose_matrices", "expanded_heads", reflect.TypeFor[TranspositionArgs]()},
+	{"join_queries", "expanded_heads", reflect.TypeFor[QueryJoiningArgs]()},
+	{"copy_rotated_keys", "expanded_heads", reflect.TypeFor[RotatedKeysArgs]()},
 	{"exclude_groups", "expert_groups", reflect.TypeFor[GroupExclusionArgs]()},
 	{"gemm", "gemm", reflect.TypeFor[ProductArgs]()},
 	{"gemm_few", "gemm_few", reflect.TypeFor[PartialProductArgs]()},
@@ -119,26 +129,30 @@ var table = [Count]entry{
 	{"score_prompt_positions", "indexer", reflect.TypeFor[ScoringArgs]()},
 	{"merge_attention", "merge", reflect.TypeFor[MergeArgs]()},
 	{"merge_attention_in_order", "merge", reflect.TypeFor[MergeArgs]()},
-	{"merge_stripes", "merge", reflect.TypeFor[StripeMergeArgs]()},
+	{"merge_stripes", "merge_stripes", reflect.TypeFor[StripeMergeArgs]()},
+	{"merge_polled_stripes", "merge_stripes", reflect.TypeFor[StripeMergeArgs]()},
 	{"send_to_host", "offload", reflect.TypeFor[HostRequestArgs]()},
 	{"add_host_results", "offload", reflect.TypeFor[HostResultsArgs]()},
 	{"pack_matrix", "pack", reflect.TypeFor[PackingArgs]()},
 	{"copy_pages", "pages", reflect.TypeFor[PageCopyArgs]()},
 	{"pool_blocks", "pooled_keys", reflect.TypeFor[PoolingArgs]()},
 	{"expand_blocks", "pooled_keys", reflect.TypeFor[BlockExpansionArgs]()},
+	{"route", "routing", reflect.TypeFor[RoutingArgs]()},
+	{"group_slots", "routing", reflect.TypeFor[GroupingArgs]()},
+	{"scatter_rows", "row_slices", reflect.TypeFor[RowSlicesArgs]()},
+	{"broadcast_slice", "row_slices", reflect.TypeFor[RowSlicesArgs]()},
+	{"receive_slices", "row_slices", reflect.TypeFor[RowSlicesArgs]()},
 	{"embed", "rows", reflect.TypeFor[EmbeddingArgs]()},
 	{"copy_rows", "rows", reflect.TypeFor[RowCopyArgs]()},
 	{"gate_heads", "rows", reflect.TypeFor[HeadGatingArgs]()},
 	{"combine_experts", "rows", reflect.TypeFor[CombinationArgs]()},
-	{"route", "rows", reflect.TypeFor[RoutingArgs]()},
-	{"group_slots", "rows", reflect.TypeFor[GroupingArgs]()},
 	{"timestamp", "rows", reflect.TypeFor[ClockArgs]()},
 	{"sample", "sample", reflect.TypeFor[SamplingArgs]()},
 	{"shortlist_positions", "select", reflect.TypeFor[SelectingArgs]()},
 	{"select_positions", "select", reflect.TypeFor[SelectingArgs]()},
-	{"propose_positions", "select", reflect.TypeFor[ProposingArgs]()},
-	{"merge_proposals", "select", reflect.TypeFor[MergingArgs]()},
-	{"keep_winners", "select", reflect.TypeFor[MergingArgs]()},
+	{"propose_positions", "select_split", reflect.TypeFor[ProposingArgs]()},
+	{"merge_proposals", "select_split", reflect.TypeFor[MergingArgs]()},
+	{"keep_winners", "select_split", reflect.TypeFor[MergingArgs]()},
 	{"spread_streams", "streams", reflect.TypeFor[StreamsArgs]()},
 	{"read_streams", "streams", reflect.TypeFor[StreamsArgs]()},
 	{"write_streams", "streams", reflect.TypeFor[StreamsArgs]()},
@@ -151,8 +165,8 @@ const (
 
 // From attention.cu.
 const (
-	ShortSegment  = 128
-	ShortSegments = 16
+	ShortSegment  = 192
+	ShortSegments = 12
 	LongSegment   = 256
 )
 
@@ -164,11 +178,6 @@ const (
 	LatentPromptSharedBytes = 28 * PromptPanelBytes
 	HeadsPromptSharedBytes  = 24 * PromptPanelBytes
 	HeadsPromptQueries      = 128
-)
-
-// From collective.cu.
-const (
-	CollectiveThreads = 256
 )
 
 // From delta_chunks.cu.
@@ -187,6 +196,11 @@ const (
 	DeltaChunk   = 16
 	DeltaThreads = 256
 	StatePanel   = 32
+)
+
+// From expanded_heads.cu.
+const (
+	ExpandedHead = 256
 )
 
 // From formats/format.cuh.
@@ -235,9 +249,14 @@ const (
 	GEMVGeneralRoom = 4096
 )
 
+// From index_rows.cuh.
+const (
+	IndexSize = 128
+	IndexJobs = 9
+)
+
 // From indexer.cu.
 const (
-	IndexSize         = 128
 	PromptTokens      = 16
 	PromptHeads       = 32
 	PromptKeys        = 3 * 64
@@ -269,8 +288,9 @@ const (
 
 // From peers.cuh.
 const (
-	MaxRanks      = 16
-	PollingBlocks = 384
+	MaxRanks          = 16
+	PollingBlocks     = 384
+	CollectiveThreads = 256
 )
 
 // From pooled_keys.cu.
@@ -293,6 +313,11 @@ const (
 	MaxExperts = 512
 )
 
+// From row_slices.cu.
+const (
+	MaxRowArrays = 18
+)
+
 // From sample.cu.
 const (
 	MaxTop = 20
@@ -300,7 +325,11 @@ const (
 
 // From select.cu.
 const (
-	OneStageScores  = 2 * 1024 * HeldScores
+	OneStageScores = 2 * 1024 * HeldScores
+)
+
+// From select_split.cu.
+const (
 	ProposalTrailer = 4
 )
 
@@ -351,6 +380,7 @@ type AttentionArgs struct {
 	FP8           int32
 	RowBytes      int32
 	ItemCount     int32
+	Unpaged       int32
 	Scale         float32
 }
 
@@ -393,7 +423,7 @@ type WaitArgs struct {
 
 // PollingArgs is struct Polling in collective.cu.
 type PollingArgs struct {
-	Outbox    Outbox
+	Sum       PolledSum
 	Slots     driver.Address `access:"write"`
 	SlotBytes uint64
 	Watchdog  Watchdog
@@ -401,10 +431,10 @@ type PollingArgs struct {
 	Sink      Sink
 	Stride    int32
 	Width     int32
-	Slice     int32
+	Sent      int32
 }
 
-// SendingArgs is struct Sending in collective.cu.
+// SendingArgs is struct Sending in peers.cuh.
 type SendingArgs struct {
 	Outbox   Outbox
 	Rows     driver.Address `access:"read"`
@@ -475,6 +505,35 @@ type DeltaRuleArgs struct {
 	NormEpsilon  float32
 }
 
+// TranspositionArgs is struct Transposition in expanded_heads.cu.
+type TranspositionArgs struct {
+	From   Matrix
+	To     driver.Address `access:"write"`
+	Slices int32
+}
+
+// QueryJoiningArgs is struct QueryJoining in expanded_heads.cu.
+type QueryJoiningArgs struct {
+	Queries        driver.Address `access:"read"`
+	Absorbed       driver.Address `access:"read"`
+	Joined         driver.Address `access:"write"`
+	QueryStride    int32
+	AbsorbedStride int32
+	JoinedStride   int32
+	FirstToken     int32
+	Heads          int32
+	Nope           int32
+	Rope           int32
+}
+
+// RotatedKeysArgs is struct RotatedKeys in expanded_heads.cu.
+type RotatedKeysArgs struct {
+	Cache driver.Address `access:"read"`
+	Pages driver.Address `access:"read"`
+	To    driver.Address `access:"write"`
+	Count int32
+}
+
 // GroupExclusionArgs is struct GroupExclusion in expert_groups.cu.
 type GroupExclusionArgs struct {
 	Router Router
@@ -499,9 +558,16 @@ type ProductArgs struct {
 	In            Source
 	Groups        driver.Address `access:"read"`
 	Order         driver.Address `access:"read"`
+	Pages         driver.Address `access:"read"`
 	Router        Router
-	Latent        LatentRowsArgs
+	ExtraPlanes   int32
+	StagedSlices  int32
+	Ahead         int32
+	LaterJobs     int32
 	Segments      [MaxSegments]Segment
+	Latent        LatentRowsArgs
+	Index         IndexRowsArgs
+	Sum           PolledSum
 	Scatter       Scatter
 }
 
@@ -520,7 +586,7 @@ type NormalisationArgs struct {
 	Width int32
 }
 
-// IndexRowsArgs is struct IndexRows in indexer.cu.
+// IndexRowsArgs is struct IndexRows in index_rows.cuh.
 type IndexRowsArgs struct {
 	Tokens        driver.Address `access:"read"`
 	Tables        driver.Address `access:"read"`
@@ -540,6 +606,7 @@ type IndexRowsArgs struct {
 	Heads         int32
 	PaddedHeads   int32
 	TopK          int32
+	Jobs          int32
 	Epsilon       float32
 	Scale         float32
 }
@@ -574,7 +641,7 @@ type MergeArgs struct {
 	SplitsLog2    int32
 }
 
-// StripeMergeArgs is struct StripeMerge in merge.cu.
+// StripeMergeArgs is struct StripeMerge in merge_stripes.cu.
 type StripeMergeArgs struct {
 	Inbox             Inbox
 	Layout            PartialLayout
@@ -650,6 +717,37 @@ type BlockExpansionArgs struct {
 	Room   int32
 }
 
+// RoutingArgs is struct Routing in routing.cu.
+type RoutingArgs struct {
+	Router  Router
+	Experts driver.Address `access:"write"`
+	Weights driver.Address `access:"write"`
+	Tokens  int32
+	Slots   int32
+}
+
+// GroupingArgs is struct Grouping in routing.cu.
+type GroupingArgs struct {
+	Routing   RoutingArgs
+	Order     driver.Address `access:"write"`
+	Groups    driver.Address `access:"write"`
+	Slots     int32
+	Run       int32
+	MaxGroups int32
+}
+
+// RowSlicesArgs is struct RowSlices in row_slices.cu.
+type RowSlicesArgs struct {
+	Arrays       [MaxRowArrays]RowArray
+	Outbox       Outbox
+	Inbox        Inbox
+	Pieces       int32
+	Rows         int32
+	SliceRows    int32
+	Rank         int32
+	LoneRotation int32
+}
+
 // EmbeddingArgs is struct Embedding in rows.cu.
 type EmbeddingArgs struct {
 	Tokens   driver.Address `access:"read"`
@@ -694,25 +792,7 @@ type CombinationArgs struct {
 	Width   int32
 	Slots   int32
 	Scatter Scatter
-}
-
-// RoutingArgs is struct Routing in rows.cu.
-type RoutingArgs struct {
-	Router  Router
-	Experts driver.Address `access:"write"`
-	Weights driver.Address `access:"write"`
-	Tokens  int32
-	Slots   int32
-}
-
-// GroupingArgs is struct Grouping in rows.cu.
-type GroupingArgs struct {
-	Experts   driver.Address `access:"read"`
-	Order     driver.Address `access:"write"`
-	Groups    driver.Address `access:"write"`
-	Slots     int32
-	Run       int32
-	MaxGroups int32
+	Sum     PolledSum
 }
 
 // ClockArgs is struct Clock in rows.cu.
@@ -743,28 +823,32 @@ type SelectingArgs struct {
 	Stride       int32
 }
 
-// ProposingArgs is struct Proposing in select.cu.
+// ProposingArgs is struct Proposing in select_split.cu.
 type ProposingArgs struct {
 	Tokens     driver.Address `access:"read"`
 	Scores     driver.Address `access:"read"`
 	Stripe     Stripe
 	Proposals  Proposals
 	Outbox     Outbox
+	Heads      Outbox
+	Queries    SendingArgs
 	FirstToken int32
 	Stride     int32
 	TopK       int32
 }
 
-// MergingArgs is struct Merging in select.cu.
+// MergingArgs is struct Merging in select_split.cu.
 type MergingArgs struct {
-	Tokens    driver.Address `access:"read"`
-	Stripe    Stripe
-	Proposals Proposals
-	Inbox     Inbox
-	Outbox    Outbox
-	Winners   Winners
-	Count     int32
-	LoneShare int32
+	Tokens        driver.Address `access:"read"`
+	Stripe        Stripe
+	Proposals     Proposals
+	Inbox         Inbox
+	Heads         driver.Address `access:"write"`
+	HeadSlotBytes int32
+	Outbox        Outbox
+	Winners       Winners
+	Count         int32
+	LoneShare     int32
 }
 
 // StreamsArgs is struct Streams in streams.cu.
@@ -856,11 +940,12 @@ type Barrier struct {
 	Index     int32
 }
 
-// Outbox is struct Outbox in peers.cuh.
-type Outbox struct {
-	To      [MaxRanks]driver.Address `access:"write"`
-	Members int32
-	Own     int32
+// PolledSum is struct PolledSum in peers.cuh.
+type PolledSum struct {
+	Outbox    Outbox
+	State     driver.Address `access:"write"`
+	RowBlocks int32
+	Slice     int32
 }
 
 // Watchdog is struct Watchdog in peers.cuh.
@@ -880,6 +965,13 @@ type Sink struct {
 	Parts    int32
 	HeadStep int32
 	Add      int32
+}
+
+// Outbox is struct Outbox in peers.cuh.
+type Outbox struct {
+	To      [MaxRanks]driver.Address `access:"write"`
+	Members int32
+	Own     int32
 }
 
 // Slots is struct Slots in slots.cuh.
@@ -907,6 +999,15 @@ type Convolution struct {
 type Chunk struct {
 	Run   int32
 	First int32
+}
+
+// Matrix is struct Matrix in product.cuh.
+type Matrix struct {
+	Data       driver.Address `access:"read"`
+	Type       int32
+	ChunkBytes int32
+	Rows       int32
+	Chunks     int32
 }
 
 // Router is struct Router in router.cuh.
@@ -958,6 +1059,7 @@ type Segment struct {
 // Scatter is struct Scatter in peers.cuh.
 type Scatter struct {
 	Outbox  Outbox
+	Rows    int32
 	Columns int32
 }
 
@@ -983,6 +1085,7 @@ type PartialLayout struct {
 	ValueSize   int32
 	TokenBytes  int32
 	ExponentsAt int32
+	Polled      int32
 }
 
 // Mailbox is struct Mailbox in offload.cu.
@@ -996,15 +1099,6 @@ type Mailbox struct {
 	Width     int32
 }
 
-// Matrix is struct Matrix in product.cuh.
-type Matrix struct {
-	Data       driver.Address `access:"read"`
-	Type       int32
-	ChunkBytes int32
-	Rows       int32
-	Chunks     int32
-}
-
 // PageRegion is struct PageRegion in pages.cu.
 type PageRegion struct {
 	Offset int32
@@ -1015,6 +1109,14 @@ type PageRegion struct {
 type PagePair struct {
 	From int32
 	To   int32
+}
+
+// RowArray is struct RowArray in row_slices.cu.
+type RowArray struct {
+	From     driver.Address `access:"read"`
+	To       driver.Address `access:"write"`
+	RowBytes int32
+	Pieces   int32
 }
 
 // Output is struct Output in sample.cu.
@@ -1032,7 +1134,7 @@ type Output struct {
 	AdjustmentCount int32
 }
 
-// Winners is struct Winners in select.cu.
+// Winners is struct Winners in winners.cuh.
 type Winners struct {
 	Keys   driver.Address `access:"write"`
 	Rows   driver.Address `access:"write"`
@@ -1041,12 +1143,13 @@ type Winners struct {
 	TopK   int32
 }
 
-// Proposals is struct Proposals in select.cu.
+// Proposals is struct Proposals in select_split.cu.
 type Proposals struct {
 	Own    driver.Address `access:"write"`
 	Length int32
 	Head   int32
 	ToAll  int32
+	Polled int32
 }
 
 // Affine is struct Affine in streams.cu.

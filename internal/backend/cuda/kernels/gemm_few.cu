@@ -67,14 +67,17 @@ KERNEL(32 * FEW_RESIDENT_WARPS, gemm_few, PartialProduct) {
 
 // Grid: tokens, runs of 512 results, segments.
 KERNEL(128, add_partial_products, PartialProduct) {
-  pdl_launch_dependents();
   const Product& product = args.product;
+  if (product.sum.outbox.members == 0) pdl_launch_dependents();
   const Segment& segment = product.segments[blockIdx.z];
   const int token = blockIdx.x, column = 4 * (blockIdx.y * 128 + threadIdx.x), valid = segment.rows() - column;
   const float* first = args.partials + token * args.rows + product.first_blocks[blockIdx.z] * FEW_ROWS + column;
   if (segment.sink.norm && valid > 0) prefetch_l1(segment.sink.norm + column);
   pdl_wait();
+  pdl_launch_dependents();
   if (valid + 4 * lane_id() <= 0) return;
+  const bool polled = product.sum.outbox.members > 0 && valid > 0;
+  const uint32_t round = polled ? product.sum.round(token, column) : 0;
   const auto total = [&](const float* from) {
     constexpr int LOADS = 8;  // in flight together
     float4 sum = {};
@@ -92,5 +95,7 @@ KERNEL(128, add_partial_products, PartialProduct) {
   if (product.in.squares && lane_id() < product.in.parts / 32) prefetch_l1(product.in.squares + token * product.in.parts + 32 * lane_id());
   const float4 sum = total(first), up = product.gated ? total(first + padded_rows(segment)) : float4{};
   const float scale = product.in.scale<32>(token);
-  segment.sink.write(token, column, product.gated ? gate(sum * scale, up * scale, segment.clamp) : sum * scale, valid, operands);
+  const float4 results = product.gated ? gate(sum * scale, up * scale, segment.clamp) : sum * scale;
+  if (polled) product.sum.send(token, column, round, narrow(results));
+  segment.sink.write(token, column, results, valid, operands);
 }

@@ -27,7 +27,8 @@ DEVICE void run_thin(const Product& args) {
   __shared__ const bf16* rows[TOKENS];
   if (threadIdx.x < TOKENS) {
     const int row = work.output_row(min(threadIdx.x, tokens - 1));
-    offsets[threadIdx.x] = threadIdx.x < tokens ? row * (segment.sink.stride / 4) : -1, rows[threadIdx.x] = input_row(args, work, row);
+    offsets[threadIdx.x] = threadIdx.x < tokens ? row * (segment.sink.stride / 4) : -1;
+    rows[threadIdx.x] = args.pages ? args.in.staged + static_cast<size_t>(args.pages[row / PAGE_SIZE] * PAGE_SIZE + row % PAGE_SIZE) * args.in.stride : input_row(args, work, row);
   }
   __syncthreads();
   pdl_wait();

@@ -5,9 +5,10 @@
 EXPORT constexpr int GEMV_RING = 4;  // slices of activations that a warp keeps in flight
 EXPORT constexpr int GEMV_RING_BYTES = GEMV_RING * 128;  // for each worker and token
 
-// As soon as a slice is unpacked its registers are refilled from the next chunk, so a chunk is always in flight.
+// As soon as a slice is unpacked its registers are refilled from the next chunk. The assembler has each turn wait for all those loads,
+// so a chunk that is not yet in L2 costs memory's whole latency.
 template <class Format>
-DEVICE void multiply(const char* chunk, int chunks, ActivationLoader loader, int first_chunk, float (&sums)[4]) {
+DEVICE void multiply(const char* chunk, int chunks, int ahead, ActivationLoader loader, int first_chunk, float (&sums)[4]) {
   constexpr int SLICES = Format::SLICES;
   typename Format::Header header = {};
   typename Format::Slice slices[SLICES] = {};
@@ -22,6 +23,7 @@ DEVICE void multiply(const char* chunk, int chunks, ActivationLoader loader, int
   for (int done = 0; done < chunks; done++) {
     const bool more = done + 1 < chunks;
     const typename Format::Scales scales = Format::decode_scales(header);
+    if (ahead > 0 && done + ahead < chunks && 128 * lane_id() < Format::BYTES) prefetch_l2(chunk + ahead * Format::BYTES + 128 * lane_id());
     chunk += Format::BYTES;
     Format::load_header(header, chunk, more);
 #pragma unroll
@@ -44,13 +46,16 @@ DEVICE void multiply(const char* chunk, int chunks, ActivationLoader loader, int
 }
 
 struct CommonFormats {
-  static DEVICE int ring_bytes(int capacity) { return capacity * GEMV_RING_BYTES; }
-  static DEVICE uint32_t read_offset(int tokens) { return swizzled(lane_id() % 8 < tokens ? lane_id() % 8 : 0, lane_id() / 8); }
+  static DEVICE int ring_bytes(const Product& args) { return args.capacity * GEMV_RING_BYTES; }
+  // A token's slots lie together, so that the steps between them take no registers.
+  static constexpr int TOKEN_BYTES = GEMV_RING_BYTES;
+  static DEVICE int slot_bytes(const Product&) { return 128; }
+  static DEVICE uint32_t read_offset(int tokens) { return ring_offset<CommonFormats>(lane_id() % 8 < tokens ? lane_id() % 8 : 0, lane_id() / 8); }
 
   DEVICE char* prepare(const Product&, const Work&, char* memory) { return memory; }
 
-  DEVICE void multiply_by(int type, const char* weights, int chunks, const ActivationLoader& loader, int, int first_chunk, float (&sums)[4]) const {
-    with_format(type, [&](auto format) { multiply<decltype(format)>(weights, chunks, loader, first_chunk, sums); });
+  DEVICE void multiply_by(const Product& args, int type, const char* weights, int chunks, const ActivationLoader& loader, int, int first_chunk, float (&sums)[4]) const {
+    with_format(type, [&](auto format) { multiply<decltype(format)>(weights, chunks, args.ahead, loader, first_chunk, sums); });
   }
 };
 

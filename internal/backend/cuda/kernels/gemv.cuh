@@ -10,13 +10,13 @@
 EXPORT constexpr int GEMV_TOKENS = 8;          // in a block: the width of one mma
 EXPORT constexpr int GEMV_RESIDENT_WARPS = 24;  // on a multiprocessor, which its registers allow
 
-// Where a lane copies its tokens' activations from and to. Shared memory has a slot for each slice, with a row of 128
+// Where a lane copies its tokens' activations from and to. Shared memory has a slot for each slice, with a swizzled row of 128
 // bytes for each token.
 struct ActivationLoader {
   const bf16* from;  // this lane's piece of one token's row
   int second;        // the distance to the same piece of the token four further on
   int tokens;        // how many of the two are there
-  uint32_t write_at, read_at, slot_bytes;
+  uint32_t write_at, read_at, slot_bytes, token_bytes;
 
   // Where the warp's shared memory starts, and the row of a lone token.
   DEVICE uint32_t ring() const { return write_at - swizzled(lane_id() / 8, lane_id() % 8); }
@@ -25,13 +25,16 @@ struct ActivationLoader {
   DEVICE void fetch(int slot, int slice, bool wanted) const {
     const bf16* piece = from + slice * SLICE_COLUMNS;
     copy_async<true>(write_at + slot * slot_bytes, piece, wanted && tokens > 0);
-    copy_async<true>((write_at ^ 64) + 4 * 128 + slot * slot_bytes, piece + second, wanted && tokens > 1);
+    copy_async<true>((write_at ^ 64) + 4 * token_bytes + slot * slot_bytes, piece + second, wanted && tokens > 1);
   }
 };
 
+template <class Formats>
+DEVICE uint32_t ring_offset(int token, int piece) { return swizzled(token, piece) + token * (Formats::TOKEN_BYTES - 128); }
+
 // Where a block keeps things in its dynamic shared memory.
 struct Layout {
-  char* rings;  // [worker][slot][token][128]
+  char* rings;  // by worker
   float* sums;  // [job][token][row]
   int capacity, ring_bytes;
 
@@ -55,7 +58,8 @@ DEVICE void work_on(const Product& args, const Formats& formats, Work work, cons
   const int first_chunk = matrix.first_chunk(part, args.split), chunks = matrix.first_chunk(part + 1, args.split) - first_chunk;
 
   ActivationLoader loader;
-  loader.write_at = shared_address(layout.ring(warp)) + swizzled(lane / 8, lane % 8), loader.slot_bytes = args.capacity * 128;
+  loader.slot_bytes = Formats::slot_bytes(args), loader.token_bytes = Formats::TOKEN_BYTES;
+  loader.write_at = shared_address(layout.ring(warp)) + ring_offset<Formats>(lane / 8, lane % 8);
   loader.read_at = shared_address(layout.ring(warp)) + Formats::read_offset(work.count);
   const auto row = [&](int token) { return input_row(args, work, work.output_row(min(token, work.count - 1))); };
   loader.from = row(lane / 8) + 8 * (lane % 8), loader.second = work.count > 4 ? row(lane / 8 + 4) - row(lane / 8) : 0;
@@ -69,7 +73,7 @@ DEVICE void work_on(const Product& args, const Formats& formats, Work work, cons
   }
   if (any && lane < min(args.segments[work.segment].prefetched, chunks - 1)) prefetch_bytes(weights + (1 + lane) * matrix.chunk_bytes, matrix.chunk_bytes);
   float sums[4] = {};
-  if (any) formats.multiply_by(matrix.type, weights, chunks, loader, work.count, first_chunk, sums);
+  if (any) formats.multiply_by(args, matrix.type, weights, chunks, loader, work.count, first_chunk, sums);
 #pragma unroll
   for (int i = 0; i < 4; i++) {
     const int token = 2 * (lane % 4) + i % 2;
@@ -84,11 +88,28 @@ struct Quad {
   int token;
   const float* sums;             // the first of those to add up
   Sink::Operands operands;
+  uint32_t round;                // of a polled sum
+
+  DEVICE void fetch(const Product& args, const Sink& sink) {
+    operands = sink.operands(row, column, valid);
+    if (args.sum.outbox.members > 0 && valid > 0) round = args.sum.round(row, column);
+  }
 };
+
+// As PolledSum::send, but the step does not wait for the arguments to be read: lane i of the epilogue warp has member i's slot.
+DEVICE void send_part(const PolledSum& sum, const Quad& quad, float4 results, uint64_t slot) {
+  const int place = sum.place(quad.row, quad.column, quad.round), copies = sum.slice ? 1 : sum.outbox.members;
+  const uint2 part = never_zero(narrow(results));
+#pragma unroll 4
+  for (int turn = 0; turn < copies; turn++) {
+    uint2* to = reinterpret_cast<uint2*>(__shfl_sync(ALL_LANES, slot, sum.slice ? sum.owner(quad.column) : sum.outbox.member(turn)));
+    if (quad.valid > 0) asm volatile("st.relaxed.sys.global.v2.u32 [%0], {%1,%2};" ::"l"(to + place), "r"(part.x), "r"(part.y) : "memory");
+  }
+}
 
 DEVICE Quad locate(const Product& args, const Work& work, const Layout& layout, int index) {
   const int quarter = index % 4, local = small_quotient(index / 4, work.count);
-  Quad quad;
+  Quad quad = {};
   quad.token = index / 4 - local * work.count, quad.row = work.output_row(quad.token);
   const int column = (work.first_tile + local) * TILE_ROWS + 4 * quarter;
   quad.column = work.head * args.segments[work.segment].sink.head_step + column;
@@ -126,6 +147,14 @@ DEVICE float4 add_up_slots(const Product& args, const Layout& layout, const Rout
   return total;
 }
 
+// Run by the epilogue warp, with a slot in each lane. A worker would ask for the weights of its second job only after its first.
+DEVICE void prefetch_later_slots(const Product& args, const Work& work, int expert) {
+  const int slot = lane_id(), shared = slot == args.router.used;
+  if (slot >= args.slots || (slot + 1) * args.split < blockDim.x / 32 || expert == ELSEWHERE) return;
+  const Matrix& matrix = args.segments[shared].matrices[0];
+  prefetch_bytes(matrix.chunk(shared ? 0 : expert, work.first_tile, 0), matrix.chunk_bytes);
+}
+
 DEVICE void epilogue(const Product& args, const Work& work, const Layout& layout, Routed* routing) {
   if (routes(args, work)) {
     for (int i = 8 * lane_id(); i < args.router.experts; i += 8 * 32) prefetch_l1(args.router.bias + i);
@@ -133,50 +162,62 @@ DEVICE void epilogue(const Product& args, const Work& work, const Layout& layout
     routing[lane_id()] = args.mode == SUMMED ? choose_experts(args.router, work.first, args.router.used)
                                              : choose_experts(args.router, args.in.input_of(work.first), work.slot + 1);
     barrier_sync(ROUTED, blockDim.x);
+    if (args.mode == SUMMED && args.later_jobs) prefetch_later_slots(args, work, routing[lane_id()].expert);
   }
   const Sink sink = args.segments[work.segment].sink;
   const int total = 4 * args.block_tiles * work.count;
   Quad quad = locate(args, work, layout, lane_id());
   if (sink.norm && quad.valid > 0) prefetch_l1(sink.norm + quad.column);
   const int input = args.in.input_of(work.output_row(min(lane_id() / 4, work.count - 1)));
+  const uint64_t slot = lane_id() < args.sum.outbox.members ? reinterpret_cast<uint64_t>(args.sum.outbox.to[lane_id()]) : 0;
   pdl_wait();
   pdl_launch_dependents();
-  quad.operands = sink.operands(quad.row, quad.column, quad.valid);
+  quad.fetch(args, sink);
   const float scales = work.count == 1 ? args.in.scale<32>(input) : args.in.scale(input);  // by token, four lanes each
   barrier_sync(SUMMED_UP, blockDim.x);
 #pragma unroll 1
   for (int first = 32;; first += 32) {
     const float scale = __shfl_sync(ALL_LANES, scales, 4 * quad.token);
     const float4 results = args.mode == SUMMED ? add_up_slots(args, layout, routing) : quad.valid > 0 ? add_up(args, quad, scale, args.segments[work.segment].clamp) : float4{};
+    if (args.sum.outbox.members > 0) send_part(args.sum, quad, results, slot);
     sink.write(quad.row, quad.column, results, quad.valid, quad.operands);
     if (first >= total) break;
     quad = locate(args, work, layout, first + lane_id());
-    quad.operands = sink.operands(quad.row, quad.column, quad.valid);
+    quad.fetch(args, sink);
+  }
+}
+
+// The work of the extra planes, which would otherwise be launches of their own.
+DEVICE void write_cache_rows(const Product& args, int plane) {
+  const int first = blockIdx.x * GEMV_TOKENS, tokens = min(GEMV_TOKENS, args.tokens - first), warps = blockDim.x / 32;
+#pragma unroll 1
+  for (int token = blockIdx.y; plane == 0 && token < tokens; token += gridDim.y) write_latent_rows(args.latent, first + token);
+#pragma unroll 1
+  for (int i = warp_id() * gridDim.y + blockIdx.y; plane == 1 && i < tokens * args.index.jobs; i += warps * gridDim.y) {
+    const int token = small_quotient(i, args.index.jobs);
+    write_index_rows(args.index, first + token, i - token * args.index.jobs);
   }
 }
 
 // Formats is the set of formats that the kernel takes. It has:
-//   ring_bytes(capacity)           the shared memory for a worker's activations
+//   ring_bytes(args)               the shared memory for a worker's activations
+//   slot_bytes(args), TOKEN_BYTES  the steps in it
 //   read_offset(tokens)            where in a slot this lane reads
 //   prepare(args, work, memory)    run by the whole block; returns what it leaves of the shared memory
-//   multiply_by(type, ...)         sums a part of a tile
+//   multiply_by(args, type, ...)   sums a part of a tile
 template <class Formats>
 DEVICE void run_gemv(const Product& args) {
   extern __shared__ __align__(128) char memory[];
   __shared__ Routed routing[32];
-  // By slot, only the epilogue warp's routing has to wait, and the epilogue warp then lets the next kernel start.
-  if (args.mode != BY_SLOT) begin_product(args);
-  if (args.latent.tokens && blockIdx.z == gridDim.z - 1) {
-    for (int token = blockIdx.x * GEMV_TOKENS + blockIdx.y; token < min((blockIdx.x + 1) * GEMV_TOKENS, args.tokens); token += gridDim.y)
-      write_latent_rows(args.latent, token);
-    return;
-  }
+  // By slot, only the epilogue warp's routing has to wait. That warp then lets the next kernel start, as it does one that polls.
+  if (args.mode != BY_SLOT && args.sum.outbox.members == 0) begin_product(args);
+  if (blockIdx.z >= gridDim.z - args.extra_planes) return write_cache_rows(args, blockIdx.z - (gridDim.z - args.extra_planes));
   const Work work = find_work(args);
   if (work.empty(args)) return;
 
   const int warp = warp_id(), workers = blockDim.x / 32 - 1;
   Formats formats;
-  Layout layout = {formats.prepare(args, work, memory), nullptr, args.capacity, Formats::ring_bytes(args.capacity)};
+  Layout layout = {formats.prepare(args, work, memory), nullptr, args.capacity, Formats::ring_bytes(args)};
   layout.sums = reinterpret_cast<float*>(layout.ring(workers));
   if (warp == workers) {
     epilogue(args, work, layout, routing);

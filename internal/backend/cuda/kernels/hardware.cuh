@@ -24,7 +24,8 @@ DEVICE int warp_id() { return __shfl_sync(ALL_LANES, threadIdx.x >> 5, 0); }
 
 // From sm_90 on, a kernel starts while its predecessors still run (programmatic dependent launch, PDL). Until it has
 // called pdl_wait it may read only weights and the step's description, and may write nothing. At least one
-// block of every kernel must call it, or the successor could overtake the predecessor.
+// block of every kernel must call it, or the successor could overtake the predecessor. A kernel that departs from this says
+// how it knows that its inputs are there.
 DEVICE void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -1,63 +1,12 @@
 // The DSA indexer: cache the keys, and score this rank's for every token. select.cu keeps the best.
 // A token that can see no more than top_k positions attends to them all, and is passed over here.
-#include "rope.cuh"
-#include "stripe.cuh"
+#include "index_rows.cuh"
 #include "wgmma.cuh"
 
-EXPORT constexpr int INDEX_SIZE = 128;
-
-struct IndexRows {
-  const Token* tokens;
-  const int* tables;
-  const float *query, *key, *weights;
-  const float *norm_weight, *norm_bias;  // or null
-  bf16* cache;
-  bf16* queries;        // [token][padded_heads][INDEX_SIZE], each 16 heads in operand_place's order
-  float* head_weights;  // [token][padded_heads]
-  Rope rope;
-  Stripe stripe;
-  int query_stride, key_stride, weights_stride;
-  int heads, padded_heads, top_k;
-  float epsilon, scale;
-};
-
-// Where a column of one of 16 heads goes, so that an mma operand is one coalesced load. score_positions reads keys
-// 8 columns a lane, which permutes the columns, and this permutes them alike.
-DEVICE int operand_place(int head, int column) {
-  const int step = column / 32 * 2 + column / 4 % 2, lane = 4 * (head % 8) + column / 8 % 4;
-  return (32 * step + lane) * 8 + column / 2 % 2 * 4 + head / 8 * 2 + column % 2;
-}
-
-// A block of 128 threads for each token and 16 heads. Thread i handles column i.
-KERNEL(INDEX_SIZE, cache_index, IndexRows) {
-  __shared__ float normed[INDEX_SIZE];
+// A block for each token, and a warp for each job. For few tokens gemv does this instead, beside the absorption of the queries.
+KERNEL_FITTING(4, 32 * INDEX_JOBS, cache_index, IndexRows) {
   pdl_launch_dependents();
-  const Token token = args.tokens[blockIdx.x];
-  const int i = threadIdx.x;
-  const size_t index = blockIdx.x;
-  if (blockIdx.y == gridDim.y - 1) {  // One more block does the key, which is that of a block's last token, rotated as at its first.
-    const int block = token.position >> args.stripe.ratio_log2, key = args.stripe.count(block);
-    const int row = args.stripe.count(args.stripe.candidates(token)) > key ? args.stripe.cache_row(args.tables + token.table, key) : -1;
-    const float weight = args.norm_weight ? args.norm_weight[i] : 0, bias = args.norm_weight ? args.norm_bias[i] : 0;
-    const Rotation rotation = args.rope.rotation(i, block << args.stripe.ratio_log2);
-    pdl_wait();
-    if (row < 0) return;
-    const float x = args.key[index * args.key_stride + i], centred = x - block_sum(x) / INDEX_SIZE;
-    normed[i] = args.norm_weight ? centred * rsqrtf(block_sum(centred * centred) / INDEX_SIZE + args.epsilon) * weight + bias : x;
-    __syncthreads();
-    args.cache[static_cast<size_t>(row) * INDEX_SIZE + i] = rotation.of(normed);
-    return;
-  }
-  const Rotation rotation = args.rope.rotation(i, token.position);
-  pdl_wait();
-  if (args.stripe.candidates(token) <= args.top_k) return;
-  const int first = 16 * blockIdx.y;
-  float rotated[16];
-#pragma unroll
-  for (int n = 0; n < 16; n++) rotated[n] = rotation.of(args.query + index * args.query_stride + min(first + n, args.heads - 1) * INDEX_SIZE);
-  if (i < 16) args.head_weights[index * args.padded_heads + first + i] = first + i < args.heads ? args.weights[index * args.weights_stride + first + i] * args.scale : 0;
-#pragma unroll
-  for (int n = 0; n < 16; n++) args.queries[(index * args.padded_heads + first) * INDEX_SIZE + operand_place(n, i)] = rotated[n];
+  write_index_rows(args, blockIdx.x, warp_id());
 }
 
 struct Scoring {

@@ -6,6 +6,7 @@ import (
 	"reflect"
 
 	"github.com/lucid/lucid/internal/backend"
+	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/program"
 )
 
@@ -58,6 +59,26 @@ const MaxTopK = 16384
 
 // SelectionBytes returns the dynamic shared memory of the kernels that find the best of some scores.
 func SelectionBytes(topK int) int { return 4 * (topK + MostCompared) }
+
+// From returns the sink of the rows from one on.
+func (s Sink) From(row int) Sink {
+	s.Values, s.Staged, s.Squares = after[float32](s.Values, row, s.Stride), after[uint16](s.Staged, row, s.Stride), after[float32](s.Squares, row, s.Parts)
+	return s
+}
+
+// From returns the source of the rows from one on.
+func (s Source) From(row int) Source {
+	s.Staged, s.Squares = after[uint16](s.Staged, row, s.Stride), after[float32](s.Squares, row, s.Parts)
+	return s
+}
+
+// after keeps a null pointer null.
+func after[T any](first driver.Address, rows int, stride int32) driver.Address {
+	if first == 0 {
+		return 0
+	}
+	return first.Plus(driver.SizeOf[T](rows * int(stride)))
+}
 
 // Tiles returns the number of tiles in one matrix of the stack.
 func (m *Matrix) Tiles() int { return CeilDiv(int(m.Rows), TileRows) }

@@ -1,4 +1,4 @@
-// Joins the partial results of attention whose keys were split over blocks, or over ranks.
+// Joins the partial results of attention whose keys were split over blocks.
 #include "partial_attention.cuh"
 #include "softmax.cuh"
 
@@ -20,7 +20,7 @@ struct Merge {
 // Returns where a column of a head's result goes. With a split cache its first column also sends the denominator.
 DEVICE bf16* result(const Merge& args, int token, int head, int column, const SoftmaxMerge& merged) {
   if (!args.partials.used()) return args.out + static_cast<size_t>(token) * args.out_stride + head * args.value_size + column;
-  if (column == 0) args.partials.exponent(token, head) = merged.exponent();
+  if (column == 0) args.partials.send_exponent(token, head, merged.exponent());
   return args.partials.mean(token, head) + column;
 }
 
@@ -69,7 +69,7 @@ KERNEL_FITTING(3, 256, merge_attention, Merge) {
   }
   const float4 v = sum * merged.normaliser();
   const int head = small_quotient(column, args.value_size);
-  if (wanted < width) *reinterpret_cast<uint2*>(result(args, item.token, head, column - head * args.value_size, merged)) = {make_pair(v.x, v.y), make_pair(v.z, v.w)};
+  if (wanted < width) *reinterpret_cast<uint2*>(result(args, item.token, head, column - head * args.value_size, merged)) = {args.partials.word(make_pair(v.x, v.y)), args.partials.word(make_pair(v.z, v.w))};
 }
 
 // Gives the bits of merge_attention with splits_log2 = 0, but sooner when there are many parts. Only the chain of additions
@@ -113,51 +113,7 @@ KERNEL(128, merge_attention_in_order, Merge) {
     }
   }
   const int column = first_column + threadIdx.x;
-  if (item.parts > 0 && column < args.value_size) *result(args, item.token, head, column, merged) = sum * merged.normaliser();
-}
-
-struct StripeMerge {
-  Inbox inbox;
-  PartialLayout layout;
-  bf16* out;            // [token][head][value_size]
-  float* denominators;  // [token][head][stripe]: their natural logarithms
-  int out_stride, denominator_stride;
-  int heads, degree;
-};
-
-// Joins the group's partial results for this rank's heads, in the order of the stripes. Grid: tokens, runs of 1,024 columns.
-KERNEL(256, merge_stripes, StripeMerge) {
-  constexpr int LOADS = 8;  // in flight together
-  constexpr float LN_2 = 0.69314718f;
-  pdl_launch_dependents();
-  const int token = blockIdx.x, wanted = 4 * (blockIdx.y * 256 + threadIdx.x);
-  const int head = small_quotient(wanted, args.layout.value_size), column = wanted - head * args.layout.value_size;
-  const char *mean = args.inbox.slots + args.layout.mean(token, head) + 2 * column, *exponent = args.inbox.slots + args.layout.exponent(token, head);
-  pdl_wait();
-  args.inbox.barrier.pass();
-  if (head >= args.heads) return;
-  const auto exponent_of = [&](int stripe) { return *reinterpret_cast<const float*>(exponent + stripe * args.inbox.slot_bytes); };
-  SoftmaxMerge merged;
-  float4 sum = {};
-#pragma unroll 1
-  for (int first = 0; first < args.degree; first += LOADS) {
-    uint2 means[LOADS] = {};
-    float exponents[LOADS], largest = -INFINITY;
-#pragma unroll
-    for (int i = 0; i < LOADS; i++) {
-      exponents[i] = -INFINITY;
-      if (first + i < args.degree) means[i] = *reinterpret_cast<const uint2*>(mean + (first + i) * args.inbox.slot_bytes), exponents[i] = exponent_of(first + i);
-      largest = fmaxf(largest, exponents[i]);
-    }
-    merged.next(largest, 0);
-    sum = sum * merged.shrink;
-#pragma unroll
-    for (int i = 0; i < LOADS; i++) {
-      const float weight = exp2_fast(exponents[i] - merged.largest);
-      merged.total += weight, sum = fma(widen(means[i]), {weight, weight, weight, weight}, sum);
-    }
-  }
-  *reinterpret_cast<uint2*>(args.out + static_cast<size_t>(token) * args.out_stride + wanted) = narrow(sum * merged.normaliser());
-  for (int stripe = column / 4; stripe < args.degree; stripe += args.layout.value_size / 4)
-    args.denominators[static_cast<size_t>(token) * args.denominator_stride + head * args.degree + stripe] = exponent_of(stripe) * LN_2;
+  const float mean = sum * merged.normaliser();
+  const uint32_t pair = args.partials.word(make_pair(mean, __shfl_down_sync(ALL_LANES, mean, 1)));
+  if (item.parts > 0 && column < args.value_size && column % 2 == 0) *reinterpret_cast<uint32_t*>(result(args, item.token, head, column, merged)) = pair;
 }

@@ -120,10 +120,10 @@ func (m *Modules) loadModule(name string, ids []ID) (module driver.Handle, err e
 // SharedBytes returns the most dynamic shared memory that a launch of the kernel may ask for.
 func (m *Modules) SharedBytes(id ID) int {
 	switch id {
-	case ID(GEMM), ID(GEMMSplitK), ID(GEMMGeneral), ID(ScorePromptPositions), ID(AttendLatentPrompt), ID(AttendHeads256Prompt),
+	case ID(GEMVGeneral), ID(GEMM), ID(GEMMSplitK), ID(GEMMGeneral), ID(ScorePromptPositions), ID(AttendLatentPrompt), ID(AttendHeads256Prompt),
 		ID(AttendLatentOrdered), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered), ID(AttendHeads256Ordered):
 		return MaxSharedBytes + m.SpillBytes
-	case ID(GEMV), ID(GEMVGeneral), ID(GEMMThin), ID(GEMMThinFew), ID(GEMMFew), ID(AttendLatent), ID(AttendLatentFew), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
+	case ID(GEMV), ID(GEMMThin), ID(GEMMThinFew), ID(GEMMFew), ID(AttendLatent), ID(AttendLatentFew), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
 		return MaxSharedBytes
 	case ID(ShortlistPositions), ID(SelectPositions), ID(ProposePositions), ID(MergeProposals):
 		return SelectionBytes(MaxTopK)

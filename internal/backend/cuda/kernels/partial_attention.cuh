@@ -8,6 +8,7 @@
 struct PartialLayout {
   int member_heads, value_size;
   int token_bytes, exponents_at;
+  int polled;
 
   DEVICE size_t mean(int token, int head) const { return static_cast<size_t>(token) * token_bytes + 2 * head * value_size; }
   DEVICE size_t exponent(int token, int head) const { return static_cast<size_t>(token) * token_bytes + exponents_at + 4 * head; }
@@ -25,8 +26,11 @@ struct PartialOutbox {
     return reinterpret_cast<bf16*>(outbox.to[member] + layout.mean(token, group_head - member * layout.member_heads));
   }
 
-  DEVICE float& exponent(int token, int group_head) const {
+  DEVICE void send_exponent(int token, int group_head, float exponent) const {
     const int member = small_quotient(group_head, layout.member_heads);
-    return *reinterpret_cast<float*>(outbox.to[member] + layout.exponent(token, group_head - member * layout.member_heads));
+    *reinterpret_cast<uint32_t*>(outbox.to[member] + layout.exponent(token, group_head - member * layout.member_heads)) = word(__float_as_uint(exponent));
   }
+
+  // A word as it is sent.
+  DEVICE uint32_t word(uint32_t bits) const { return layout.polled ? never_zero(bits) : bits; }
 };

@@ -2,11 +2,14 @@
 //
 // A kernel sends by storing through an Outbox, and waits for nobody. Whichever kernel reads the messages first passes the
 // Inbox's barrier. Where the messages go by NCCL, or a kernel of its own has waited, that barrier has no members.
+//
+// In decode some messages are polled instead: a word of zero has not arrived, and the reader clears what it has read. The
+// reader need not wait for the sending kernel to end, if that lets it start only after its own pdl_wait.
 #pragma once
 
 #include "hardware.cuh"
 
-EXPORT constexpr int MAX_RANKS = 16, POLLING_BLOCKS = 384;
+EXPORT constexpr int MAX_RANKS = 16, POLLING_BLOCKS = 384, COLLECTIVE_THREADS = 256;
 
 // What only this rank uses.
 struct PeerState {
@@ -75,15 +78,63 @@ struct Outbox {
   }
 };
 
-// Has the kernel that makes a rank's part of a sum send each member its slice of the columns, so that they travel while it works.
+// Rows to be sent in pieces of 16 bytes.
+struct Sending {
+  Outbox outbox;
+  const char* rows;
+  int row_bytes;      // from one to the next
+  int count, pieces;  // of rows, and of pieces in a row of a message
+  int width;          // pieces in a whole row
+};
+
+// Has the kernel that makes a rank's part of a sum send each member its slice, so that they travel while it works.
 struct Scatter {
-  Outbox outbox;  // with no members, nothing is sent
-  int columns;    // in a slice
+  Outbox outbox;      // with no members, nothing is sent
+  int rows, columns;  // in a slice, which has all of one or of the other
 
   DEVICE void send(int row, int column, float4 v, int valid) const {
     if (outbox.members == 0 || valid <= 0) return;
-    const int member = small_quotient(column, columns);
-    reinterpret_cast<uint2*>(outbox.to[member])[((row - member) * columns + column) / 4] = narrow(v);
+    const int down = small_quotient(row, rows), across = small_quotient(column, columns);
+    reinterpret_cast<uint2*>(outbox.to[down + across])[((row - down * rows - across) * columns + column) / 4] = narrow(v);
+  }
+};
+
+// A word of a polled message. Zero becomes a pair of minus zeros, which as a float is as good as zero too.
+DEVICE uint32_t never_zero(uint32_t word) { return word ? word : 0x80008000; }
+DEVICE uint2 never_zero(uint2 words) { return {never_zero(words.x), never_zero(words.y)}; }
+
+DEVICE uint32_t poll(const uint32_t* at) {
+  uint32_t word;
+  asm volatile("ld.relaxed.sys.u32 %0, [%1];" : "=r"(word) : "l"(at) : "memory");
+  return word;
+}
+
+DEVICE uint2 poll(const uint2* at) {
+  uint2 words;
+  asm volatile("ld.relaxed.sys.v2.u32 {%0,%1}, [%2];" : "=r"(words.x), "=r"(words.y) : "l"(at) : "memory");
+  return words;
+}
+
+// Where the parts of a polled sum go. A thread of polling_all_reduce has four columns. The slots have two halves, which each of its
+// blocks uses in turn. A half is written again two sums later at the earliest, when its reader has long cleared it.
+struct PolledSum {
+  Outbox outbox;  // with no members, nothing is sent
+  PeerState* state;
+  int row_blocks;
+  int slice;      // for two shots, the threads of a block whose columns one rank adds up; 0 for one shot
+
+  DEVICE int block(int row, int column) const { return row * row_blocks + column / (4 * COLLECTIVE_THREADS); }
+  DEVICE int owner(int column) const { return slice ? small_quotient(column / 4 % COLLECTIVE_THREADS, slice) : 0; }
+  DEVICE uint32_t round(int row, int column) const { return state->rounds[block(row, column)]; }
+
+  DEVICE int place(int row, int column, uint32_t round) const {
+    return (2 * block(row, column) + round % 2) * COLLECTIVE_THREADS + column / 4 % COLLECTIVE_THREADS - owner(column) * slice;
+  }
+
+  // Sends four columns of this rank's part.
+  DEVICE void send(int row, int column, uint32_t round, uint2 pairs) const {
+    if (slice) reinterpret_cast<uint2*>(outbox.to[owner(column)])[place(row, column, round)] = never_zero(pairs);
+    else outbox.broadcast(place(row, column, round), never_zero(pairs));
   }
 };
 

@@ -6,6 +6,7 @@
 
 #include "activations.cuh"
 #include "formats/all.cuh"
+#include "index_rows.cuh"
 #include "latent.cuh"
 #include "peers.cuh"
 #include "router.cuh"
@@ -59,9 +60,16 @@ struct Product {
   Source in;
   const Group* groups;  // ends with empty ones
   const int* order;     // the slots, sorted by expert
+  const int* pages;     // for gemm_thin: if set, the input is a sequence's rows of the cache
   Router router;
-  LatentRows latent;    // work for an extra plane of blocks along z, if its `tokens` is set
+  int extra_planes;     // of gemv's blocks along z: the first writes `latent`, and a second `index`
+  int staged_slices;    // for gemv_general: unless 0, its workers share so many slices of activations, which are all
+  int ahead;            // for gemv: unless 0, a warp that starts on a chunk brings to L2 the one so many after it
+  int later_jobs;       // some of its workers have more than one
   Segment segments[MAX_SEGMENTS];
+  LatentRows latent;
+  IndexRows index;
+  PolledSum sum;        // for gemv and add_partial_products
   Scatter scatter;      // for gemm
 
   DEVICE int segment_at(int block) const {

@@ -8,7 +8,7 @@ struct Rotation {
   int column, partner;
   float own, other;
 
-  DEVICE float of(const float* row) const { return row[column] * own + row[partner] * other; }
+  DEVICE float of(float value, float partners) const { return value * own + partners * other; }
 };
 
 struct Rope {

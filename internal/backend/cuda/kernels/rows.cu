@@ -1,4 +1,4 @@
-// The small kernels between the products: those that make whole rows of activations, and those that route.
+// The small kernels between the products, which make whole rows of activations.
 #include "formats/general/all.cuh"
 #include "product.cuh"
 
@@ -73,81 +73,29 @@ struct Combination {
   Sink sink;
   int stride, width, slots;
   Scatter scatter;
+  PolledSum sum;
 };
 
-// Sums each token's experts, in the order of its slots.
+// Sums each token's experts, in the order of its slots. Grid: runs of 1,024 columns, tokens. Ranks start with different tokens, so
+// that they do not all scatter to one.
 KERNEL(256, combine_experts, Combination) {
-  pdl_begin();
-  write_row(args.sink, args.width, [&](int column) {
-    float4 sum = {};
-#pragma unroll 5
-    for (int i = 0; i < args.slots; i++) {
-      const size_t slot = static_cast<size_t>(blockIdx.x) * args.slots + i;
-      const float4 weighted = widen(*reinterpret_cast<const uint2*>(args.results + slot * args.stride + column)) * args.weights[slot];
-      if (args.experts[slot] != ELSEWHERE) sum = sum + weighted;
-    }
-    args.scatter.send(blockIdx.x, column, sum, 4);
-    return sum;
-  });
-}
-
-struct Routing {
-  Router router;
-  int* experts;    // [slot]
-  float* weights;  // [slot]
-  int tokens, slots;
-};
-
-// A warp for each token.
-KERNEL(128, route, Routing) {
-  pdl_begin();
-  const int token = 4 * blockIdx.x + warp_id(), slot = token * args.slots + lane_id();
-  if (token >= args.tokens) return;
-  const Routed routed = choose_experts(args.router, token, args.router.used);
-  if (lane_id() < args.slots) args.experts[slot] = routed.expert, args.weights[slot] = routed.weight;
-}
-
-struct Grouping {
-  const int* experts;
-  int* order;
-  Group* groups;
-  int slots, run, max_groups;  // slots of all tokens; the most slots in a group
-};
-
-// Calls visit(slot, expert) for this thread's share of the slots that are on this rank.
-template <class Visit>
-DEVICE void each_slot(const Grouping& args, Visit visit) {
-  constexpr int LOADS = 9;  // in flight together
-#pragma unroll 1
-  for (int first = threadIdx.x; first < args.slots; first += LOADS * 1024) {
-    int experts[LOADS];
-#pragma unroll
-    for (int i = 0; i < LOADS; i++) experts[i] = first + 1024 * i < args.slots ? args.experts[first + 1024 * i] : ELSEWHERE;
-#pragma unroll
-    for (int i = 0; i < LOADS; i++)
-      if (experts[i] != ELSEWHERE) visit(first + 1024 * i, experts[i]);
+  const int row = (blockIdx.y + (args.scatter.outbox.own + 1) * args.scatter.rows) % gridDim.y, column = 4 * (blockIdx.x * 256 + threadIdx.x);
+  const bool polled = args.sum.outbox.members > 0 && column < args.width;
+  if (args.sum.outbox.members == 0) pdl_launch_dependents();
+  pdl_wait();
+  pdl_launch_dependents();
+  const uint32_t round = polled ? args.sum.round(row, column) : 0;
+  const Sink::Operands operands = args.sink.operands(row, column, args.width - column);
+  float4 sum = {};
+#pragma unroll 9
+  for (int i = 0; i < (column < args.width ? args.slots : 0); i++) {
+    const size_t slot = static_cast<size_t>(row) * args.slots + i;
+    const float4 weighted = widen(*reinterpret_cast<const uint2*>(args.results + slot * args.stride + column)) * args.weights[slot];
+    if (args.experts[slot] != ELSEWHERE) sum = sum + weighted;
   }
-}
-
-// One block sorts the slots by expert and cuts them into groups. Their order within an expert varies from run to
-// run, which changes no result: tensor cores treat every token's column alike.
-KERNEL(1024, group_slots, Grouping) {
-  static_assert(MAX_EXPERTS < 1024, "a thread looks after each expert, the shared one included");
-  __shared__ int counts[1024];
-  counts[threadIdx.x] = 0;
-  pdl_begin();
-  __syncthreads();
-  each_slot(args, [&](int, int expert) { atomicAdd(&counts[expert], 1); });
-  for (int i = threadIdx.x; i < args.max_groups; i += blockDim.x) args.groups[i] = {};
-  __syncthreads();
-  const int expert = 1023 - threadIdx.x;  // The shared one's groups are the fullest, so they come first.
-  const int count = counts[expert], groups = (count + args.run - 1) / args.run;
-  const int first = sum_of_earlier_threads(count), first_group = sum_of_earlier_threads(groups);
-  for (int i = 0; i < groups; i++)
-    args.groups[first_group + i] = {expert, first + i * args.run, min(args.run, count - i * args.run)};
-  counts[expert] = first;
-  __syncthreads();
-  each_slot(args, [&](int slot, int expert) { args.order[atomicAdd(&counts[expert], 1)] = slot; });
+  if (polled) args.sum.send(row, column, round, narrow(sum));
+  args.scatter.send(row, column, sum, args.width - column);
+  args.sink.write(row, column, sum, args.width - column, operands);
 }
 
 struct Clock {

@@ -53,13 +53,14 @@ void to_members(const Outbox& box, size_t bytes, const std::function<void(int, c
   wake();
 }
 
+// The part is sent here even if gemv has been told to, which is not imitated.
 void polling_all_reduce(const PollingArgs& a, Dim grid) {
   uint32_t* rounds = as<PeerState>(a.Watchdog.State)->Rounds;
   const auto each = [&](int only, auto visit) {  // thread whose columns a rank adds up, or any
     for (unsigned block = 0; block < grid.x * grid.y; block++)
-      for (int thread = std::max(only, 0) * a.Slice, end = only < 0 || !a.Slice ? THREADS : thread + a.Slice; thread < end; thread++) {
-        const int row = block / grid.y, column = 4 * (block % grid.y * THREADS + thread), owner = a.Slice ? thread / a.Slice : 0;
-        if (column < a.Width) visit(row, column, owner, (2 * block + rounds[block] % 2) * THREADS + thread - owner * a.Slice);
+      for (int thread = std::max(only, 0) * a.Sum.Slice, end = only < 0 || !a.Sum.Slice ? THREADS : thread + a.Sum.Slice; thread < end; thread++) {
+        const int row = block / grid.y, column = 4 * (block % grid.y * THREADS + thread), owner = a.Sum.Slice ? thread / a.Sum.Slice : 0;
+        if (column < a.Width) visit(row, column, owner, (2 * block + rounds[block] % 2) * THREADS + thread - owner * a.Sum.Slice);
       }
   };
   const auto put = [](char* slot, int place, uint64_t word) { __atomic_store_n(as<uint64_t>(slot) + place, word ? word : 0x8000800080008000, __ATOMIC_RELEASE); };
@@ -72,16 +73,16 @@ void polling_all_reduce(const PollingArgs& a, Dim grid) {
     }
     return sum.narrow();
   };
-  to_members(a.Outbox, a.SlotBytes, [&](int m, char* slot) {
+  to_members(a.Sum.Outbox, a.SlotBytes, [&](int m, char* slot) {
     each(m, [&](int row, int column, int, int place) { put(slot, place, as<uint64_t>(a.Part)[(size_t(row) * a.Stride + column) / 4]); });
   });
-  if (a.Slice) {
+  if (a.Sum.Slice) {
     std::vector<std::pair<int, uint64_t>> sums;
-    each(a.Outbox.Own, [&](int, int, int, int place) { sums.emplace_back(place + a.Slice, take(place, 0, a.Outbox.Members)); });
-    to_members(a.Outbox, a.SlotBytes, [&](int, char* slot) { for (auto [place, word] : sums) put(slot, place, word); });
+    each(a.Sum.Outbox.Own, [&](int, int, int, int place) { sums.emplace_back(place + a.Sum.Slice, take(place, 0, a.Sum.Outbox.Members)); });
+    to_members(a.Sum.Outbox, a.SlotBytes, [&](int, char* slot) { for (auto [place, word] : sums) put(slot, place, word); });
   }
   each(-1, [&](int row, int column, int owner, int place) {
-    write(a.Sink, row, column, a.Slice ? take(place + a.Slice, owner, owner + 1) : take(place, 0, a.Outbox.Members));
+    write(a.Sink, row, column, a.Sum.Slice ? take(place + a.Sum.Slice, owner, owner + 1) : take(place, 0, a.Sum.Outbox.Members));
   });
   for (unsigned block = 0; block < grid.x * grid.y; block++) rounds[block]++;
 }

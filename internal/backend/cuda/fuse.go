@@ -1,0 +1,76 @@
+package cuda
+
+import (
+	"github.com/lucid/lucid/internal/backend/cuda/kernels"
+	"github.com/lucid/lucid/internal/backend/cuda/launch"
+)
+
+// fuse has kernels take on the work of small neighbours, each of whose launches would cost a decode step about 2 µs. It changes
+// no bit of a result or of a message, so ranks need not agree on it.
+func fuse(records []launch.Record) []launch.Record {
+	kept := records[:0]
+	for i := range records {
+		r, last := &records[i], kept[max(len(kept)-1, 0):]
+		if sendQueriesWithProposals(records[i:]) || indexWhileAbsorbing(last, records[i:]) {
+			continue
+		}
+		sendPartAsMade(last, records[i:])
+		kept = append(kept, *r)
+	}
+	return kept
+}
+
+// argsAt returns the arguments of a record, if it launches the kernel, and else nil.
+func argsAt[Args any](records []launch.Record, index int, k kernels.Kernel[Args]) *Args {
+	if index >= len(records) || records[index].Kind != launch.Kernel || records[index].Kernel != kernels.ID(k) {
+		return nil
+	}
+	return launch.ArgsOf[Args](&records[index])
+}
+
+func gemvAt(records []launch.Record) *kernels.ProductArgs {
+	if general := argsAt(records, 0, kernels.GEMVGeneral); general != nil {
+		return general
+	}
+	return argsAt(records, 0, kernels.GEMV)
+}
+
+// In these, last has the latest record that is kept, and next those from the current one on. True says that the current one can go.
+
+func sendQueriesWithProposals(next []launch.Record) bool {
+	const proposal = 3 // after cache_index and the scoring
+	queries, proposing := argsAt(next, 0, kernels.BroadcastRows), argsAt(next, proposal, kernels.ProposePositions)
+	if queries == nil || proposing == nil || argsAt(next, 1, kernels.CacheIndex) == nil || next[proposal].Grid.X != int(queries.Count) {
+		return false
+	}
+	proposing.Queries, next[proposal].Grid.Z = *queries, 2
+	return true
+}
+
+func indexWhileAbsorbing(last, next []launch.Record) bool {
+	absorb, rows := gemvAt(last), argsAt(next, 0, kernels.CacheIndex)
+	if absorb == nil || rows == nil || absorb.ExtraPlanes != 1 || last[0].Op != next[0].Op+1 {
+		return false
+	}
+	absorb.Index, absorb.ExtraPlanes, last[0].Grid.Z = *rows, 2, last[0].Grid.Z+1
+	return true
+}
+
+// sendPartAsMade keeps both launches, but the second need not wait for the end of the first.
+func sendPartAsMade(last, next []launch.Record) {
+	polling, product := argsAt(next, 0, kernels.PollingAllReduce), gemvAt(last)
+	if polling == nil {
+		return
+	}
+	makesPart := func(s *kernels.Sink) bool { return s.Staged == polling.Part && s.Add == 0 }
+	if partial := argsAt(last, 0, kernels.AddPartialProducts); partial != nil {
+		product = &partial.Product
+	}
+	if combination := argsAt(last, 0, kernels.CombineExperts); combination != nil && makesPart(&combination.Sink) {
+		combination.Sum, polling.Sent = polling.Sum, 1
+	}
+	// Some of a product's blocks may still be reading when the sum of others' columns is written.
+	if product != nil && makesPart(&product.Segments[0].Sink) && product.In.Staged != polling.Sink.Staged {
+		product.Sum, polling.Sent = polling.Sum, 1
+	}
+}

@@ -1,0 +1,98 @@
+// Joins the partial results of attention over a split cache, for this rank's heads, in the order of the stripes.
+#include "partial_attention.cuh"
+#include "softmax.cuh"
+
+struct StripeMerge {
+  Inbox inbox;
+  PartialLayout layout;
+  bf16* out;            // [token][head][value_size]
+  float* denominators;  // [token][head][stripe]: their natural logarithms
+  int out_stride, denominator_stride;
+  int heads, degree;
+};
+
+// A thread's four columns of one head, in each stripe's message.
+struct Partials {
+  const StripeMerge& args;
+  int token, head, column;
+  char *first_mean, *first_exponent;
+
+  DEVICE explicit Partials(const StripeMerge& args) : args(args), token(blockIdx.x) {
+    column = 4 * (blockIdx.y * 256 + threadIdx.x), head = small_quotient(column, args.layout.value_size), column -= head * args.layout.value_size;
+    char* slots = const_cast<char*>(args.inbox.slots);
+    first_mean = slots + args.layout.mean(token, head) + 2 * column, first_exponent = slots + args.layout.exponent(token, head);
+  }
+
+  DEVICE uint2* mean(int stripe) const { return reinterpret_cast<uint2*>(first_mean + stripe * args.inbox.slot_bytes); }
+  DEVICE uint32_t* exponent(int stripe) const { return reinterpret_cast<uint32_t*>(first_exponent + stripe * args.inbox.slot_bytes); }
+
+  template <bool POLLED, int LOADS>
+  DEVICE void load(int first, uint2 (&means)[LOADS], uint32_t (&exponents)[LOADS]) const {
+    Watchdog::Patience patience;
+    for (;;) {
+#pragma unroll
+      for (int i = 0; i < LOADS; i++) {
+        const int stripe = min(first + i, args.degree - 1);
+        means[i] = POLLED ? poll(mean(stripe)) : *mean(stripe), exponents[i] = POLLED ? poll(exponent(stripe)) : *exponent(stripe);
+      }
+      int late = -1;
+#pragma unroll
+      for (int i = LOADS - 1; POLLED && i >= 0; i--) late = means[i].x && means[i].y && exponents[i] ? late : min(first + i, args.degree - 1);
+      if (late < 0 || args.inbox.barrier.watchdog.expired(patience, args.inbox.barrier.first_rank + late)) return;
+    }
+  }
+};
+
+template <bool POLLED>
+DEVICE void merge(const StripeMerge& args, const Partials& from) {
+  constexpr int LOADS = 8;  // in flight together
+  constexpr float LN_2 = 0.69314718f;
+  SoftmaxMerge merged;
+  float4 sum = {};
+#pragma unroll 1
+  for (int first = 0; first < args.degree; first += LOADS) {
+    uint2 means[LOADS];
+    uint32_t bits[LOADS];
+    from.load<POLLED>(first, means, bits);
+    float exponents[LOADS], largest = -INFINITY;
+#pragma unroll
+    for (int i = 0; i < LOADS; i++) largest = fmaxf(largest, exponents[i] = first + i < args.degree ? __uint_as_float(bits[i]) : -INFINITY);
+    merged.next(largest, 0);
+    // A head's first threads each report a stripe, or several if it has few.
+    for (int stripe = first + from.column / 4; from.head < args.heads && stripe < min(first + LOADS, args.degree); stripe += args.layout.value_size / 4) {
+      float exponent = exponents[0];
+#pragma unroll
+      for (int i = 1; i < LOADS; i++) exponent = stripe == first + i ? exponents[i] : exponent;
+      args.denominators[static_cast<size_t>(from.token) * args.denominator_stride + from.head * args.degree + stripe] = exponent * LN_2;
+    }
+    sum = sum * merged.shrink;
+#pragma unroll
+    for (int i = 0; i < LOADS; i++) {
+      if (first + i >= args.degree) break;
+      const float weight = exp2_fast(exponents[i] - merged.largest);
+      merged.total += weight, sum = fma(widen(means[i]), {weight, weight, weight, weight}, sum);
+      if (POLLED) *from.mean(first + i) = {};
+    }
+  }
+  if (from.head >= args.heads) return;
+  *reinterpret_cast<uint2*>(args.out + static_cast<size_t>(from.token) * args.out_stride + from.head * args.layout.value_size + from.column) = narrow(sum * merged.normaliser());
+}
+
+// Grid: tokens, runs of 1,024 columns.
+KERNEL_FITTING(4, 256, merge_stripes, StripeMerge) {
+  pdl_launch_dependents();
+  const Partials from(args);
+  pdl_wait();
+  args.inbox.barrier.pass();
+  if (from.head < args.heads) merge<false>(args, from);
+}
+
+// The same for polled messages. A block has whole heads, and clears those that are padding too.
+KERNEL(256, merge_polled_stripes, StripeMerge) {
+  pdl_launch_dependents();
+  const Partials from(args);
+  const bool there = from.head < args.layout.member_heads;
+  if (there) merge<true>(args, from);
+  __syncthreads();
+  for (int stripe = from.column / 4; there && stripe < args.degree; stripe += args.layout.value_size / 4) *from.exponent(stripe) = 0;
+}

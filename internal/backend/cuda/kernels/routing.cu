@@ -1,0 +1,67 @@
+// Routing for steps whose slots are grouped by expert.
+#include "product.cuh"
+
+struct Routing {
+  Router router;
+  int* experts;    // [slot]
+  float* weights;  // [slot]
+  int tokens, slots;
+};
+
+// Run by a warp.
+DEVICE void route_token(const Routing& args, int token) {
+  if (token >= args.tokens) return;
+  const Routed routed = choose_experts(args.router, token, args.router.used);
+  const int slot = token * args.slots + lane_id();
+  if (lane_id() < args.slots) args.experts[slot] = routed.expert, args.weights[slot] = routed.weight;
+}
+
+// A warp for each token.
+KERNEL(128, route, Routing) {
+  pdl_begin();
+  route_token(args, 4 * blockIdx.x + warp_id());
+}
+
+struct Grouping {
+  Routing routing;  // of up to 32 tokens, which spares them a launch; or of none
+  int* order;
+  Group* groups;
+  int slots, run, max_groups;  // slots of all tokens; the most slots in a group
+};
+
+// Calls visit(slot, expert) for this thread's share of the slots that are on this rank.
+template <class Visit>
+DEVICE void each_slot(const Grouping& args, Visit visit) {
+  constexpr int LOADS = 9;  // in flight together
+#pragma unroll 1
+  for (int first = threadIdx.x; first < args.slots; first += LOADS * 1024) {
+    int experts[LOADS];
+#pragma unroll
+    for (int i = 0; i < LOADS; i++) experts[i] = first + 1024 * i < args.slots ? args.routing.experts[first + 1024 * i] : ELSEWHERE;
+#pragma unroll
+    for (int i = 0; i < LOADS; i++)
+      if (experts[i] != ELSEWHERE) visit(first + 1024 * i, experts[i]);
+  }
+}
+
+// One block sorts the slots by expert and cuts them into groups. Their order within an expert varies from run to
+// run, which changes no result: tensor cores treat every token's column alike.
+KERNEL(1024, group_slots, Grouping) {
+  static_assert(MAX_EXPERTS < 1024, "a thread looks after each expert, the shared one included");
+  __shared__ int counts[1024];
+  counts[threadIdx.x] = 0;
+  pdl_begin();
+  route_token(args.routing, warp_id());
+  __syncthreads();
+  each_slot(args, [&](int, int expert) { atomicAdd(&counts[expert], 1); });
+  for (int i = threadIdx.x; i < args.max_groups; i += blockDim.x) args.groups[i] = {};
+  __syncthreads();
+  const int expert = 1023 - threadIdx.x;  // The shared one's groups are the fullest, so they come first.
+  const int count = counts[expert], groups = (count + args.run - 1) / args.run;
+  const int first = sum_of_earlier_threads(count), first_group = sum_of_earlier_threads(groups);
+  for (int i = 0; i < groups; i++)
+    args.groups[first_group + i] = {expert, first + i * args.run, min(args.run, count - i * args.run)};
+  counts[expert] = first;
+  __syncthreads();
+  each_slot(args, [&](int slot, int expert) { args.order[atomicAdd(&counts[expert], 1)] = slot; });
+}

@@ -1,4 +1,4 @@
-// The plain product of a few dozen tokens, which is still bound by memory. gemv would unpack each weight again for every 8 tokens,
+// The plain product of up to a few hundred tokens. gemv would unpack each weight again for every 8 tokens,
 // and gemm has too few blocks. Here each block has a part of the columns, and a second kernel adds the parts.
 #define WEIGHTS_ARE_READ_ONCE
 #include "thin.cuh"

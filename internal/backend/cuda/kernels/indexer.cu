@@ -1,4 +1,4 @@
-// The DSA indexer: cache the keys, and score this rank's for every token. select.cu keeps the best.
+// The DSA indexer: cache the keys, and score this rank's for every token. select.cu or select_split.cu keeps the best.
 // A token that can see no more than top_k positions attends to them all, and is passed over here.
 #include "index_rows.cuh"
 #include "wgmma.cuh"

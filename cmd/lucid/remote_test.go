@@ -91,7 +91,8 @@ func TestRemoteModelsAreDescribedFromTheirHeaders(t *testing.T) {
 		cache := serveAsHub(t, folder)
 		describe := func(model string) (inspection, planReport) {
 			found := parse[inspection](t, succeed(t, "inspect", "--json", model).stdout)
-			plan := parse[planReport](t, succeed(t, "plan", "--json", "--gpus", "1x8GiB", model).stdout)
+			// The default tier follows the free memory, which changes between two plans.
+			plan := parse[planReport](t, succeed(t, "plan", "--json", "--gpus", "1x8GiB", "--cache-ram", "1GiB", model).stdout)
 			found.Name, plan.Model = "", ""
 			for i := range found.Files {
 				found.Files[i].Path = filepath.Base(found.Files[i].Path)

@@ -52,12 +52,15 @@ func (c *compiler) attendExpanded(op *program.LatentAttention, rows *kernels.Lat
 	const rowColumns = 2 * kernels.ExpandedHead
 	keyUp := packing.Describe(&program.Matrix{Type: quant.BF16, Cols: kernels.Latent, Rows: nope, Stack: heads}, false)
 	type key struct{ heads, nope, rope, value int }
-	scratch := shared(c, key{heads, nope, rope, value}, func() *[3]driver.Address {
-		return &[3]driver.Address{
-			c.memory.Reserve(heads * keyUp.Size()), driver.Allocate[bf16](c.memory, c.limits.Tokens*heads*kernels.ExpandedHead), driver.Allocate[bf16](c.memory, c.limits.Context*rowColumns),
+	type scratch struct{ transposed, queries, expanded driver.Address }
+	own := shared(c, key{heads, nope, rope, value}, func() *scratch {
+		return &scratch{
+			transposed: c.memory.Reserve(heads * keyUp.Size()),
+			queries:    driver.Allocate[bf16](c.memory, c.limits.Tokens*heads*kernels.ExpandedHead),
+			expanded:   driver.Allocate[bf16](c.memory, c.limits.Context*rowColumns),
 		}
 	})
-	transposed, queries, expanded := scratch[0], scratch[1], scratch[2]
+	transposed, queries, expanded := own.transposed, own.queries, own.expanded
 	transposition := &kernels.TranspositionArgs{From: c.place(op.KeyUp, false, false), To: transposed, Slices: int32(nope / kernels.SliceColumns)}
 	joining := &kernels.QueryJoiningArgs{
 		Queries: rows.Query, Absorbed: rows.Absorbed, Joined: queries, QueryStride: rows.QueryStride, AbsorbedStride: rows.AbsorbedStride,

@@ -57,7 +57,7 @@ func (c *compiler) newGroupAttention(split *program.SplitAttention, valueSize in
 func (g *groupAttention) lowerQueries(l *launch.List, st *step, args *kernels.AttentionArgs) {
 	args.Queries = g.queries.Receive(l, st.rows)
 	box, bytes := collective.Results, st.rows*int(g.merge.Layout.TokenBytes)
-	if st.polls && st.replayable && stripeMergeColumns%g.merge.Layout.ValueSize == 0 && g.collectives.Polls(box, bytes) {
+	if st.replayable && stripeMergeColumns%g.merge.Layout.ValueSize == 0 && g.collectives.Polls(box, bytes) {
 		box = collective.PolledResults
 	}
 	g.results, g.merge.Layout.Polled = g.collectives.Send(l, box, bytes, false), kernels.Flag(box == collective.PolledResults)

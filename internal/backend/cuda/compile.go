@@ -65,7 +65,7 @@ func newCompiler(b *Backend, context *driver.Context, prog *program.Program, opt
 	}
 	e.collectives = collective.New(e.runner, e.memory, prog.Rank, collective.Options{
 		Ranks: prog.Ranks, Degree: e.stripe.Degree, OwnsCopyStream: options.Offload == nil,
-		Path: b.path, Timeout: b.timeout, Log: b.log, Tamper: b.tamper, AlwaysFuse: b.alwaysFuse,
+		Path: b.path, Timeout: b.timeout, Log: b.log, Tamper: b.tamper, AlwaysFuse: b.alwaysFuse, NeverPoll: b.unfused,
 	})
 	c := &compiler{
 		executor: e, program: prog, options: options, placed: map[packing.Placement]kernels.Matrix{}, vectors: map[*float32]driver.Address{},

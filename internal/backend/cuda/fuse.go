@@ -62,15 +62,14 @@ func sendPartAsMade(last, next []launch.Record) {
 	if polling == nil {
 		return
 	}
-	makesPart := func(s *kernels.Sink) bool { return s.Staged == polling.Part && s.Add == 0 }
 	if partial := argsAt(last, 0, kernels.AddPartialProducts); partial != nil {
 		product = &partial.Product
 	}
-	if combination := argsAt(last, 0, kernels.CombineExperts); combination != nil && makesPart(&combination.Sink) {
+	if combination := argsAt(last, 0, kernels.CombineExperts); combination != nil && combination.Sink.Sets(polling.Part) {
 		combination.Sum, polling.Sent = polling.Sum, 1
 	}
 	// Some of a product's blocks may still be reading when the sum of others' columns is written.
-	if product != nil && makesPart(&product.Segments[0].Sink) && product.In.Staged != polling.Sink.Staged {
+	if product != nil && product.Segments[0].Sink.Sets(polling.Part) && product.In.Staged != polling.Sink.Staged {
 		product.Sum, polling.Sent = polling.Sum, 1
 	}
 }

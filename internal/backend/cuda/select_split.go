@@ -79,7 +79,7 @@ func (s *groupSelector) merged(tokens int) int {
 
 func (s *groupSelector) begin(l *launch.List, st *step) {
 	a, toAll, bytes := &s.proposing, st.rows <= s.mostToAll, s.proposalBytes(s.merged(st.rows))
-	polls := st.polls && st.rows <= everyRankMerges && s.collectives.Polls(collective.Proposals, bytes) && s.mergeBytes() <= kernels.SelectionBytes(kernels.MaxTopK)
+	polls := st.rows <= everyRankMerges && s.collectives.Polls(collective.Proposals, bytes) && s.mergeBytes() <= kernels.SelectionBytes(kernels.MaxTopK)
 	s.proposals = s.collectives.Send(l, collective.Proposals, bytes, toAll)
 	a.Outbox, a.Heads, s.merging.Heads, s.merging.HeadSlotBytes = s.proposals.Outbox, kernels.Outbox{}, 0, 0
 	if polls {

@@ -32,11 +32,10 @@ type step struct {
 	shape
 	// replayable says that the step is a decode step, whose launches may be kept as a graph.
 	replayable bool
-	// sliced says that it takes the ways of [slicing], polls that its messages may be polled, and traced that taps read each
-	// operation's results.
-	sliced, polls, traced bool
-	longest               int // positions in a sequence
-	expanded              expandedRun
+	// sliced says that it takes the ways of [slicing], and traced that taps read each operation's results.
+	sliced, traced bool
+	longest        int // positions in a sequence
+	expanded       expandedRun
 	// rows and cache are those of the operation being lowered: its tokens, or its outputs once those are kept, and its state.
 	rows  int
 	cache driver.Address
@@ -121,9 +120,7 @@ func (e *executor) describe(batch *backend.Batch, f *flight) []byte {
 		st.longest = max(st.longest, sequence.Position+sequence.Count)
 		pages += program.PagesFor(sequence.Position + sequence.Count)
 	}
-	if !e.backend.unfused {
-		st.sliced, st.polls = e.slicesRows && e.collectives.Slices(count), true
-	}
+	st.sliced = e.slicesRows && e.collectives.Slices(count) && !e.backend.unfused
 	if e.expands && !st.replayable {
 		st.expanded = e.backend.findExpandedRun(batch)
 	}

@@ -150,18 +150,17 @@ func scatterAsMade(l *launch.List, length int, op *AllReduce, scatter kernels.Sc
 
 // scatterOf returns the [kernels.Scatter] of the list's last kernel, if that makes the part and has one.
 func scatterOf(l *launch.List, op *AllReduce) *kernels.Scatter {
-	makesPart := func(s *kernels.Sink) bool { return s.Staged == op.Part && s.Add == 0 }
 	for i, r := range slices.Backward(l.Records) {
 		switch {
 		case r.Kind != launch.Kernel:
 		case r.Kernel == kernels.ID(kernels.Timestamp): // a sign of progress
 			continue
 		case r.Kernel == kernels.ID(kernels.CombineExperts):
-			if args := launch.ArgsOf[kernels.CombinationArgs](&l.Records[i]); makesPart(&args.Sink) {
+			if args := launch.ArgsOf[kernels.CombinationArgs](&l.Records[i]); args.Sink.Sets(op.Part) {
 				return &args.Scatter
 			}
 		case r.Kernel == kernels.ID(kernels.GEMM) || r.Kernel == kernels.ID(kernels.GEMMSplitK) || r.Kernel == kernels.ID(kernels.GEMMGeneral):
-			if args := launch.ArgsOf[kernels.ProductArgs](&l.Records[i]); args.SegmentCount == 1 && makesPart(&args.Segments[0].Sink) {
+			if args := launch.ArgsOf[kernels.ProductArgs](&l.Records[i]); args.SegmentCount == 1 && args.Segments[0].Sink.Sets(op.Part) {
 				return &args.Scatter
 			}
 		}

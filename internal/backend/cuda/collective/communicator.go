@@ -31,6 +31,8 @@ type Options struct {
 	Tamper func(windows []driver.Address)
 	// AlwaysFuse lets a test have kernels wait for each other although their ranks share a GPU.
 	AlwaysFuse bool
+	// NeverPoll lets a test have a split cache's messages wait at barriers alone.
+	NeverPoll bool
 }
 
 // A Communicator is what a rank knows of the others, and how it reaches them. Its errors go to its runner's stream.

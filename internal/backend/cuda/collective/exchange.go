@@ -147,7 +147,7 @@ func (x *Exchange) post(l *launch.List) {
 // Polls says that a decode step's messages of so many bytes can go to a polled mailbox. See kernels/peers.cuh.
 func (c *Communicator) Polls(box Mailbox, bytes int) bool {
 	_, members := c.membersOf(box)
-	return c.bulkTransport(members*bytes) == byPeerMemory && c.kernelsWait()
+	return c.bulkTransport(members*bytes) == byPeerMemory && c.kernelsWait() && !c.options.NeverPoll
 }
 
 // kernelsWait says that a kernel of many blocks may wait for other ranks, which it would starve if they shared its GPU.

@@ -60,6 +60,9 @@ const MaxTopK = 16384
 // SelectionBytes returns the dynamic shared memory of the kernels that find the best of some scores.
 func SelectionBytes(topK int) int { return 4 * (topK + MostCompared) }
 
+// Sets reports whether the sink overwrites these staged rows.
+func (s Sink) Sets(staged driver.Address) bool { return s.Staged == staged && s.Add == 0 }
+
 // From returns the sink of the rows from one on.
 func (s Sink) From(row int) Sink {
 	s.Values, s.Staged, s.Squares = after[float32](s.Values, row, s.Stride), after[uint16](s.Staged, row, s.Stride), after[float32](s.Squares, row, s.Parts)

@@ -3,7 +3,6 @@ package cuda
 import (
 	"fmt"
 	"math"
-	"math/bits"
 
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
@@ -50,7 +49,7 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 		}
 	})
 
-	layout := headLayout{heads: room, groups: 1, valueSize: kernels.Latent, rowColumns: kernels.LatentRow, rowBytes: rowBytes, allowsFew: !c.options.Deterministic}
+	layout := headLayout{heads: room, groups: 1, valueSize: kernels.Latent, rowColumns: kernels.LatentRow, rowBytes: rowBytes, allowsFew: true, hasWGMMA: c.backend.modules.Hopper()}
 	if c.takesPromptKernels() && !c.options.FP8Cache {
 		if layout.promptQueries = manyQueries; c.canExpand(op) {
 			layout.takes = allButExpanded
@@ -226,12 +225,14 @@ func (b *Backend) lowerAttention(l *launch.List, st *step, plan *attentionPlan, 
 		chosen, grid.X, grid.SharedBytes = kernels.AttendLatentPrompt, min(grid.X, kernels.RoundUp(kernels.CeilDiv(grid.X, kernels.LatentPromptItems), b.multiprocessors)), kernels.LatentPromptSharedBytes
 	case plan.prompt:
 		chosen, grid.SharedBytes = kernels.AttendHeads256Prompt, kernels.HeadsPromptSharedBytes
+	case plan.ordered && plan.blockQueries == fewQueries:
+		chosen = kernels.AttendLatentOrderedDecode
 	case plan.ordered:
 		if chosen = variants.ordered; !st.replayable { // Decode seldom spills, and gains from leaving room.
 			grid.SharedBytes += b.modules.SpillBytes
 		}
 	case plan.blockQueries == fewQueries:
-		chosen = kernels.AttendLatentFew
+		chosen, grid.Threads, grid.SharedBytes = kernels.AttendLatentDecode, kernels.DecodeThreads, kernels.DecodeSharedBytes
 	}
 	launch.AddKernel(l, chosen, grid, args)
 }
@@ -242,22 +243,21 @@ func (p *attentionPlan) lowerMerge(l *launch.List, args *kernels.MergeArgs) {
 	if tokens == 0 {
 		return
 	}
+	const fewTokens = 16
+	kernel, grid := kernels.MergeAttention, launch.RowGrid(tokens, int32(p.heads*p.valueSize))
+	byHead := launch.Grid{X: tokens, Y: p.heads, Z: kernels.CeilDiv(p.valueSize, 128), Threads: 128}
 	// The fewer the tokens, the more parts each can have, and the more warps share them.
-	const mostWarps, partsForAWarp = 8, 12
 	parts := p.maxSplits() / tokens
 	if p.topK > 0 {
 		parts = min(parts, p.selectedKeys()/kernels.TileKeys)
 	}
-	splitsLog2 := min(bits.Len(uint(parts/partsForAWarp)), 3)
-	if args.Items = p.mergesAt; p.ordered {
-		if tokens <= 16 {
-			launch.AddKernel(l, kernels.MergeAttentionInOrder, launch.Grid{X: tokens, Y: p.heads, Z: kernels.CeilDiv(p.valueSize, 128), Threads: 128}, args)
-			return
-		}
-		splitsLog2 = 0
+	switch args.Items = p.mergesAt; {
+	case tokens > fewTokens: // They fill the GPU as they are.
+	case p.ordered:
+		kernel, grid = kernels.MergeAttentionInOrder, byHead
+	case parts > kernels.FewMergeLoads:
+		kernel, grid = kernels.MergeAttentionFew, byHead
+		grid.Threads = 32 * min(kernels.CeilDiv(parts, kernels.FewMergeLoads), 32)
 	}
-	args.SplitsLog2 = int32(splitsLog2)
-	runs := kernels.CeilDiv(p.heads*p.valueSize, 128)
-	warps := kernels.RoundUp(min(tokens, mostWarps, runs<<splitsLog2), 1<<splitsLog2)
-	launch.AddKernel(l, kernels.MergeAttention, launch.Grid{X: tokens, Y: kernels.CeilDiv(runs<<splitsLog2, warps), Threads: 32 * warps}, args)
+	launch.AddKernel(l, kernel, grid, args)
 }

@@ -9,10 +9,10 @@ import (
 	"github.com/lucid/lucid/internal/program"
 )
 
-// The shape of a block of kernels/attention.cu.
+// The queries of a block of kernels/attention.cu, and of one for decode.
 const (
 	manyQueries = 64
-	fewQueries  = 32
+	fewQueries  = kernels.DecodeQueries
 )
 
 // A headLayout is what attention's work depends on, the batch aside. Layers with equal ones share a plan.
@@ -24,6 +24,7 @@ type headLayout struct {
 	stripe      program.Stripe
 	// allowsFew says that decode steps may use blocks of fewQueries.
 	allowsFew bool
+	hasWGMMA  bool
 	// promptQueries, unless 0, is the size of the blocks of kernels/attention_prompt.cu, which then takes all other steps.
 	promptQueries int
 	takes         runChoice
@@ -130,12 +131,17 @@ func (p *attentionPlan) maxSplits() int { return max(p.multiprocessors/p.headBlo
 
 func (p *attentionPlan) maxItems(tokens int) int { return (tokens + p.maxSplits()) * p.headBlocks() }
 
-// update plans a batch. With fixed set, the lists' lengths depend only on the number of tokens, as a graph needs.
-func (p *attentionPlan) update(batch *backend.Batch, fixed, sharesKeys bool, expanded expandedRun) {
-	// Blocks of few queries read a token's keys once for each 32 heads, which pays only while the GPU has room.
-	const mostRereads = 8
-	tokens := len(batch.Tokens)
-	if p.blockQueries = manyQueries; p.allowsFew && !sharesKeys && tokens*(kernels.CeilDiv(p.heads, fewQueries)-1) <= mostRereads {
+// suitsFewQueries says that small blocks end sooner. They read a token's keys again for each few heads, which pays only while the GPU has room.
+func (p *attentionPlan) suitsFewQueries(tokens int, manyKeys bool) bool {
+	const mostBlocks = 64
+	blocks := kernels.CeilDiv(p.heads, fewQueries)
+	return blocks == 1 || blocks == 2 && !p.hasWGMMA || !manyKeys && tokens*blocks <= mostBlocks
+}
+
+// update plans a batch. In a replayable step the lists' lengths depend only on its shape.
+func (p *attentionPlan) update(batch *backend.Batch, st *step) {
+	tokens, fixed, expanded := len(batch.Tokens), st.replayable, st.expanded
+	if p.blockQueries = manyQueries; p.allowsFew && !st.sharesKeys && p.suitsFewQueries(tokens, st.manyKeys) {
 		p.blockQueries = fewQueries
 	}
 	if p.prompt = p.promptQueries > 0 && !fixed; p.prompt {
@@ -170,6 +176,12 @@ func (p *attentionPlan) split(run tokenRun, blocks, firstPart int) (parts int) {
 		}
 	}
 	tiles := kernels.CeilDiv(run.keys, kernels.TileKeys)
+	if p.blockQueries == fewQueries && !p.ordered { // Those blocks take the tiles in turn.
+		for block := range blocks {
+			p.addItems(run, block*kernels.TileKeys, run.keys, firstPart+block, parts)
+		}
+		return parts
+	}
 	// start returns a block's first key, and its first partial result.
 	start := func(block int) (key, part int) {
 		if key = tiles * block / blocks * kernels.TileKeys; !p.ordered {
@@ -180,10 +192,7 @@ func (p *attentionPlan) split(run tokenRun, blocks, firstPart int) (parts int) {
 	for block := range blocks {
 		first, part := start(block)
 		if end, _ := start(block + 1); first < min(end, run.keys) || run.keys == 0 {
-			p.addItems(kernels.AttentionItem{
-				Token: int32(run.token), Tokens: int32(run.tokens), Selected: kernels.Flag(run.selected),
-				FirstKey: int32(first), EndKey: int32(min(end, run.keys)), Part: int32(firstPart + part), Parts: int32(parts),
-			})
+			p.addItems(run, first, min(end, run.keys), firstPart+part, parts)
 		}
 	}
 	return parts
@@ -234,8 +243,12 @@ func (p *attentionPlan) findRuns(batch *backend.Batch, expanded expandedRun) {
 	}
 }
 
-// addItems adds the item once for each block of heads.
-func (p *attentionPlan) addItems(item kernels.AttentionItem) {
+// addItems adds an item of a run's keys for each block of heads.
+func (p *attentionPlan) addItems(run tokenRun, firstKey, endKey, part, parts int) {
+	item := kernels.AttentionItem{
+		Token: int32(run.token), Tokens: int32(run.tokens), Selected: kernels.Flag(run.selected),
+		FirstKey: int32(firstKey), EndKey: int32(endKey), Part: int32(part), Parts: int32(parts),
+	}
 	inGroup := p.heads / p.groups
 	for first := 0; first < p.heads; first += int(item.Heads) {
 		item.Head, item.Heads = int32(first), int32(min(inGroup-first%inGroup, p.blockQueries))

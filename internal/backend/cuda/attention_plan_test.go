@@ -19,7 +19,7 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 		groups, ordered := rapid.IntRange(1, 3).Draw(t, "groups"), rapid.Bool().Draw(t, "ordered")
 		layout := headLayout{
 			groups: groups, heads: groups * rapid.SampledFrom([]int{1, 3, 20, 64, 96}).Draw(t, "heads"), valueSize: 512,
-			topK: rapid.SampledFrom([]int{0, 8, 2048}).Draw(t, "topK"), allowsFew: !ordered,
+			topK: rapid.SampledFrom([]int{0, 8, 2048}).Draw(t, "topK"), allowsFew: rapid.Bool().Draw(t, "allows few"),
 		}
 		if !ordered {
 			layout.promptQueries = rapid.SampledFrom([]int{0, 64, 128}).Draw(t, "prompt queries")
@@ -41,7 +41,7 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 		batch.Tokens = make([]int32, len(keys))
 		p := newAttentionPlan(layout, rapid.IntRange(1, 150).Draw(t, "multiprocessors"), backend.Limits{Tokens: len(keys), Context: context}, ordered)
 		room := cap(p.items)
-		p.update(&batch, longest == 1, longest > 1, expandedRun{})
+		p.update(&batch, &step{shape: shape{sharesKeys: longest > 1, manyKeys: rapid.Bool().Draw(t, "manyKeys")}, replayable: longest == 1})
 		if len(p.items) > room {
 			t.Fatalf("%d items are more than the %d that there is room for", len(p.items), room)
 		}
@@ -62,7 +62,12 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 				if item.FirstKey != at.key || item.Parts > 1 && item.Part+i/item.Heads*item.Parts != merges[token].Part+at.part {
 					t.Fatalf("%+v does not continue token %d from %+v", item, token, *at)
 				}
-				if at.key, at.part = item.EndKey, at.part+1; ordered && item.Parts > 1 {
+				at.key, at.part = item.EndKey, at.part+1
+				if inTurn := p.blockQueries == fewQueries && !ordered; inTurn && at.part < item.Parts { // It takes every item.Parts-th tile.
+					if at.key = item.FirstKey + kernels.TileKeys; item.EndKey < keys[token] {
+						t.Fatalf("%+v ends before the %d keys of token %d", item, keys[token], token)
+					}
+				} else if ordered && item.Parts > 1 {
 					if at.part = int32(segments(int(item.EndKey))); segmentStart(segments(int(item.FirstKey))) != int(item.FirstKey) {
 						t.Fatalf("%+v starts inside a segment", item)
 					}

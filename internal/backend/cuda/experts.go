@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"math/bits"
+
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
@@ -68,6 +70,7 @@ func (c *compiler) newMoE(r *router, in kernels.Source, routed program.GatedMLP,
 	for _, p := range []*product{m.gated, m.summed, m.down} {
 		p.args.Slots = int32(m.slots)
 	}
+	m.gated.args.Experts, m.gated.args.Weights, m.summed.args.Experts, m.summed.args.Weights = m.experts, m.weights, m.experts, m.weights
 	if c.options.Deterministic && c.stream.Err == nil {
 		m.gated.fixSplit(m.gatedJob(1))
 		m.summed.fixSplit(m.summedJob(1))
@@ -102,12 +105,16 @@ func (m *moe) lowerGrouping(l *launch.List, tokens int) {
 		return
 	}
 	run, groups := m.groupsFor(tokens)
-	grouping := kernels.GroupingArgs{Routing: m.routing(tokens, m.slots), Order: m.order, Groups: m.groups, Slots: int32(tokens * m.slots), Run: int32(run), MaxGroups: int32(groups)}
+	grouping := kernels.GroupingArgs{
+		Routing: m.routing(tokens, m.slots), Order: m.order, Groups: m.groups, GatedTiles: m.gatedTiles,
+		Slots: int32(tokens * m.slots), Run: int32(run), MaxGroups: int32(groups),
+	}
+	grid := launch.Grid{X: 1, Threads: 1024}
 	if tokens > mostRoutedByOneBlock {
 		m.choose(l, tokens, m.slots)
-		grouping.Routing.Tokens = 0
+		grouping.Routing.Tokens, grid.X = 0, 1<<min(bits.Len(uint(tokens*m.slots/(2*grid.Threads))), 4)
 	}
-	launch.AddKernel(l, kernels.GroupSlots, launch.Grid{X: 1, Threads: 1024}, &grouping)
+	launch.AddKernel(l, kernels.GroupSlots, grid, &grouping)
 }
 
 // groupsFor returns the most slots in a group, and the most groups.
@@ -142,7 +149,7 @@ func (m *moe) summedJob(tokens int) gemvJob {
 
 // lowerByToken takes two launches, but reads an expert again for each token that chose it.
 func (m *moe) lowerByToken(l *launch.List, tokens int) {
-	m.gated.args.Mode, m.gated.args.Groups, m.gated.args.Order = kernels.ModeBySlot, 0, 0
+	m.gated.args.Mode, m.gated.args.Groups, m.gated.args.Order, m.gated.args.GatedTiles = kernels.ModeBySlot, 0, 0, 0
 	m.summed.args.Mode, m.summed.args.Segments[0].Matrices = kernels.ModeSummed, m.down.args.Segments[0].Matrices
 	m.gated.lowerGEMVJob(l, m.gatedJob(tokens), tokens*m.slots)
 	m.summed.lowerGEMVJob(l, m.summedJob(tokens), tokens)
@@ -157,10 +164,14 @@ func (p *product) lowerGEMVJob(l *launch.List, job gemvJob, runs int) {
 
 func (m *moe) lowerByExpert(l *launch.List, tokens int) {
 	run, groups := m.groupsFor(tokens)
+	thin := m.down.thinTokens() >= run
 	for _, p := range [...]*product{m.gated, m.down} {
 		p.args.Mode, p.args.Groups, p.args.Order = kernels.ModeGrouped, m.groups, m.order
+		if p.args.GatedTiles = 0; thin {
+			p.args.GatedTiles = m.gatedTiles
+		}
 		switch runs := min(groups, int(m.args.Held)+1); {
-		case p == m.down && p.thinTokens() >= run:
+		case p == m.down && thin:
 			_, most := p.layThinBlocks(runs, run)
 			p.lowerThin(l, launch.Grid{X: most, Y: groups}, run)
 		case run == kernels.GEMVTokens:

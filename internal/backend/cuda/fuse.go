@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"cmp"
+
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 )
@@ -10,6 +12,7 @@ import (
 func fuse(records []launch.Record) []launch.Record {
 	kept := records[:0]
 	for i := range records {
+		copyBesideScoring(records[i:])
 		r, last := &records[i], kept[max(len(kept)-1, 0):]
 		if sendQueriesWithProposals(records[i:]) || indexWhileAbsorbing(last, records[i:]) {
 			continue
@@ -29,10 +32,7 @@ func argsAt[Args any](records []launch.Record, index int, k kernels.Kernel[Args]
 }
 
 func gemvAt(records []launch.Record) *kernels.ProductArgs {
-	if general := argsAt(records, 0, kernels.GEMVGeneral); general != nil {
-		return general
-	}
-	return argsAt(records, 0, kernels.GEMV)
+	return cmp.Or(argsAt(records, 0, kernels.GEMV), argsAt(records, 0, kernels.GEMVGeneral))
 }
 
 // In these, last has the latest record that is kept, and next those from the current one on. True says that the current one can go.
@@ -43,8 +43,20 @@ func sendQueriesWithProposals(next []launch.Record) bool {
 	if queries == nil || proposing == nil || argsAt(next, 1, kernels.CacheIndex) == nil || next[proposal].Grid.X != int(queries.Count) {
 		return false
 	}
-	proposing.Queries, next[proposal].Grid.Z = *queries, 2
+	proposing.Queries, next[proposal].Grid.Z = *queries, 2+int(proposing.Proposals.Polled)
 	return true
+}
+
+// copyBesideScoring moves a prompt's copy of its queries from the second stream to after the scoring, which then has its multiprocessors first.
+func copyBesideScoring(next []launch.Record) {
+	const scoring = 3 // after the second stream's event and cache_index
+	if argsAt(next, 0, kernels.BroadcastBeside) == nil || argsAt(next, scoring, kernels.ScorePromptPositions) == nil {
+		return
+	}
+	moved := next[0]
+	moved.Op, moved.OnCopyStream, moved.NoPDL = next[scoring].Op, false, false
+	copy(next, next[1:scoring+1])
+	next[scoring] = moved
 }
 
 func indexWhileAbsorbing(last, next []launch.Record) bool {
@@ -54,6 +66,19 @@ func indexWhileAbsorbing(last, next []launch.Record) bool {
 	}
 	absorb.Index, absorb.ExtraPlanes, last[0].Grid.Z = *rows, 2, last[0].Grid.Z+1
 	return true
+}
+
+// dropScatteredParts spares the kernels that scatter a sum's part the copy that only taps would read.
+func dropScatteredParts(records []launch.Record) {
+	for i := range records {
+		next := records[i:]
+		if combination := argsAt(next, 0, kernels.CombineExperts); combination != nil && combination.Scatter.Outbox.Members > 0 {
+			combination.Sink.Staged = 0
+		}
+		if r := &next[0]; r.Kind == launch.Kernel && kernels.IsGEMM(r.Kernel) && launch.ArgsOf[kernels.ProductArgs](r).Scatter.Outbox.Members > 0 {
+			launch.ArgsOf[kernels.ProductArgs](r).Segments[0].Sink.Staged = 0
+		}
+	}
 }
 
 // sendPartAsMade keeps both launches, but the second need not wait for the end of the first.

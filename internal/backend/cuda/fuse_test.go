@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/lucid/lucid/internal/backend"
+	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 	"github.com/lucid/lucid/internal/program"
 )
@@ -112,10 +113,28 @@ func TestADecodeStepsSmallLaunchesAreFused(t *testing.T) {
 		}
 	}
 	want := []string{
-		"gemv", "gemv", "gemv", "score_positions", "propose_positions", "merge_proposals", "attend_latent_few", "merge_attention", "merge_polled_stripes", "gemv",
-		"gemv+sum", "polling_all_reduce+sum", "gemv", "gemv", "gemv+sum", "polling_all_reduce+sum",
+		"gemv", "gemv", "gemv", "score_token_positions", "propose_positions", "merge_proposals", "attend_latent_decode", "merge_attention", "merge_polled_stripes", "gemv",
+		"gemv+sum", "polling_all_reduce+sum", "gemv_narrow", "gemv", "gemv+sum", "polling_all_reduce+sum",
 	}
 	if !slices.Equal(layer, want) {
 		t.Errorf("a layer launches %v, want %v", layer, want)
+	}
+}
+
+// The copy does not wait for the queries, so only a kernel that has may let it start.
+func TestAPromptsQueriesAreCopiedBesideTheScoring(t *testing.T) {
+	c := dryRanks(t, synthModel(t, evenShape+",index-heads=32").Program.WithCacheDegree(2), 2)[0]
+	batch := &backend.Batch{Tokens: make([]int32, 200), Sequences: []backend.Sequence{{Position: 5000, Count: 200, Pages: make([]int32, 128)}}}
+	records, beside := lowerStep(c, batch), 0
+	for i, r := range records {
+		if argsAt(records, i, kernels.BroadcastBeside) == nil || r.OnCopyStream && r.NoPDL {
+			continue
+		}
+		if beside++; r.OnCopyStream || argsAt(records, i-1, kernels.ScorePromptPositions) == nil {
+			t.Errorf("the copy follows %v", records[i-1].Kernel)
+		}
+	}
+	if beside != 3 {
+		t.Errorf("%d layers of 3 copy their queries beside the scoring", beside)
 	}
 }

@@ -41,7 +41,9 @@ func (e *executor) lowerBody() []launch.Record {
 		}
 	}
 	if e.traffic = e.collectives.Traffic(); !e.backend.unfused {
-		e.body.Records = fuse(e.body.Records)
+		if e.body.Records = fuse(e.body.Records); !e.step.traced {
+			dropScatteredParts(e.body.Records)
+		}
 	}
 	return e.body.Records
 }

@@ -341,7 +341,7 @@ func TestAPromptsPartsTravelWhileTheyAreMade(t *testing.T) {
 			senders = append(senders, r.Kernel.String())
 		}
 	}
-	if want := []string{"gemm", "combine_experts", "gemm"}; !slices.Equal(senders, want) {
+	if want := []string{"gemm_loaded", "combine_experts", "gemm_loaded"}; !slices.Equal(senders, want) {
 		t.Errorf("%v send their parts of sums, want %v", senders, want)
 	}
 }

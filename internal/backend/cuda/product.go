@@ -142,9 +142,21 @@ func (p *product) lowerRows(l *launch.List, first, count int) {
 // lower adds the launches of a plain product.
 func (p *product) lower(l *launch.List, tokens int) {
 	p.args.Mode, p.args.Tokens, p.args.Latent, p.args.ExtraPlanes = kernels.ModePlain, int32(tokens), kernels.LatentRowsArgs{}, 0
+	if tokens == 1 && p.isNarrow() {
+		p.lowerNarrow(l)
+		return
+	}
 	run, cycles := p.gemmRunFor(tokens)
-	if columns, few := p.fewPartFor(tokens); columns > 0 && few < cycles {
-		p.lowerFew(l, tokens, columns)
+	if run == 0 && p.hasManySmallJobs(tokens) && p.thinTokens() >= kernels.FewTokens {
+		run = kernels.FewTokens
+	}
+	fewColumns, fewCycles := p.fewPartFor(tokens)
+	if columns, loaded := p.loadedPartFor(tokens); columns > 0 && loaded < cycles && (fewColumns == 0 || loaded < fewCycles) {
+		p.lowerLoadedParts(l, tokens, columns)
+		return
+	}
+	if fewColumns > 0 && fewCycles < cycles {
+		p.lowerFew(l, tokens, fewColumns)
 		return
 	}
 	if run > 0 {
@@ -190,7 +202,7 @@ func (p *product) lowerGEMM(l *launch.List, g launch.Grid, capacity int) {
 	g.Threads, g.SharedBytes = 32*kernels.GEMMWarps, kernels.GEMMSharedBytes
 	k := kernels.GEMM
 	if p.fixedSplit <= 1 && !p.general && p.backend.modules.Hopper() {
-		g.SharedBytes *= 2
+		k, g.Threads, g.SharedBytes = kernels.GEMMLoaded, kernels.LoadedThreads, g.SharedBytes+kernels.GEMMWarps*kernels.LoadedRingBytes
 	} else if p.fixedSplit > 1 {
 		k, g.SharedBytes = kernels.GEMMSplitK, g.SharedBytes+p.backend.modules.SpillBytes
 	}

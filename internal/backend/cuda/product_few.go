@@ -54,15 +54,54 @@ func (p *product) fewPartFor(tokens int) (best, least int) {
 	return best, least / kernels.CeilDiv(columns, kernels.SliceColumns)
 }
 
+// loadedPartFor is [product.fewPartFor] for gemm_loaded, which takes the parts as heads.
+func (p *product) loadedPartFor(tokens int) (columns, cycles int) {
+	const fewestTokens, launchCycles, partCycles = 2 * kernels.FewTokens, 12000, 150
+	if p.partials == 0 || tokens <= fewestTokens || p.args.Gated != 0 || !p.backend.modules.Hopper() {
+		return 0, 0
+	}
+	blocks, _ := p.blocks(kernels.GEMMWarps)
+	all, run := int(p.args.Segments[0].Columns), min(tokens, kernels.GEMMTokens)
+	parts := min(p.backend.multiprocessors/(blocks*kernels.CeilDiv(tokens, run)), partialBytes/driver.SizeOf[float32](tokens*p.layFewRows()))
+	if parts < 2 {
+		return 0, 0
+	}
+	columns = kernels.RoundUp(kernels.CeilDiv(all, parts), partUnit)
+	cycles = columns/kernels.SliceColumns*gemmCycles(run) + launchCycles + kernels.CeilDiv(all, columns)*partCycles
+	return columns, cycles / kernels.CeilDiv(all, kernels.SliceColumns)
+}
+
+// inParts returns the arguments of the product in parts of so many columns.
+func (p *product) inParts(partColumns int) kernels.PartialProductArgs {
+	rows := p.layFewRows()
+	p.args.Split = int32(kernels.CeilDiv(int(p.args.Segments[0].Columns), partColumns))
+	return kernels.PartialProductArgs{Product: p.args, Partials: p.partials, Rows: int32(rows), PartColumns: int32(partColumns)}
+}
+
 func (p *product) lowerFew(l *launch.List, tokens, partColumns int) {
-	rows, runs := p.layFewRows(), kernels.CeilDiv(tokens, kernels.FewTokens)
-	parts, quads := kernels.CeilDiv(int(p.args.Segments[0].Columns), partColumns), rows/kernels.FewRows
+	args, runs := p.inParts(partColumns), kernels.CeilDiv(tokens, kernels.FewTokens)
+	parts, quads := int(p.args.Split), int(args.Rows)/kernels.FewRows
 	blocks := min(p.backend.multiprocessors/(parts*runs), quads)
-	p.args.Split = int32(parts)
-	args := kernels.PartialProductArgs{Product: p.args, Partials: p.partials, Rows: int32(rows), PartColumns: int32(partColumns)}
 	tiles := 4 * kernels.CeilDiv(quads, blocks)
 	warps := kernels.RoundUp(kernels.CeilDiv(tiles, kernels.CeilDiv(tiles, kernels.FewResidentWarps)), 4)
 	launch.AddKernel(l, kernels.GEMMFew, launch.Grid{X: blocks, Y: parts, Z: runs, Threads: 32 * warps, SharedBytes: driver.SizeOf[bf16](kernels.FewTokens * partColumns)}, &args)
+	p.addParts(l, &args)
+}
+
+func (p *product) lowerLoadedParts(l *launch.List, tokens, partColumns int) {
+	args, run := p.inParts(partColumns), min(tokens, kernels.GEMMTokens)
+	parts := *p
+	parts.args.PartColumns, parts.args.In.HeadStep, parts.args.In.Squares = args.PartColumns, args.PartColumns, 0
+	for i := range parts.segments() {
+		first := p.partials.Plus(driver.SizeOf[float32](int(p.args.FirstBlocks[i]) * kernels.FewRows))
+		parts.args.Segments[i].Sink = kernels.Sink{Values: first, Stride: args.Rows, HeadStep: int32(tokens) * args.Rows}
+	}
+	all, _ := parts.layBlocks(kernels.GEMMWarps)
+	parts.lowerGEMM(l, launch.Grid{X: kernels.CeilDiv(tokens, run), Y: all, Z: int(p.args.Split)}, run)
+	p.addParts(l, &args)
+}
+
+func (p *product) addParts(l *launch.List, args *kernels.PartialProductArgs) {
 	_, most := p.blocks(512 / kernels.TileRows)
-	launch.AddKernel(l, kernels.AddPartialProducts, launch.Grid{X: tokens, Y: most, Z: len(p.segments()), Threads: 128}, &args)
+	launch.AddKernel(l, kernels.AddPartialProducts, launch.Grid{X: int(p.args.Tokens), Y: most, Z: len(p.segments()), Threads: 128}, args)
 }

@@ -8,6 +8,9 @@ import (
 // gemvMaxWorkers is the most warps of a GEMV block, its epilogue warp aside.
 const gemvMaxWorkers = 20
 
+// longestGroupedPart is in columns. The number of groups is known only on the GPU, and with longer parts a last turn of few is slow.
+const longestGroupedPart = 3072
+
 // A gemvJob is the work of one launch of GEMV.
 type gemvJob struct {
 	tiles   int // of results, for one run of tokens
@@ -31,6 +34,9 @@ type gemvShape struct {
 func (p *product) shapeGEMV(job gemvJob) (best gemvShape) {
 	if p.fixedSplit > 0 {
 		return p.shapeWith(job, p.fixedSplit)
+	}
+	if columns := int(p.args.Segments[0].Columns); p.args.Mode == kernels.ModeGrouped && columns > longestGroupedPart {
+		return p.shapeWith(job, min(kernels.CeilDiv(columns, longestGroupedPart), p.mostWorkers()/job.streams))
 	}
 	if shape, ok := p.shapeSharingActivations(job); ok {
 		return shape
@@ -114,17 +120,17 @@ func (p *product) gemvSharedBytes(job gemvJob, shape gemvShape) int {
 
 // residentBlocks returns how many blocks a multiprocessor's registers and shared memory allow.
 func (p *product) residentBlocks(job gemvJob, shape gemvShape) int {
-	const staticBytes = 256
+	const staticBytes = 1536
 	bytes := p.gemvSharedBytes(job, shape) + staticBytes + kernels.ReservedSharedBytes
 	return min(kernels.GEMVResidentWarps/(shape.workers+1), p.backend.modules.Carveout(kernels.ID(kernels.GEMV))/bytes)
 }
 
 // chunksAhead returns how far ahead a worker fetches to L2 as it goes. Grouped experts fill the memory's bandwidth anyway, and lose by it.
 func (p *product) chunksAhead() int32 {
-	switch p.args.Mode {
-	case kernels.ModePlain:
+	switch {
+	case p.args.Mode == kernels.ModePlain && !p.general:
 		return 1
-	case kernels.ModeBySlot:
+	case p.args.Mode == kernels.ModePlain || p.args.Mode == kernels.ModeBySlot:
 		return 2
 	}
 	return 0
@@ -160,7 +166,10 @@ func (p *product) mostChunks() (chunks int) {
 func (p *product) fixSplit(job gemvJob) {
 	const fewTiles, mostOfFewTiles = 32, 8
 	shortestPart := 256
-	if p.heads > 1 || p.args.Slots > 0 {
+	switch {
+	case p.args.Slots > 0 && p.args.Gated != 0:
+		shortestPart = 1024
+	case p.args.Slots > 0 || p.heads > 1:
 		shortestPart = 384
 	}
 	most := max(int(p.args.Segments[0].Columns)/shortestPart, 1)
@@ -175,16 +184,18 @@ func (p *product) fixSplit(job gemvJob) {
 // GEMV unpacks every weight again for each 8 tokens, but spreads the work over the whole GPU. GEMM blocks are more
 // efficient the more tokens they take, but may then be too few.
 func (p *product) gemmRunFor(tokens int) (best, least int) {
-	// Cycles of one multiprocessor for each 64 columns: of a GEMV tile, of a GEMM block, and of each of its tokens.
-	const gemvTileCycles, gemmBlockCycles, gemmTokenCycles = 50, 900, 7
+	const gemvTileCycles = 50 // of one multiprocessor, for each 64 columns
 	job := p.plainJob(tokens)
 	blocks, _ := p.blocks(kernels.GEMMWarps / job.streams)
 	least = gemvTileCycles * job.tiles * job.streams * job.runs / p.backend.multiprocessors
 	for run := 32; run <= kernels.GEMMTokens && tokens > kernels.GEMVTokens; run += 32 {
 		turns := kernels.CeilDiv(blocks*p.heads*kernels.CeilDiv(tokens, run), p.backend.multiprocessors)
-		if cycles := turns * (gemmBlockCycles + gemmTokenCycles*run); cycles < least {
+		if cycles := turns * gemmCycles(run); cycles < least {
 			best, least = run, cycles
 		}
 	}
 	return best, least
 }
+
+// gemmCycles returns what a block of GEMM takes for each 64 columns.
+func gemmCycles(tokens int) int { return 900 + 7*tokens }

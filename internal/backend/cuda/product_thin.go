@@ -52,3 +52,10 @@ func (p *product) lowerThin(l *launch.List, g launch.Grid, capacity int) {
 	g.Threads, g.SharedBytes = 32*kernels.ThinWarps, int(p.args.Capacity)*p.thinTokenBytes()
 	launch.AddKernel(l, kernel, g, &p.args)
 }
+
+// hasManySmallJobs says that a product of heads would take GEMV several turns of blocks, each of which ends as soon as it starts.
+func (p *product) hasManySmallJobs(tokens int) bool {
+	const fewestRuns, tilesOfATurn = 3, 8
+	job := p.plainJob(tokens)
+	return p.heads > 1 && job.runs >= fewestRuns && job.tiles*job.runs > tilesOfATurn*p.backend.multiprocessors
+}

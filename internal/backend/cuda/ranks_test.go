@@ -199,6 +199,14 @@ func ncclRank(t *testing.T, device *Backend, group backend.Group) {
 	// Two processes take turns on the GPU at every sum, which is too slow for more than a short answer.
 	t.Run("an answer", func(t *testing.T) { modeltest.PicoAnswer(t, joined, "capital") })
 	t.Run("a split cache", func(t *testing.T) { modeltest.PicoAnswer(t, modeltest.SplitCache(joined, 2), "capital") })
+	t.Run("a sliced prompt", func(t *testing.T) {
+		run := func(unfused bool) []uint32 {
+			device.unfused = unfused
+			return transcript(t, joined, synthModel(t, evenShape).Program.WithCacheDegree(2), backend.Options{Deterministic: true}, false, 131, 1)
+		}
+		plain := run(true)
+		compareTranscripts(t, run(false), plain)
+	})
 	t.Run("a rank stops", func(t *testing.T) {
 		device.timeout = 2 * time.Second
 		limits, batch := oneToken()

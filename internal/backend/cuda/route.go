@@ -23,13 +23,13 @@ type router struct {
 // routingScratch is private to a [program.Experts] while it runs. It has an entry for each slot of each token:
 // one for each routed expert, then one for the shared.
 type routingScratch struct {
-	experts, weights, order, groups driver.Address
+	experts, weights, order, groups, gatedTiles driver.Address
 }
 
 func (c *compiler) route(op *program.Route) {
 	experts := op.Router.Rows
-	if experts > kernels.MaxExperts || op.Used >= gemvMaxWorkers {
-		c.refuse("it chooses %d of %d experts, and the most is %d of %d", op.Used, experts, gemvMaxWorkers-1, kernels.MaxExperts)
+	if experts > kernels.MaxExperts || op.Used >= kernels.MostSlots {
+		c.refuse("it chooses %d of %d experts, and the most is %d of %d", op.Used, experts, kernels.MostSlots-1, kernels.MaxExperts)
 	}
 	logits := c.write(c.scratchBuffer(fmt.Sprint("logits of routing ", op.Out), experts, 1), forms{values: true})
 	bias := op.Bias
@@ -44,9 +44,10 @@ func (c *compiler) route(op *program.Route) {
 		},
 		routingScratch: shared(c, key{experts, op.Used}, func() *routingScratch {
 			slots := c.scratchRows() * (op.Used + 1)
+			groups := maxGroups(slots, experts, kernels.GEMVTokens)
 			return &routingScratch{
-				experts: driver.Allocate[int32](c.memory, slots), weights: driver.Allocate[float32](c.memory, slots),
-				order: driver.Allocate[int32](c.memory, slots), groups: driver.Allocate[kernels.Group](c.memory, maxGroups(slots, experts, kernels.GEMVTokens)),
+				experts: driver.Allocate[int32](c.memory, slots), weights: driver.Allocate[float32](c.memory, slots), order: driver.Allocate[int32](c.memory, slots),
+				groups: driver.Allocate[kernels.Group](c.memory, groups), gatedTiles: driver.Allocate[int32](c.memory, groups),
 			}
 		}),
 	}

@@ -80,7 +80,7 @@ func (c *compiler) selectPositions(op *program.Select) {
 		Queries: scratch.queries, HeadWeights: scratch.headWeights, Rope: c.rope(op.Rope), Stripe: stripeArgs(stripe),
 		QueryStride: int32(query.stride), KeyStride: int32(indexKey.stride), WeightsStride: int32(weights.stride),
 		Heads: int32(op.Heads), PaddedHeads: int32(heads), TopK: int32(topK),
-		Scale: float32(1 / math.Sqrt(float64(op.Heads*op.Dim))),
+		Scale: float32(0.5 / math.Sqrt(float64(op.Heads*op.Dim))), // The kernels double the ReLU.
 	}
 	if op.KeyNorm != nil {
 		rows.NormWeight, rows.NormBias, rows.Epsilon = c.vector(op.KeyNorm.Weight), c.vector(op.KeyNorm.Bias), op.KeyNorm.Epsilon
@@ -128,20 +128,21 @@ func (c *compiler) selectPositions(op *program.Select) {
 // lowerScoring adds the scoring of a turn's tokens. Those of one sequence share a block's keys, and those of a decode step none.
 func (b *Backend) lowerScoring(l *launch.List, st *step, a *kernels.ScoringArgs) {
 	tokens, keys := int(a.EndToken-a.FirstToken), int(a.Stride)
+	stagedBytes := int(a.PaddedHeads) * (driver.SizeOf[bf16](kernels.IndexSize) + driver.SizeOf[float32](1))
 	switch {
-	case st.replayable:
-		a.BlockTokens = 1
-		launch.AddKernel(l, kernels.ScorePositions, launch.Grid{X: min(kernels.CeilDiv(keys, 256), max(2*b.multiprocessors/tokens, 32)), Y: tokens, Threads: 256}, a)
+	case st.replayable && stagedBytes <= kernels.MaxSharedBytes:
+		const fewestShares = 16 // of a long context among short ones
+		shares := min(kernels.CeilDiv(keys, 32), max(2*b.multiprocessors/tokens, fewestShares), b.multiprocessors)
+		launch.AddKernel(l, kernels.ScoreTokenPositions, launch.Grid{X: shares, Y: tokens, Threads: 256, SharedBytes: stagedBytes}, a)
 	case b.modules.Hopper() && a.PaddedHeads == kernels.PromptHeads:
 		// A block's queries take as long to load as a few hundred keys to score, so keys are split only to fill the GPU, and
 		// to keep a block of many sequences from straggling.
-		const blockKeys = 4096
+		const blockKeys = 8192
 		runs := kernels.CeilDiv(tokens, kernels.PromptTokens)
 		wave := max(b.multiprocessors/runs, 1)
 		splits := min(wave*max(keys/blockKeys/wave, 1), kernels.CeilDiv(keys, kernels.PromptKeys))
 		launch.AddKernel(l, kernels.ScorePromptPositions, launch.Grid{X: splits, Y: runs, Threads: kernels.PromptThreads, SharedBytes: kernels.PromptSharedBytes}, a)
 	default:
-		a.BlockTokens = 32
 		launch.AddKernel(l, kernels.ScorePositions, launch.Grid{X: kernels.CeilDiv(keys, 256), Y: kernels.CeilDiv(tokens, 32), Threads: 256}, a)
 	}
 }

@@ -96,7 +96,8 @@ func (s *groupSelector) take(l *launch.List, st *step, scoring *kernels.ScoringA
 	a.Tokens, a.Scores, a.FirstToken, a.Stride = st.tokens, scoring.Scores, scoring.FirstToken, scoring.Stride
 	grid := topKGrid(int(scoring.EndToken-a.FirstToken), int(a.Stride), int(a.TopK), s.multiprocessors)
 	if st.rows <= everyRankMerges {
-		grid.Y = s.degree
+		grid.Y, grid.Z = s.degree, 1+int(a.Proposals.Polled)
+		grid.SharedBytes = max(grid.SharedBytes, s.headBytes()) // A polled head is listed there.
 	}
 	launch.AddKernel(l, kernels.ProposePositions, grid, a)
 }

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"unsafe"
 
 	"github.com/lucid/lucid/internal/backend"
@@ -17,6 +18,9 @@ const maxGraphTokens, maxGraphRun = collective.FewRows, 9
 // sharedFrom is the context from which a token and its drafts gain by reading their keys together.
 const sharedFrom = 4096
 
+// fewKeys are about four tiles for each multiprocessor, when two blocks read each.
+const fewKeys = 8192
+
 // A shape is all that the launches of a replayable step depend on.
 type shape struct {
 	tokenCount, outputCount int
@@ -25,6 +29,8 @@ type shape struct {
 	drafts  bool
 	// sharesKeys says that attention is better cut as for a prompt.
 	sharesKeys bool
+	// manyKeys says that its tokens attend to more than fewKeys of a stripe in all.
+	manyKeys bool
 }
 
 // A step is what lowering knows of the batch.
@@ -111,7 +117,7 @@ func addList[T any](d *describer, values []T) driver.Address {
 
 // describe fills in e.step, and returns the batch's description for the GPU.
 func (e *executor) describe(batch *backend.Batch, f *flight) []byte {
-	count, pages := len(batch.Tokens), 0
+	count, pages, keys := len(batch.Tokens), 0, 0
 	st := &e.step
 	*st = step{shape: shape{tokenCount: count, outputCount: len(batch.Outputs), drafts: batch.Drafts()}}
 	st.replayable = count <= maxGraphRun*len(batch.Sequences) && count <= maxGraphTokens &&
@@ -119,7 +125,9 @@ func (e *executor) describe(batch *backend.Batch, f *flight) []byte {
 	for _, sequence := range batch.Sequences {
 		st.longest = max(st.longest, sequence.Position+sequence.Count)
 		pages += program.PagesFor(sequence.Position + sequence.Count)
+		keys += sequence.Count * min(sequence.Position+sequence.Count, cmp.Or(e.denseUpTo, e.limits.Context))
 	}
+	st.manyKeys = keys > fewKeys*max(e.stripe.Degree, 1)
 	st.sliced = e.slicesRows && e.collectives.Slices(count) && !e.backend.unfused
 	if e.expands && !st.replayable {
 		st.expanded = e.backend.findExpandedRun(batch)
@@ -139,7 +147,7 @@ func (e *executor) describe(batch *backend.Batch, f *flight) []byte {
 	outputRows, st.outputRows = nextList[int32](&d, st.outputCount)
 	outputs, st.outputs = nextList[kernels.Output](&d, st.outputCount)
 	for _, plan := range e.plans {
-		plan.update(batch, st.replayable, st.sharesKeys, st.expanded)
+		plan.update(batch, st)
 		plan.itemsAt, plan.mergesAt = addList(&d, plan.items), addList(&d, plan.merges)
 	}
 	e.slots.plan(batch, st.replayable)

@@ -24,9 +24,10 @@ func TestTour(t *testing.T) {
 		// Loading runs the first on another stream, the next needs a profile, and the others need Hopper.
 		delete(unseen, "pack_matrix")
 		delete(unseen, "timestamp")
-		for _, name := range []string{"score_prompt_positions", "attend_latent_prompt", "attend_heads_256_prompt", "transpose_matrices", "join_queries", "copy_rotated_keys"} {
+		for _, name := range []string{"gemm_loaded", "score_prompt_positions", "attend_latent_prompt", "attend_heads_256_prompt", "transpose_matrices", "join_queries", "copy_rotated_keys"} {
 			unseen[name] = device.modules.Hopper()
 		}
+		unseen["gemm"] = !device.modules.Hopper()
 		maps.DeleteFunc(unseen, func(_ string, wanted bool) bool { return !wanted })
 		device.alwaysExpand = true
 		latent, grouped := synthModel(t, "tiny,hidden=512,dense=0,moe=2,index-heads=32").Program, groupedProgram()

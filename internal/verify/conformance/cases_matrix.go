@@ -15,6 +15,7 @@ func matrixCases() []testCase {
 	}
 	return append(append(cases, rareCases()...),
 		testCase{name: "project/mixed", build: projectMixed},
+		testCase{name: "project/long", build: projectLong},
 		testCase{name: "project/shared-norm", build: projectSharedNorm},
 		testCase{name: "feedforward/mixed", build: feedForwardMixed},
 		testCase{name: "feedforward/beyond-float16", build: feedForwardBeyondFloat16},
@@ -61,6 +62,14 @@ func projectMixed(b *builder) {
 		b.project(in, norm, matrices...)
 	}
 	b.everySize()
+}
+
+// projectLong has few rows of many columns, which a back end may cut into parts, the last of them short.
+func projectLong(b *builder) {
+	const width, widest = 4352, 15488
+	b.project(b.varied(width), b.norm(width), b.matrix(quant.Q4_K, width, 581), b.matrix(quant.Q8_0, width, 70), b.matrix(quant.BF16, width, 19))
+	b.project(b.varied(widest), b.norm(widest), b.matrix(quant.F32, widest, 21), b.matrix(quant.F16, widest, 1))
+	b.chunks(1, 270)
 }
 
 // projectSharedNorm catches a back end that reuses a normalised or quantised row when it may not.

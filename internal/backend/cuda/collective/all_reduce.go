@@ -159,7 +159,7 @@ func scatterOf(l *launch.List, op *AllReduce) *kernels.Scatter {
 			if args := launch.ArgsOf[kernels.CombinationArgs](&l.Records[i]); args.Sink.Sets(op.Part) {
 				return &args.Scatter
 			}
-		case r.Kernel == kernels.ID(kernels.GEMM) || r.Kernel == kernels.ID(kernels.GEMMSplitK) || r.Kernel == kernels.ID(kernels.GEMMGeneral):
+		case kernels.IsGEMM(r.Kernel):
 			if args := launch.ArgsOf[kernels.ProductArgs](&l.Records[i]); args.SegmentCount == 1 && args.Segments[0].Sink.Sets(op.Part) {
 				return &args.Scatter
 			}

@@ -171,12 +171,20 @@ func (x *Exchange) carry(l *launch.List) {
 			from: x.from, to: c.window.Plus(c.offsets[x.box]), fromStep: x.step, toStep: c.slotBytes[x.box], bytes: x.bytes, first: first, members: members,
 		})
 	case byCopyEngines:
+		var local kernels.Outbox    // The driver copies within a GPU by a kernel, which would wait for a whole multiprocessor.
 		for turn := range members { // Each link has one sender at a time.
-			if turn == members-1 && x.box == postedSlices { // A rank has its own slice.
-				break
-			}
 			member := (c.rank - first + 1 + turn) % members
-			launch.Add(l, launch.Record{Kind: launch.Copy}, launch.CopyArgs{To: c.slotAt(x.box, first+member), From: x.from.Plus(member * x.step), Bytes: x.bytes})
+			switch to, own := c.slotAt(x.box, first+member), first+member == c.rank; {
+			case own && x.box == postedSlices: // A rank has its own slice.
+			case x.beside && (own || c.group == nil):
+				local.To[local.Members], local.Members = to, local.Members+1
+			default:
+				launch.Add(l, launch.Record{Kind: launch.Copy}, launch.CopyArgs{To: to, From: x.from.Plus(member * x.step), Bytes: x.bytes})
+			}
+		}
+		if pieces := int32(x.bytes / pieceBytes); local.Members > 0 {
+			launch.AddKernel(l, kernels.BroadcastBeside, launch.Grid{X: kernels.CeilDiv(int(pieces), kernels.BesideThreads*kernels.BesidePieces), Threads: kernels.BesideThreads},
+				&kernels.SendingArgs{Outbox: local, Rows: x.from, Count: 1, Pieces: pieces, Width: pieces}).NoPDL = true
 		}
 	}
 }

@@ -41,7 +41,7 @@ struct SegmentMerge {
 };
 
 // A cache row has ROW columns: the key is the first KEY of them, and the value the VALUE from VALUE_AT.
-template <bool ORDERED, int SHARE, int ROW, int KEY, int VALUE_AT, int VALUE>
+template <bool ORDERED, int ROW, int KEY, int VALUE_AT, int VALUE, class Warp = AttentionWarp<KEY, VALUE_AT, VALUE>>
 DEVICE void attend(const Attention& args) {
   constexpr int TILE_BYTES = ROW / 64 * PANEL_BYTES, EXCHANGE_BYTES = 8 * 16 * TILE_KEYS * sizeof(float);
   extern __shared__ __align__(1024) char memory[];  // two tiles, then the scores' exchange
@@ -49,7 +49,7 @@ DEVICE void attend(const Attention& args) {
   AttentionItem item = args.items[blockIdx.x];
   if (item.tokens == 0) return pdl_wait();
   const Token token = args.tokens[item.token];
-  AttentionWarp<SHARE, KEY, VALUE_AT, VALUE> me;
+  Warp me;
   const int lane = lane_id(), first_query = 16 * me.row_tile;
   const bool idle = first_query >= item.tokens * item.heads, fp8 = ROW == LATENT_ROW && args.fp8;
   const bool multiplies = me.AS_WARPGROUP || !idle;
@@ -63,7 +63,6 @@ DEVICE void attend(const Attention& args) {
   const auto address = [&](int row) { return row < 0 ? nullptr : cache + static_cast<size_t>(row) * (args.groups * row_bytes); };
   const auto fetch = [&](uint32_t tile, int row) { fp8 ? fetch_fp8(tiles, address(row), cache) : fetch_tile<ROW>(tile, address(row), cache, row_bytes == 2 * ROW); };
   if (item.selected) pdl_wait(), pdl_launch_dependents();
-  if (item.selected && args.counts && 32 * threadIdx.x < min(args.planned_tiles * TILE_KEYS, args.top_k)) prefetch_l1(args.selection + static_cast<size_t>(item.token) * args.top_k + 32 * threadIdx.x);
   args.fit_to_count(item);
   const int first_row = find_row(item.first_key);
   int next_row = find_row(item.first_key + TILE_KEYS);
@@ -114,7 +113,7 @@ DEVICE void attend(const Attention& args) {
       if (multiplies) me.score(scores, tiles + current), me.store_partial_scores(scores, exchange);
       __syncthreads();
       if (multiplies) {
-        me.sum_partial_scores(scores, exchange);
+        sum_partial_scores(scores, exchange + me.row_tile * SHARE * 128);
 #pragma unroll
         for (int i = 0; i < 16; i++) scores[i] = first_key + 8 * (i / 4) + i % 2 < visible[i / 2 % 2] ? scores[i] * args.scale : -INFINITY;
         uint32_t weights[8];
@@ -138,13 +137,12 @@ DEVICE void attend(const Attention& args) {
   }
 }
 
-// In decode a block takes only 32 queries. It then ends sooner, and leaves registers for the kernels around it.
-KERNEL_FITTING(2, 256, attend_latent_few, Attention) { attend<false, 4, LATENT_ROW, LATENT_ROW, 0, LATENT>(args); }
-KERNEL(256, attend_latent, Attention) { attend<false, 2, LATENT_ROW, LATENT_ROW, 0, LATENT>(args); }
-KERNEL(256, attend_heads_64, Attention) { attend<false, 2, 128, 64, 64, 64>(args); }
-KERNEL(256, attend_heads_128, Attention) { attend<false, 2, 256, 128, 128, 128>(args); }
-KERNEL(256, attend_heads_256, Attention) { attend<false, 2, 512, 256, 256, 256>(args); }
-KERNEL(256, attend_latent_ordered, Attention) { attend<true, 2, LATENT_ROW, LATENT_ROW, 0, LATENT>(args); }
-KERNEL(256, attend_heads_64_ordered, Attention) { attend<true, 2, 128, 64, 64, 64>(args); }
-KERNEL(256, attend_heads_128_ordered, Attention) { attend<true, 2, 256, 128, 128, 128>(args); }
-KERNEL(256, attend_heads_256_ordered, Attention) { attend<true, 2, 512, 256, 256, 256>(args); }
+KERNEL(256, attend_latent, Attention) { attend<false, LATENT_ROW, LATENT_ROW, 0, LATENT>(args); }
+KERNEL(256, attend_heads_64, Attention) { attend<false, 128, 64, 64, 64>(args); }
+KERNEL(256, attend_heads_128, Attention) { attend<false, 256, 128, 128, 128>(args); }
+KERNEL(256, attend_heads_256, Attention) { attend<false, 512, 256, 256, 256>(args); }
+KERNEL(256, attend_latent_ordered, Attention) { attend<true, LATENT_ROW, LATENT_ROW, 0, LATENT>(args); }
+KERNEL(256, attend_latent_ordered_decode, Attention) { attend<true, LATENT_ROW, LATENT_ROW, 0, LATENT, NarrowAttentionWarp>(args); }
+KERNEL(256, attend_heads_64_ordered, Attention) { attend<true, 128, 64, 64, 64>(args); }
+KERNEL(256, attend_heads_128_ordered, Attention) { attend<true, 256, 128, 128, 128>(args); }
+KERNEL(256, attend_heads_256_ordered, Attention) { attend<true, 512, 256, 256, 256>(args); }

@@ -58,7 +58,7 @@ KERNEL(COLLECTIVE_THREADS, polling_all_reduce, Polling) {
   const int row = blockIdx.x, column = my_column(), owner = args.sum.owner(column), slice = args.sum.slice;
   const bool there = column < args.width;
   pdl_launch_dependents();
-  if (args.sink.norm && there) prefetch_l1(args.sink.norm + column);
+  if (args.sink.norm && there) prefetch_l2(args.sink.norm + column);
   if (args.sent) __threadfence();  // L1 may hold the residual as it was before the last sum.
   else pdl_wait();
   const uint32_t round = args.sum.round(row, column);
@@ -89,6 +89,25 @@ KERNEL(COLLECTIVE_THREADS, broadcast_rows, Sending) {
   const int index = blockIdx.x * COLLECTIVE_THREADS + threadIdx.x;
   pdl_begin();
   if (index < args.count * args.pieces) args.outbox.broadcast(index, piece_of(args, index, 0));
+}
+
+EXPORT constexpr int BESIDE_THREADS = 128, BESIDE_PIECES = 3;  // the second for each thread
+
+// As broadcast_rows for rows that follow each other, but in so few threads and registers that it can run beside the last kernel. That must
+// have waited for the rows before it lets this start. Grid: runs of pieces.
+KERNEL_WITHIN(32, broadcast_beside, Sending) {
+  const int count = args.count * args.pieces, first = blockIdx.x * BESIDE_THREADS * BESIDE_PIECES + threadIdx.x;
+  pdl_launch_dependents();
+  uint4 pieces[BESIDE_PIECES];
+#pragma unroll
+  for (int i = 0; i < BESIDE_PIECES; i++) pieces[i] = __ldcg(reinterpret_cast<const uint4*>(args.rows) + min(first + i * BESIDE_THREADS, count - 1));
+#pragma unroll 1
+  for (int member = 0; member < args.outbox.members; member++) {
+#pragma unroll
+    for (int i = 0; i < BESIDE_PIECES; i++)
+      if (first + i * BESIDE_THREADS < count) reinterpret_cast<uint4*>(args.outbox.to[member])[first + i * BESIDE_THREADS] = pieces[i];
+  }
+  if (blockIdx.x == gridDim.x - 1) pdl_wait();
 }
 
 // Sends each member its slice of the columns. Grid: members, runs of pieces.
@@ -132,7 +151,7 @@ struct Summing {
 KERNEL_FITTING(6, COLLECTIVE_THREADS, finish_all_reduce, Summing) {
   const int row = blockIdx.x, column = my_column(), slice = small_quotient(column, args.columns);
   pdl_launch_dependents();
-  if (args.sink.norm && column < args.width) prefetch_l1(args.sink.norm + column);
+  if (args.sink.norm && column < args.width) prefetch_l2(args.sink.norm + column);
   pdl_wait();
   const Sink::Operands operands = args.sink.operands(row, column, args.width - column);
   args.inbox.barrier.pass();

@@ -10,91 +10,98 @@ import (
 
 // The kernels.
 const (
-	AttendLatentFew       Kernel[AttentionArgs]      = 0
-	AttendLatent          Kernel[AttentionArgs]      = 1
-	AttendHeads64         Kernel[AttentionArgs]      = 2
-	AttendHeads128        Kernel[AttentionArgs]      = 3
-	AttendHeads256        Kernel[AttentionArgs]      = 4
-	AttendLatentOrdered   Kernel[AttentionArgs]      = 5
-	AttendHeads64Ordered  Kernel[AttentionArgs]      = 6
-	AttendHeads128Ordered Kernel[AttentionArgs]      = 7
-	AttendHeads256Ordered Kernel[AttentionArgs]      = 8
-	AttendLatentPrompt    Kernel[AttentionArgs]      = 9
-	AttendHeads256Prompt  Kernel[AttentionArgs]      = 10
-	CacheLatent           Kernel[LatentRowsArgs]     = 11
-	CacheHeads            Kernel[HeadRowsArgs]       = 12
-	WaitForRanks          Kernel[WaitArgs]           = 13
-	PollingAllReduce      Kernel[PollingArgs]        = 14
-	BroadcastRows         Kernel[SendingArgs]        = 15
-	ScatterColumns        Kernel[SendingArgs]        = 16
-	ReduceSlice           Kernel[ReductionArgs]      = 17
-	FinishAllReduce       Kernel[SummingArgs]        = 18
-	FinishAllGather       Kernel[GatheringArgs]      = 19
-	PrepareDeltaChunks    Kernel[DeltaRuleArgs]      = 20
-	DeltaRuleChunks       Kernel[DeltaRuleArgs]      = 21
-	FinishDeltaChunks     Kernel[DeltaRuleArgs]      = 22
-	DeltaRuleSteps        Kernel[DeltaRuleArgs]      = 23
-	TransposeMatrices     Kernel[TranspositionArgs]  = 24
-	JoinQueries           Kernel[QueryJoiningArgs]   = 25
-	CopyRotatedKeys       Kernel[RotatedKeysArgs]    = 26
-	ExcludeGroups         Kernel[GroupExclusionArgs] = 27
-	GEMM                  Kernel[ProductArgs]        = 28
-	GEMMFew               Kernel[PartialProductArgs] = 29
-	AddPartialProducts    Kernel[PartialProductArgs] = 30
-	GEMMGeneral           Kernel[ProductArgs]        = 31
-	GEMMSplitK            Kernel[ProductArgs]        = 32
-	GEMMThin              Kernel[ProductArgs]        = 33
-	GEMMThinFew           Kernel[ProductArgs]        = 34
-	GEMV                  Kernel[ProductArgs]        = 35
-	GEMVGeneral           Kernel[ProductArgs]        = 36
-	NormaliseRows         Kernel[NormalisationArgs]  = 37
-	CacheIndex            Kernel[IndexRowsArgs]      = 38
-	ScorePositions        Kernel[ScoringArgs]        = 39
-	ScorePromptPositions  Kernel[ScoringArgs]        = 40
-	MergeAttention        Kernel[MergeArgs]          = 41
-	MergeAttentionInOrder Kernel[MergeArgs]          = 42
-	MergeStripes          Kernel[StripeMergeArgs]    = 43
-	MergePolledStripes    Kernel[StripeMergeArgs]    = 44
-	SendToHost            Kernel[HostRequestArgs]    = 45
-	AddHostResults        Kernel[HostResultsArgs]    = 46
-	PackMatrix            Kernel[PackingArgs]        = 47
-	CopyPages             Kernel[PageCopyArgs]       = 48
-	PoolBlocks            Kernel[PoolingArgs]        = 49
-	ExpandBlocks          Kernel[BlockExpansionArgs] = 50
-	Route                 Kernel[RoutingArgs]        = 51
-	GroupSlots            Kernel[GroupingArgs]       = 52
-	ScatterRows           Kernel[RowSlicesArgs]      = 53
-	BroadcastSlice        Kernel[RowSlicesArgs]      = 54
-	ReceiveSlices         Kernel[RowSlicesArgs]      = 55
-	Embed                 Kernel[EmbeddingArgs]      = 56
-	CopyRows              Kernel[RowCopyArgs]        = 57
-	GateHeads             Kernel[HeadGatingArgs]     = 58
-	CombineExperts        Kernel[CombinationArgs]    = 59
-	Timestamp             Kernel[ClockArgs]          = 60
-	Sample                Kernel[SamplingArgs]       = 61
-	ShortlistPositions    Kernel[SelectingArgs]      = 62
-	SelectPositions       Kernel[SelectingArgs]      = 63
-	ProposePositions      Kernel[ProposingArgs]      = 64
-	MergeProposals        Kernel[MergingArgs]        = 65
-	KeepWinners           Kernel[MergingArgs]        = 66
-	SpreadStreams         Kernel[StreamsArgs]        = 67
-	ReadStreams           Kernel[StreamsArgs]        = 68
-	WriteStreams          Kernel[StreamsArgs]        = 69
+	AttendLatent              Kernel[AttentionArgs]      = 0
+	AttendHeads64             Kernel[AttentionArgs]      = 1
+	AttendHeads128            Kernel[AttentionArgs]      = 2
+	AttendHeads256            Kernel[AttentionArgs]      = 3
+	AttendLatentOrdered       Kernel[AttentionArgs]      = 4
+	AttendLatentOrderedDecode Kernel[AttentionArgs]      = 5
+	AttendHeads64Ordered      Kernel[AttentionArgs]      = 6
+	AttendHeads128Ordered     Kernel[AttentionArgs]      = 7
+	AttendHeads256Ordered     Kernel[AttentionArgs]      = 8
+	AttendLatentDecode        Kernel[AttentionArgs]      = 9
+	AttendLatentPrompt        Kernel[AttentionArgs]      = 10
+	AttendHeads256Prompt      Kernel[AttentionArgs]      = 11
+	CacheLatent               Kernel[LatentRowsArgs]     = 12
+	CacheHeads                Kernel[HeadRowsArgs]       = 13
+	WaitForRanks              Kernel[WaitArgs]           = 14
+	PollingAllReduce          Kernel[PollingArgs]        = 15
+	BroadcastRows             Kernel[SendingArgs]        = 16
+	BroadcastBeside           Kernel[SendingArgs]        = 17
+	ScatterColumns            Kernel[SendingArgs]        = 18
+	ReduceSlice               Kernel[ReductionArgs]      = 19
+	FinishAllReduce           Kernel[SummingArgs]        = 20
+	FinishAllGather           Kernel[GatheringArgs]      = 21
+	PrepareDeltaChunks        Kernel[DeltaRuleArgs]      = 22
+	DeltaRuleChunks           Kernel[DeltaRuleArgs]      = 23
+	FinishDeltaChunks         Kernel[DeltaRuleArgs]      = 24
+	DeltaRuleSteps            Kernel[DeltaRuleArgs]      = 25
+	TransposeMatrices         Kernel[TranspositionArgs]  = 26
+	JoinQueries               Kernel[QueryJoiningArgs]   = 27
+	CopyRotatedKeys           Kernel[RotatedKeysArgs]    = 28
+	ExcludeGroups             Kernel[GroupExclusionArgs] = 29
+	GEMM                      Kernel[ProductArgs]        = 30
+	GEMMFew                   Kernel[PartialProductArgs] = 31
+	AddPartialProducts        Kernel[PartialProductArgs] = 32
+	GEMMGeneral               Kernel[ProductArgs]        = 33
+	GEMMLoaded                Kernel[ProductArgs]        = 34
+	GEMMSplitK                Kernel[ProductArgs]        = 35
+	GEMMThin                  Kernel[ProductArgs]        = 36
+	GEMMThinFew               Kernel[ProductArgs]        = 37
+	GEMV                      Kernel[ProductArgs]        = 38
+	GEMVGeneral               Kernel[ProductArgs]        = 39
+	GEMVNarrow                Kernel[ProductArgs]        = 40
+	NormaliseRows             Kernel[NormalisationArgs]  = 41
+	CacheIndex                Kernel[IndexRowsArgs]      = 42
+	ScorePositions            Kernel[ScoringArgs]        = 43
+	ScoreTokenPositions       Kernel[ScoringArgs]        = 44
+	ScorePromptPositions      Kernel[ScoringArgs]        = 45
+	MergeAttention            Kernel[MergeArgs]          = 46
+	MergeAttentionFew         Kernel[MergeArgs]          = 47
+	MergeAttentionInOrder     Kernel[MergeArgs]          = 48
+	MergeStripes              Kernel[StripeMergeArgs]    = 49
+	MergePolledStripes        Kernel[StripeMergeArgs]    = 50
+	SendToHost                Kernel[HostRequestArgs]    = 51
+	AddHostResults            Kernel[HostResultsArgs]    = 52
+	PackMatrix                Kernel[PackingArgs]        = 53
+	CopyPages                 Kernel[PageCopyArgs]       = 54
+	PoolBlocks                Kernel[PoolingArgs]        = 55
+	ExpandBlocks              Kernel[BlockExpansionArgs] = 56
+	Route                     Kernel[RoutingArgs]        = 57
+	GroupSlots                Kernel[GroupingArgs]       = 58
+	ScatterRows               Kernel[RowSlicesArgs]      = 59
+	BroadcastSlice            Kernel[RowSlicesArgs]      = 60
+	ReceiveSlices             Kernel[RowSlicesArgs]      = 61
+	Embed                     Kernel[EmbeddingArgs]      = 62
+	CopyRows                  Kernel[RowCopyArgs]        = 63
+	GateHeads                 Kernel[HeadGatingArgs]     = 64
+	CombineExperts            Kernel[CombinationArgs]    = 65
+	Timestamp                 Kernel[ClockArgs]          = 66
+	Sample                    Kernel[SamplingArgs]       = 67
+	ShortlistPositions        Kernel[SelectingArgs]      = 68
+	SelectPositions           Kernel[SelectingArgs]      = 69
+	ProposePositions          Kernel[ProposingArgs]      = 70
+	MergeProposals            Kernel[MergingArgs]        = 71
+	KeepWinners               Kernel[MergingArgs]        = 72
+	SpreadStreams             Kernel[StreamsArgs]        = 73
+	ReadStreams               Kernel[StreamsArgs]        = 74
+	WriteStreams              Kernel[StreamsArgs]        = 75
 )
 
 // Count is the number of kernels.
-const Count = 70
+const Count = 76
 
 var table = [Count]entry{
-	{"attend_latent_few", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_latent", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_64", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_128", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_256", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_latent_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
+	{"attend_latent_ordered_decode", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_64_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_128_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_256_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
+	{"attend_latent_decode", "attention_decode", reflect.TypeFor[AttentionArgs]()},
 	{"attend_latent_prompt", "attention_prompt", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_256_prompt", "attention_prompt", reflect.TypeFor[AttentionArgs]()},
 	{"cache_latent", "cache", reflect.TypeFor[LatentRowsArgs]()},
@@ -102,6 +109,7 @@ var table = [Count]entry{
 	{"wait_for_ranks", "collective", reflect.TypeFor[WaitArgs]()},
 	{"polling_all_reduce", "collective", reflect.TypeFor[PollingArgs]()},
 	{"broadcast_rows", "collective", reflect.TypeFor[SendingArgs]()},
+	{"broadcast_beside", "collective", reflect.TypeFor[SendingArgs]()},
 	{"scatter_columns", "collective", reflect.TypeFor[SendingArgs]()},
 	{"reduce_slice", "collective", reflect.TypeFor[ReductionArgs]()},
 	{"finish_all_reduce", "collective", reflect.TypeFor[SummingArgs]()},
@@ -118,16 +126,20 @@ var table = [Count]entry{
 	{"gemm_few", "gemm_few", reflect.TypeFor[PartialProductArgs]()},
 	{"add_partial_products", "gemm_few", reflect.TypeFor[PartialProductArgs]()},
 	{"gemm_general", "gemm_general", reflect.TypeFor[ProductArgs]()},
+	{"gemm_loaded", "gemm_loaded", reflect.TypeFor[ProductArgs]()},
 	{"gemm_split_k", "gemm_split_k", reflect.TypeFor[ProductArgs]()},
 	{"gemm_thin", "gemm_thin", reflect.TypeFor[ProductArgs]()},
 	{"gemm_thin_few", "gemm_thin", reflect.TypeFor[ProductArgs]()},
 	{"gemv", "gemv", reflect.TypeFor[ProductArgs]()},
 	{"gemv_general", "gemv_general", reflect.TypeFor[ProductArgs]()},
+	{"gemv_narrow", "gemv_narrow", reflect.TypeFor[ProductArgs]()},
 	{"normalise_rows", "hidden", reflect.TypeFor[NormalisationArgs]()},
 	{"cache_index", "indexer", reflect.TypeFor[IndexRowsArgs]()},
 	{"score_positions", "indexer", reflect.TypeFor[ScoringArgs]()},
+	{"score_token_positions", "indexer", reflect.TypeFor[ScoringArgs]()},
 	{"score_prompt_positions", "indexer", reflect.TypeFor[ScoringArgs]()},
 	{"merge_attention", "merge", reflect.TypeFor[MergeArgs]()},
+	{"merge_attention_few", "merge", reflect.TypeFor[MergeArgs]()},
 	{"merge_attention_in_order", "merge", reflect.TypeFor[MergeArgs]()},
 	{"merge_stripes", "merge_stripes", reflect.TypeFor[StripeMergeArgs]()},
 	{"merge_polled_stripes", "merge_stripes", reflect.TypeFor[StripeMergeArgs]()},
@@ -170,6 +182,13 @@ const (
 	LongSegment   = 256
 )
 
+// From attention_decode.cu.
+const (
+	DecodeQueries     = 16
+	DecodeThreads     = 288
+	DecodeSharedBytes = 93696
+)
+
 // From attention_prompt.cu.
 const (
 	PromptTileKeys          = 64
@@ -178,6 +197,12 @@ const (
 	LatentPromptSharedBytes = 28 * PromptPanelBytes
 	HeadsPromptSharedBytes  = 24 * PromptPanelBytes
 	HeadsPromptQueries      = 128
+)
+
+// From collective.cu.
+const (
+	BesideThreads = 128
+	BesidePieces  = 3
 )
 
 // From delta_chunks.cu.
@@ -227,6 +252,12 @@ const (
 	FewRows = 4 * TileRows
 )
 
+// From gemm_loaded.cu.
+const (
+	LoadedThreads   = 640
+	LoadedRingBytes = 7 << 10
+)
+
 // From gemm_thin.cu.
 const (
 	ThinWarps = 8
@@ -240,13 +271,25 @@ const (
 
 // From gemv.cuh.
 const (
-	GEMVTokens        = 8
 	GEMVResidentWarps = 24
+)
+
+// From gemv_epilogue.cuh.
+const (
+	GEMVTokens = 8
+	MostSlots  = 20
 )
 
 // From gemv_general.cu.
 const (
 	GEMVGeneralRoom = 4096
+)
+
+// From gemv_narrow.cu.
+const (
+	NarrowTileBlocks   = 8
+	NarrowWorkers      = 15
+	NarrowWorkerChunks = 16
 )
 
 // From index_rows.cuh.
@@ -272,6 +315,11 @@ const (
 	FP8RopeAt   = Latent
 	FP8ScalesAt = FP8RopeAt + 2*LatentRope
 	FP8RowBytes = FP8ScalesAt + 16
+)
+
+// From merge.cu.
+const (
+	FewMergeLoads = 6
 )
 
 // From offload.cu.
@@ -552,14 +600,18 @@ type ProductArgs struct {
 	Gated         int32
 	BlockTiles    int32
 	Split         int32
+	PartColumns   int32
 	Capacity      int32
 	Deterministic int32
 	FirstBlocks   [MaxSegments]int32
 	In            Source
 	Groups        driver.Address `access:"read"`
+	GatedTiles    driver.Address `access:"write"`
 	Order         driver.Address `access:"read"`
 	Pages         driver.Address `access:"read"`
 	Router        Router
+	Experts       driver.Address `access:"write"`
+	Weights       driver.Address `access:"write"`
 	ExtraPlanes   int32
 	StagedSlices  int32
 	Ahead         int32
@@ -622,7 +674,6 @@ type ScoringArgs struct {
 	Stripe      Stripe
 	FirstToken  int32
 	EndToken    int32
-	BlockTokens int32
 	Stride      int32
 	PaddedHeads int32
 	TopK        int32
@@ -638,7 +689,6 @@ type MergeArgs struct {
 	OutStride     int32
 	Heads         int32
 	ValueSize     int32
-	SplitsLog2    int32
 }
 
 // StripeMergeArgs is struct StripeMerge in merge_stripes.cu.
@@ -728,12 +778,13 @@ type RoutingArgs struct {
 
 // GroupingArgs is struct Grouping in routing.cu.
 type GroupingArgs struct {
-	Routing   RoutingArgs
-	Order     driver.Address `access:"write"`
-	Groups    driver.Address `access:"write"`
-	Slots     int32
-	Run       int32
-	MaxGroups int32
+	Routing    RoutingArgs
+	Order      driver.Address `access:"write"`
+	Groups     driver.Address `access:"write"`
+	GatedTiles driver.Address `access:"write"`
+	Slots      int32
+	Run        int32
+	MaxGroups  int32
 }
 
 // RowSlicesArgs is struct RowSlices in row_slices.cu.

@@ -63,10 +63,10 @@ DEVICE void keep_inputs(const DeltaHead& h, bool last_reader) {
 DEVICE void prefetch_inputs(const DeltaHead& h) {
   const int kind = warp_id() % 4;
   if (kind == DeltaInputs::DECAY) {
-    prefetch_l1(h.args.decay_rates + h.head), prefetch_l1(h.args.decay_bias + h.head * h.decay_width() + min(4 * lane_id(), h.decay_width() - 1));
+    prefetch_l2(h.args.decay_rates + h.head), prefetch_l2(h.args.decay_bias + h.head * h.decay_width() + min(4 * lane_id(), h.decay_width() - 1));
   } else if (4 * lane_id() < h.dim(kind)) {
-    prefetch_l1(h.args.convolutions[kind].weights + (h.first_channel(kind) + 4 * lane_id()) * h.args.taps);
-    for (int back = 1; back < h.args.taps && back <= h.run.stepped; back++) prefetch_l1(h.convolved(kind).in_ring(h.run.stepped - back));
+    prefetch_l2(h.args.convolutions[kind].weights + (h.first_channel(kind) + 4 * lane_id()) * h.args.taps);
+    for (int back = 1; back < h.args.taps && back <= h.run.stepped; back++) prefetch_l2(h.convolved(kind).in_ring(h.run.stepped - back));
   }
 }
 

@@ -90,6 +90,9 @@ DEVICE void add_totals(SplitTotals::View totals, float (&sums)[GEMM_TOKENS / 2],
   }
 }
 
+// A barrier among the warps that multiply.
+DEVICE void meet_in_gemm() { barrier_sync(1, 32 * GEMM_WARPS); }
+
 // Transposes the sums through shared memory, half the tokens at a time, so that a warp writes along a token's row.
 DEVICE void epilogue(const Product& args, const Work& work, const float (&sums)[GEMM_TOKENS / 2], float* transposed, const int* rows, const float* scales) {
   constexpr int PITCH = ROWS + 4;  // spreads a fragment's writes over all banks
@@ -100,13 +103,13 @@ DEVICE void epilogue(const Product& args, const Work& work, const float (&sums)[
 #pragma unroll
   for (int first = 0; first < GEMM_TOKENS; first += GEMM_TOKENS / 2) {
     if (first >= work.count) break;
-    __syncthreads();
+    meet_in_gemm();
 #pragma unroll
     for (int i = 0; i < GEMM_TOKENS / 4; i++) {
       const int token = 8 * (i / 4) + 2 * (lane % 4) + i % 2, row = TILE_ROWS * warp + lane / 4 + 8 * (i / 2 % 2);
       transposed[token * PITCH + row] = sums[first / 2 + i];
     }
-    __syncthreads();
+    meet_in_gemm();
     constexpr int TOKENS = 2;  // at a time, so that their reads are in flight together
     for (int token = first + TOKENS * warp; token < min(first + GEMM_TOKENS / 2, work.count); token += TOKENS * GEMM_WARPS) {
       Sink::Operands operands[TOKENS][2];
@@ -124,7 +127,22 @@ DEVICE void epilogue(const Product& args, const Work& work, const float (&sums)[
       }
     }
   }
+  if (args.gated_tiles) meet_in_gemm();
+  if (threadIdx.x == 0) announce_tiles(args);
 }
+
+// A warp's tile. In a gated product the first 8 warps take the gate, and the others the same rows of up.
+struct WarpTile {
+  Matrix matrix;
+  const char* weights;
+  int tokens;  // Four warps multiply together, so they can rest only together.
+
+  DEVICE WarpTile(const Product& args, const Work& work) {
+    const int warp = warp_id(), tile = work.first_tile + (warp & args.block_tiles - 1);
+    matrix = args.segments[work.segment].matrices[warp >= args.block_tiles], weights = matrix.chunk(work.matrix, min(tile, matrix.tiles() - 1), 0);
+    tokens = tile - warp % 4 < matrix.tiles() ? __shfl_sync(ALL_LANES, work.count, 0) : 0;
+  }
+};
 
 // Formats is the set of formats that the kernel takes. It has:
 //   prepare(args, work, memory)    run by the whole block, before it fetches any activations
@@ -143,11 +161,9 @@ DEVICE void run_gemm(const Product& args) {
   const Work work = find_work(args);
   if (work.empty(args)) return;
 
-  // In a gated product the first 8 warps take the gate, and the others the same rows of up.
-  const int warp = warp_id(), tile = work.first_tile + (warp & args.block_tiles - 1);
-  const Matrix matrix = args.segments[work.segment].matrices[warp >= args.block_tiles];
-  const char* weights = matrix.chunk(work.matrix, min(tile, matrix.tiles() - 1), 0);
-  prefetch_range(weights, min(2, matrix.chunks) * matrix.chunk_bytes);
+  const WarpTile own(args, work);
+  const Matrix& matrix = own.matrix;
+  prefetch_range(own.weights, min(2, matrix.chunks) * matrix.chunk_bytes);
   Formats formats;
   formats.prepare(args, work, stages);
 
@@ -163,8 +179,6 @@ DEVICE void run_gemm(const Product& args) {
   const float scale = args.in.scale(args.in.input_of(row));
   if (threadIdx.x % 4 == 0) rows[threadIdx.x / 4] = row, scales[threadIdx.x / 4] = scale;
 
-  // Four warps multiply together, so they can rest only together.
-  const int tokens = tile - warp % 4 < matrix.tiles() ? __shfl_sync(ALL_LANES, work.count, 0) : 0;
   float sums[GEMM_TOKENS / 2] = {};
   SplitTotals carry;
   // With more parts than chunks, each chunk is a part and the others are empty.
@@ -172,11 +186,11 @@ DEVICE void run_gemm(const Product& args) {
   int part = 1, part_end = matrix.first_chunk(1, parts);
   const auto at_chunk = [&](int index) {
     if (!SPLIT || index != part_end) return;
-    add_totals(carry.view(stages, GEMM_SHARED_BYTES), sums, tokens, part > 1, true);
+    add_totals(carry.view(stages, GEMM_SHARED_BYTES), sums, own.tokens, part > 1, true);
     part_end = matrix.first_chunk(++part, parts);
   };
-  formats.multiply_by(matrix, weights, loader, shared_address(stages), landed, tokens, sums, at_chunk);
-  if (SPLIT) add_totals(carry.view(stages, GEMM_SHARED_BYTES), sums, tokens, part > 1, false);
+  formats.multiply_by(matrix, own.weights, loader, shared_address(stages), landed, own.tokens, sums, at_chunk);
+  if (SPLIT) add_totals(carry.view(stages, GEMM_SHARED_BYTES), sums, own.tokens, part > 1, false);
 #pragma unroll
   for (float& sum : sums) sum *= formats.gain();
   epilogue(args, work, sums, reinterpret_cast<float*>(stages), rows, scales);

@@ -8,12 +8,12 @@
 // A warp announces its part of the next stage as it starts on this one, and waits for the others' halfway through. So warps can
 // drift apart, and one's unpacking hides behind the others' products. By then all are done with the last stage, which can be
 // filled again. Warps of one block may run this with different formats.
-template <int STAGE_SLICES>
 struct CommonFormats {
-  static constexpr int STAGE_BYTES = STAGE_SLICES * GEMM_STAGE_BYTES;
+  static constexpr int STAGE_SLICES = 2, STAGE_BYTES = STAGE_SLICES * GEMM_STAGE_BYTES;
+  float sums_gain;
 
   DEVICE void prepare(const Product&, const Work&, char*) {}
-  DEVICE float gain() const { return 1; }
+  DEVICE float gain() const { return sums_gain; }
 
   static DEVICE void fetch(const ActivationLoader& loader, uint32_t stage, int first_slice) {
 #pragma unroll
@@ -62,6 +62,6 @@ struct CommonFormats {
 
   template <class AtChunk>
   DEVICE void multiply_by(const Matrix& matrix, const char* chunk, const ActivationLoader& loader, uint32_t stages, SplitBarrier* landed, int tokens, float (&sums)[GEMM_TOKENS / 2], AtChunk at_chunk) {
-    with_format(matrix.type, [&](auto format) { multiply<decltype(format)>(chunk, loader, stages, landed, tokens, sums, at_chunk); });
+    with_format(matrix.type, [&](auto format) { sums_gain = format.GAIN, multiply<decltype(format)>(chunk, loader, stages, landed, tokens, sums, at_chunk); });
   }
 };

@@ -72,7 +72,7 @@ KERNEL(128, add_partial_products, PartialProduct) {
   const Segment& segment = product.segments[blockIdx.z];
   const int token = blockIdx.x, column = 4 * (blockIdx.y * 128 + threadIdx.x), valid = segment.rows() - column;
   const float* first = args.partials + token * args.rows + product.first_blocks[blockIdx.z] * FEW_ROWS + column;
-  if (segment.sink.norm && valid > 0) prefetch_l1(segment.sink.norm + column);
+  if (segment.sink.norm && valid > 0) prefetch_l2(segment.sink.norm + column);
   pdl_wait();
   pdl_launch_dependents();
   if (valid + 4 * lane_id() <= 0) return;
@@ -92,7 +92,6 @@ KERNEL(128, add_partial_products, PartialProduct) {
     return sum;
   };
   const Sink::Operands operands = segment.sink.operands(token, column, valid);
-  if (product.in.squares && lane_id() < product.in.parts / 32) prefetch_l1(product.in.squares + token * product.in.parts + 32 * lane_id());
   const float4 sum = total(first), up = product.gated ? total(first + padded_rows(segment)) : float4{};
   const float scale = product.in.scale<32>(token);
   const float4 results = product.gated ? gate(sum * scale, up * scale, segment.clamp) : sum * scale;

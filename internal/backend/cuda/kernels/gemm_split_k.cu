@@ -2,4 +2,4 @@
 // compile the two side by side.
 #include "gemm_common.cuh"
 
-KERNEL(32 * GEMM_WARPS, gemm_split_k, Product) { run_gemm<CommonFormats<2>, true>(args); }
+KERNEL(32 * GEMM_WARPS, gemm_split_k, Product) { run_gemm<CommonFormats, true>(args); }

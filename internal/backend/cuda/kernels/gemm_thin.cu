@@ -11,17 +11,18 @@ DEVICE void run_thin(const Product& args) {
   __shared__ int offsets[TOKENS];  // of the tokens' results, in fours
   begin_product(args);
   const Work work = find_work(args);
+  if (args.gated_tiles && blockIdx.x == gridDim.x - 1 && blockIdx.y == gridDim.y - 1) pdl_wait();
   if (work.empty(args)) return;
   const Segment& segment = args.segments[work.segment];
   const Matrix matrix = segment.matrices[0];
   const int slices = (segment.columns + SLICE_COLUMNS - 1) / SLICE_COLUMNS, stage_bytes = 128 * args.capacity, tokens = __shfl_sync(ALL_LANES, work.count, 0);
   // Four warps may multiply together, so those past the last tile do it again.
   const int first_tile = work.first_tile + warp_id(), tiles_left = min(work.first_tile + args.block_tiles, matrix.tiles()) - first_tile;
-  const int tile_bytes = matrix.chunks * matrix.chunk_bytes, prefetched = min(tile_bytes, 2 * matrix.chunk_bytes);
+  const int tile_bytes = matrix.chunks * matrix.chunk_bytes, prefetched = min(tile_bytes, 4 * matrix.chunk_bytes);
   const char* const first_weights = matrix.chunk(work.matrix, first_tile, 0);
   const auto weights = [&](int tile) { return first_weights + min(tile, tiles_left - 1) * tile_bytes; };
-  const auto prefetch = [&](int tile) {  // With few tokens there are warps enough without it.
-    if (tile < tiles_left && TOKENS > FEW_TOKENS) prefetch_range(weights(tile), prefetched);
+  const auto prefetch = [&](int tile) {  // Experts with few tokens have warps enough without it.
+    if (tile < tiles_left && (TOKENS > FEW_TOKENS || args.mode == PLAIN)) prefetch_range(weights(tile), prefetched);
   };
   prefetch(0), prefetch(THIN_WARPS);
   __shared__ const bf16* rows[TOKENS];
@@ -30,8 +31,8 @@ DEVICE void run_thin(const Product& args) {
     offsets[threadIdx.x] = threadIdx.x < tokens ? row * (segment.sink.stride / 4) : -1;
     rows[threadIdx.x] = args.pages ? args.in.staged + static_cast<size_t>(args.pages[row / PAGE_SIZE] * PAGE_SIZE + row % PAGE_SIZE) * args.in.stride : input_row(args, work, row);
   }
-  __syncthreads();
-  pdl_wait();
+  if (args.gated_tiles) await_tiles(args, segment.columns);
+  else __syncthreads(), pdl_wait();
   stage_activations(shared_address(stages), stage_bytes, tokens, slices, [&](int token) { return rows[token]; });
   const int column = first_tile * TILE_ROWS + transposed_column();
   const int valid_tiles = min(tiles_left, (matrix.rows - column + TILE_ROWS - 1) / TILE_ROWS), end = tiles_left + warp_id() % 4;

@@ -43,6 +43,8 @@ DEVICE void multiply(const char* chunk, int chunks, int ahead, ActivationLoader 
     }
     loader.from += SLICES * SLICE_COLUMNS;
   }
+#pragma unroll
+  for (float& sum : sums) sum *= Format::GAIN;
 }
 
 struct CommonFormats {

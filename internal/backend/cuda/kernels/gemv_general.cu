@@ -30,9 +30,11 @@ DEVICE void refill(ActivationLoader& loader, int slices, int tokens) {
 // A chunk is always in flight. If it is small, all of it is asked for before the last one is unpacked, and otherwise
 // each slice as its registers come free.
 template <class Format>
-DEVICE void multiply(Cursor chunk, int chunks, ActivationLoader loader, int tokens, int first_chunk, float (&sums)[4], const uint32_t* grid, int staged_slices) {
+DEVICE void multiply(const char* first, int chunks, int ahead, ActivationLoader loader, int tokens, int first_chunk, float (&sums)[4], const uint32_t* grid, int staged_slices) {
   constexpr int SLICES = Format::SLICES;
   constexpr bool SMALL = SLICES * Format::SLICE_WORDS <= 12;
+  Cursor chunk(first);
+  const char* upcoming = first + ahead * Format::BYTES + min(128 * lane_id(), Format::BYTES - 1);
   Weights<Format> next = {};
   next.load(chunk);
   loader.from += first_chunk * SLICES * SLICE_COLUMNS;
@@ -49,7 +51,8 @@ DEVICE void multiply(Cursor chunk, int chunks, ActivationLoader loader, int toke
     do {
       const bool more = --chunks > 0;
       const Weights<Format> weights = next;
-      chunk.advance(Format::BYTES);
+      if (ahead > 0 && chunks >= ahead) prefetch_l2(upcoming);
+      chunk.advance(Format::BYTES), upcoming += Format::BYTES;
       Format::load_header(next.header, chunk, more);
 #pragma unroll
       for (int i = 0; SMALL && i < SLICES; i++) Format::load_slice(next.slices[i], chunk, i, more);
@@ -131,7 +134,7 @@ struct GeneralFormats {
         if (shared_row) return multiply_integers<Format>(weights, chunks, BlockIntegers{shared_row + first_chunk * INTEGERS_BYTES}, sums, grid);
         if (integers) return multiply_integers<Format>(weights, chunks, WarpIntegers{loader.row() + first_chunk * CHUNK_COLUMNS, loader.ring()}, sums, grid);
       }
-      multiply<Format>(Cursor(weights), chunks, loader, tokens, first_chunk, sums, grid, args.staged_slices);
+      multiply<Format>(weights, chunks, args.ahead, loader, tokens, first_chunk, sums, grid, args.staged_slices);
     });
   }
 };

@@ -13,6 +13,8 @@
 #define KERNEL_FITTING(blocks, threads, name, Args) \
   extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Args args)
 #define KERNEL(threads, name, Args) KERNEL_FITTING(1, threads, name, Args)
+// KERNEL_WITHIN caps the registers at so many for each thread.
+#define KERNEL_WITHIN(registers, name, Args) extern "C" __global__ void __maxnreg__(registers) name(const __grid_constant__ Args args)
 
 using bf16 = __nv_bfloat16;
 
@@ -45,6 +47,7 @@ DEVICE void pdl_begin() {
   pdl_wait();
 }
 
+// Brings a line of 128 bytes. A load whose result is not used would not do: the assembler drops it.
 DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Run by one thread. The range is aligned to 16 bytes at both ends.
@@ -59,11 +62,6 @@ DEVICE void prefetch_bytes(const char* first, int bytes) {
 // Run by a warp.
 DEVICE void prefetch_range(const char* first, int bytes) {
   for (int at = 128 * lane_id(); at < bytes; at += 32 * 128) prefetch_l2(first + at);
-}
-
-// Brings a word into L1, so that a later load of it does not wait.
-DEVICE void prefetch_l1(const void* address) {
-  asm volatile("{ .reg .b32 unused; ld.global.ca.b32 unused, [%0]; }" ::"l"(address) : "memory");
 }
 
 // Weights are read once, so they bypass L1. A load that is not wanted leaves its target as it was: as a predicate
@@ -115,6 +113,7 @@ DEVICE void copy_or_clear_async(uint32_t to, const void* from, bool valid) {
 }
 
 // Starts a 16-byte copy to shared memory if it is wanted. CACHED keeps it in L1, for other warps that will read it.
+// It must have no hint for L2, which ptxas 13.0 can turn into an illegal instruction.
 template <bool CACHED>
 DEVICE void copy_async(uint32_t to, const void* from, int wanted) {
 #define COPY_ASYNC(level)                                                                                   \
@@ -139,6 +138,14 @@ struct SplitBarrier {
   DEVICE void expect(int threads) { asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(threads) : "memory"); }
 
   DEVICE void arrive() { asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(this)) : "memory"); }
+
+#if __CUDA_ARCH__ >= 900
+  // Run by one thread, for which this counts as arriving once the weights have landed. The range is aligned to 16 bytes at both ends.
+  DEVICE void copy_weights(uint32_t to, const char* from, int bytes) {
+    asm volatile("{ .reg .b64 state; mbarrier.arrive.expect_tx.shared.b64 state, [%0], %1; }" ::"r"(shared_address(this)), "r"(bytes) : "memory");
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "r"(bytes), "r"(shared_address(this)) : "memory");
+  }
+#endif
 
   DEVICE void await(int phase) {
 #if __CUDA_ARCH__ >= 900

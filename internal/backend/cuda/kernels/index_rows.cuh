@@ -27,7 +27,7 @@ struct IndexRows {
 DEVICE void write_index_key(const IndexRows& args, int index, const Token& token, const Rotation (&rotations)[4]) {
   const int key = args.stripe.count(token.position >> args.stripe.ratio_log2);
   const int row = args.stripe.count(args.stripe.candidates(token)) > key ? args.stripe.cache_row(args.tables + token.table, key) : -1;
-  if (args.norm_weight) prefetch_l1(args.norm_weight + 4 * lane_id()), prefetch_l1(args.norm_bias + 4 * lane_id());
+  if (args.norm_weight) prefetch_l2(args.norm_weight + 4 * lane_id()), prefetch_l2(args.norm_bias + 4 * lane_id());
   pdl_wait();
   if (row < 0) return;
   const float* from = args.key + static_cast<size_t>(index) * args.key_stride;

@@ -16,9 +16,12 @@ struct Scoring {
   const float* head_weights;
   float* scores;   // [token - first_token][stride]
   Stripe stripe;
-  int first_token, end_token, block_tokens, stride;
+  int first_token, end_token, stride;
   int padded_heads, top_k;
 };
+
+// Twice the ReLU, for which the heads' weights are halved. An addition issues at twice the rate of a maximum.
+DEVICE float doubled_relu(float x) { return x + fabsf(x); }
 
 // Sums N values over the lanes that share lane%4. Each of those ends with one of the sums, that of index lane/4.
 template <int N>
@@ -35,80 +38,119 @@ DEVICE float sum_across_quads(const float (&values)[N]) {
   }
 }
 
-// A warp holds 32 keys in registers and takes the block's tokens past them. Grid: runs of keys (strided), runs of
-// up to 32 tokens.
+// A warp's 32 keys, in registers.
+struct HeldKeys {
+  int rows[4];
+  uint4 keys[4][4];  // [8 keys][32 columns]
+
+  // The page table ends at the last key.
+  DEVICE void find(const Scoring& args, int table, int first_key, int last) {
+#pragma unroll
+    for (int n = 0; n < 4; n++) rows[n] = args.stripe.cache_row(args.tables + table, min(first_key + 8 * n + lane_id() / 4, last));
+  }
+
+  DEVICE const bf16* row(const Scoring& args, int n) const { return args.cache + static_cast<size_t>(rows[n]) * INDEX_SIZE; }
+
+  DEVICE void load(const Scoring& args) {
+#pragma unroll
+    for (int n = 0; n < 16; n++) keys[n / 4][n % 4] = load_early(row(args, n / 4) + 8 * (lane_id() % 4) + n % 4 * 32);
+  }
+
+  // Writes their scores for one token.
+  DEVICE void score(const Scoring& args, const uint4* queries, const float* weights, int index, int first_key, int count) const {
+    const int lane = lane_id();
+    float totals[8] = {};
+#pragma unroll 1
+    for (int heads = 0; heads < args.padded_heads; heads += 16, queries += 256) {
+      const float upper = weights[heads + lane / 4], lower = weights[heads + 8 + lane / 4];
+      float dots[16] = {};
+#pragma unroll
+      for (int step = 0; step < 8; step++) {
+        const uint4 q = queries[32 * step + lane];
+        const uint32_t a[4] = {q.x, q.y, q.z, q.w};
+#pragma unroll
+        for (int n = 0; n < 4; n++) {
+          const uint4& k = keys[n][step / 2];
+          mma(dots + 4 * n, a, step % 2 ? k.z : k.x, step % 2 ? k.w : k.y);
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < 8; i++)
+        totals[i] = fmaf(lower, doubled_relu(dots[i / 2 * 4 + i % 2 + 2]), fmaf(upper, doubled_relu(dots[i / 2 * 4 + i % 2]), totals[i]));
+    }
+    const float score = sum_across_quads(totals);
+    const int key = first_key + 8 * (lane / 8) + 2 * (lane % 4) + lane / 4 % 2;
+    if (key < count) args.scores[static_cast<size_t>(index - args.first_token) * args.stride + key] = score;
+  }
+};
+
+DEVICE const uint4* queries_of(const Scoring& args, int index) { return reinterpret_cast<const uint4*>(args.queries + static_cast<size_t>(index) * args.padded_heads * INDEX_SIZE); }
+DEVICE const float* weights_of(const Scoring& args, int index) { return args.head_weights + static_cast<size_t>(index) * args.padded_heads; }
+
+// A warp takes the block's tokens past its keys. Grid: runs of 256 keys, runs of 32 tokens.
 KERNEL_FITTING(2, 256, score_positions, Scoring) {
   pdl_launch_dependents();
-  const int lane = lane_id(), first_token = args.first_token + blockIdx.y * args.block_tokens;
-  const int end_token = min(first_token + args.block_tokens, args.end_token);
-  const Token mine = args.tokens[min(first_token + lane, end_token - 1)];
-  const int my_count = args.stripe.scored(mine, args.top_k), longest = __reduce_max_sync(ALL_LANES, my_count);
-  // In decode the first keys can be on their way while the queries are made. L2 sees what is written meanwhile.
-  const int ahead = args.block_tokens == 1 ? min(my_count, 2 * 256 * static_cast<int>(gridDim.x)) : 0;
-#pragma unroll 1
-  for (int key = 256 * blockIdx.x + threadIdx.x; key < ahead; key += 256 * gridDim.x) {
-    const bf16* row = args.cache + static_cast<size_t>(args.stripe.cache_row(args.tables + mine.table, key)) * INDEX_SIZE;
-    prefetch_l2(row), prefetch_l2(row + INDEX_SIZE / 2);
-  }
+  const int first_token = args.first_token + 32 * blockIdx.y, end_token = min(first_token + 32, args.end_token), first_key = 32 * (8 * blockIdx.x + warp_id());
+  const Token mine = args.tokens[min(first_token + lane_id(), end_token - 1)];
+  const int my_count = args.stripe.scored(mine, args.top_k);
   pdl_wait();
-  for (int first_key = 32 * (8 * blockIdx.x + warp_id()); first_key < longest; first_key += 256 * gridDim.x) {
-    uint4 keys[4][4];  // [8 keys][32 columns]
-    int loaded_table = -1;
-    for (int index = first_token; index < end_token; index++) {
-      const int count = __shfl_sync(ALL_LANES, my_count, index - first_token);
-      const int table = __shfl_sync(ALL_LANES, mine.table, index - first_token);
-      if (count <= first_key) continue;
-      if (table != loaded_table) {
-        const int last = __reduce_max_sync(ALL_LANES, mine.table == table ? my_count : 0) - 1;  // The page table ends there.
-        int rows[4];
+  HeldKeys held;
+  for (int index = first_token, loaded_table = -1; index < end_token; index++) {
+    const int count = __shfl_sync(ALL_LANES, my_count, index - first_token), table = __shfl_sync(ALL_LANES, mine.table, index - first_token);
+    if (count <= first_key) continue;
+    if (table != loaded_table) held.find(args, table, first_key, __reduce_max_sync(ALL_LANES, mine.table == table ? my_count : 0) - 1), held.load(args);
+    loaded_table = table;
+    held.score(args, queries_of(args, index), weights_of(args, index), index, first_key, count);
+  }
+}
+
+// For decode, where a block has one token, whose queries and weights it keeps in shared memory. The blocks take runs of 32 keys in turn, so
+// that a short context is spread over many. Grid: shares of the keys, tokens.
+KERNEL_FITTING(2, 256, score_token_positions, Scoring) {
+  extern __shared__ uint4 staged[];
+  pdl_launch_dependents();
+  const int index = args.first_token + blockIdx.y, step = 256 * gridDim.x, pieces = args.padded_heads * (INDEX_SIZE / 8);
+  const Token token = args.tokens[index];
+  const int count = args.stripe.scored(token, args.top_k);
+  int first_key = 32 * (warp_id() * gridDim.x + blockIdx.x);
+  HeldKeys held;
+  // The first keys can be on their way while the queries are made. L2 sees what is written meanwhile.
+  const auto find = [&](int first) {
+    if (first >= count) return;
+    held.find(args, token.table, first, count - 1);
 #pragma unroll
-        for (int n = 0; n < 4; n++) rows[n] = args.stripe.cache_row(args.tables + table, min(first_key + 8 * n + lane / 4, last));
-#pragma unroll
-        for (int n = 0; n < 16; n++)
-          keys[n / 4][n % 4] = *reinterpret_cast<const uint4*>(args.cache + static_cast<size_t>(rows[n / 4]) * INDEX_SIZE + 8 * (lane % 4) + n % 4 * 32);
-        loaded_table = table;
-      }
-      const uint4* queries = reinterpret_cast<const uint4*>(args.queries + static_cast<size_t>(index) * args.padded_heads * INDEX_SIZE) + lane;
-      const float* weights = args.head_weights + static_cast<size_t>(index) * args.padded_heads + lane / 4;
-      float totals[8] = {};
+    for (int n = 0; n < 4; n++)
+      if (lane_id() % 2 == 0) prefetch_l2(held.row(args, n) + lane_id() % 4 * 32);
+  };
+  find(first_key);
+  if (32 * blockIdx.x >= count) return blockIdx.x == 0 ? pdl_wait() : void();
+  pdl_wait();
+#pragma unroll 2
+  for (int i = threadIdx.x; i < pieces; i += 256) copy_async<false>(shared_address(staged + i), queries_of(args, index) + i, true);
+  copy_async<false>(shared_address(staged + pieces + threadIdx.x), weights_of(args, index) + 4 * threadIdx.x, 4 * threadIdx.x < args.padded_heads);
+  commit_copies();
 #pragma unroll 1
-      for (int heads = 0; heads < args.padded_heads; heads += 16, queries += 256) {
-        float dots[16] = {};
-#pragma unroll
-        for (int step = 0; step < 8; step++) {
-          const uint4 q = queries[32 * step];
-          const uint32_t a[4] = {q.x, q.y, q.z, q.w};
-#pragma unroll
-          for (int n = 0; n < 4; n++) {
-            const uint4& k = keys[n][step / 2];
-            mma(dots + 4 * n, a, step % 2 ? k.z : k.x, step % 2 ? k.w : k.y);
-          }
-        }
-        const float upper = weights[heads], lower = weights[heads + 8];
-#pragma unroll
-        for (int i = 0; i < 8; i++)
-          totals[i] = fmaf(lower, fmaxf(dots[i / 2 * 4 + i % 2 + 2], 0), fmaf(upper, fmaxf(dots[i / 2 * 4 + i % 2], 0), totals[i]));
-      }
-      const float score = sum_across_quads(totals);
-      const int key = first_key + 8 * (lane / 8) + 2 * (lane % 4) + lane / 4 % 2;
-      if (key < count) args.scores[static_cast<size_t>(index - args.first_token) * args.stride + key] = score;
-    }
+  for (bool met = false; first_key < count || !met; first_key += step, met = true) {
+    if (first_key < count) held.load(args), find(first_key + step);
+    if (!met) await_copies<0>(), __syncthreads();
+    if (first_key < count) held.score(args, staged, reinterpret_cast<const float*>(staged + pieces), index, first_key, count);
   }
 }
 
 // A block of score_prompt_positions keeps the queries of PROMPT_TOKENS tokens in shared memory, with PROMPT_HEADS each.
 EXPORT constexpr int PROMPT_TOKENS = 16, PROMPT_HEADS = 32, PROMPT_KEYS = 3 * 64, PROMPT_THREADS = 2 * PROMPT_KEYS;
 EXPORT constexpr int PROMPT_SHARED_BYTES = PROMPT_TOKENS * PROMPT_HEADS * INDEX_SIZE * 2 + PROMPT_TOKENS * PROMPT_HEADS * 4;
-static_assert(PROMPT_SHARED_BYTES <= 227 << 10);
+static_assert(PROMPT_SHARED_BYTES <= 227 << 10 && PROMPT_THREADS * 160 + 128 * 32 <= 64 << 10);
 
 // Scores by wgmma, which only Hopper has, with the bits of score_positions: both add in the same order. Keys are the rows,
 // 64 for each warpgroup, and the heads of 4 tokens the columns, so most of the weighted sum stays in one lane.
-// Grid: runs of PROMPT_KEYS keys (strided), runs of PROMPT_TOKENS tokens.
-KERNEL(PROMPT_THREADS, score_prompt_positions, Scoring) {
+// Grid: runs of PROMPT_KEYS keys (strided), runs of PROMPT_TOKENS tokens. It leaves room for broadcast_beside.
+KERNEL_WITHIN(160, score_prompt_positions, Scoring) {
 #if HAS_WGMMA
   constexpr int PANEL_BYTES = 4 * PROMPT_HEADS * 128, QUERY_BYTES = PROMPT_TOKENS * PROMPT_HEADS * INDEX_SIZE * 2;
   extern __shared__ __align__(1024) char memory[];  // two panels of 64 columns for each 4 tokens, then the heads' weights
-  pdl_begin();
+  pdl_wait();  // The next kernel may be one that runs beside this, and does not wait.
+  pdl_launch_dependents();
   const int lane = lane_id(), quad = lane % 4, first_token = args.first_token + blockIdx.y * PROMPT_TOKENS;
   const int tokens = min(PROMPT_TOKENS, args.end_token - first_token);
   const Token mine = args.tokens[first_token + min(lane, tokens - 1)];
@@ -161,18 +203,18 @@ KERNEL(PROMPT_THREADS, score_prompt_positions, Scoring) {
       for (int first = 0; first < PROMPT_TOKENS; first += 4) {
         if ((members >> first & 15) == 0) continue;
         const uint64_t heads = describe_operand(shared_address(memory) + first / 2 * PANEL_BYTES);
-        float dots[64] = {};
-        pin(dots);
+        float dots[64];
         begin_wgmma();
+        wgmma_first(dots, keys, heads);
 #pragma unroll
-        for (int step = 0; step < 8; step++) wgmma<128>(dots, keys + 4 * step, heads + (step / 4 * PANEL_BYTES + step % 4 * 32) / 16);
+        for (int step = 1; step < 8; step++) wgmma<128>(dots, keys + 4 * step, heads + (step / 4 * PANEL_BYTES + step % 4 * 32) / 16);
         commit_wgmma(), await_wgmma(), pin(dots), pin(keys);
         float sums[4][2];
 #pragma unroll
         for (int token = 0; token < 4; token++) {
           const float4* w = reinterpret_cast<const float4*>(weights + (first + token) * PROMPT_HEADS + 8 * quad);
           const auto weighted = [&](float4 by, const float* d) {
-            return fmaf(by.w, fmaxf(d[12], 0), fmaf(by.z, fmaxf(d[8], 0), fmaf(by.y, fmaxf(d[4], 0), fmaf(by.x, fmaxf(d[0], 0), 0))));
+            return fmaf(by.w, doubled_relu(d[12]), fmaf(by.z, doubled_relu(d[8]), fmaf(by.y, doubled_relu(d[4]), fmaf(by.x, doubled_relu(d[0]), 0))));
           };
 #pragma unroll
           for (int half = 0; half < 2; half++) sums[token][half] = weighted(w[0], dots + 16 * token + 2 * half) + weighted(w[1], dots + 16 * token + 2 * half + 1);

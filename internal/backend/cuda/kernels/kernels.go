@@ -29,6 +29,11 @@ func (id ID) String() string { return table[id].name }
 // Args returns the type of the kernel's argument. Each pointer in it has the tag access, which is "read" or "write".
 func (id ID) Args() reflect.Type { return table[id].args }
 
+// IsGEMM reports whether a kernel is one of those that run gemm.cuh. They take [ProductArgs].
+func IsGEMM(id ID) bool {
+	return id == ID(GEMM) || id == ID(GEMMLoaded) || id == ID(GEMMSplitK) || id == ID(GEMMGeneral)
+}
+
 // These do not compile unless the kernels agree with the back ends' contract.
 var (
 	_ [PageSize]struct{}   = [program.PageSize]struct{}{}

@@ -14,65 +14,95 @@ struct Merge {
   bf16* out;
   PartialOutbox partials;  // in place of out, with a split cache
   int out_stride, heads, value_size;
-  int splits_log2;  // of the warps that share the parts of each 128 columns: 0 to 3
 };
 
-// Returns where a column of a head's result goes. With a split cache its first column also sends the denominator.
-DEVICE bf16* result(const Merge& args, int token, int head, int column, const SoftmaxMerge& merged) {
-  if (!args.partials.used()) return args.out + static_cast<size_t>(token) * args.out_stride + head * args.value_size + column;
-  if (column == 0) args.partials.send_exponent(token, head, merged.exponent());
-  return args.partials.mean(token, head) + column;
-}
+// Where some columns of a head's result go. With a split cache its first column also sends the denominator.
+struct Destination {
+  bf16* mean;
+  uint32_t* exponent;
 
-// Grid: items, runs of columns.
-KERNEL_FITTING(3, 256, merge_attention, Merge) {
-  constexpr int LOADS = 18;  // in flight together: 8 warps then cover a part for each multiprocessor
-  __shared__ float4 sums[256];
-  __shared__ float2 weights[256];
+  DEVICE Destination(const Merge& args, int token, int head, int column)
+      : mean(column + (args.partials.used() ? args.partials.mean(token, head) : args.out + static_cast<size_t>(token) * args.out_stride + head * args.value_size)),
+        exponent(args.partials.used() && column == 0 ? args.partials.exponent(token, head) : nullptr) {}
+
+  DEVICE void write_exponent(const Merge& args, const SoftmaxMerge& merged) const {
+    if (exponent) *exponent = args.partials.word(__float_as_uint(merged.exponent()));
+  }
+
+  DEVICE void write(const Merge& args, float4 sum, const SoftmaxMerge& merged) const {
+    const uint2 pairs = narrow(sum * merged.normaliser());
+    *reinterpret_cast<uint2*>(mean) = {args.partials.word(pairs.x), args.partials.word(pairs.y)};
+    write_exponent(args, merged);
+  }
+};
+
+// Adds the parts in order. Grid: items, runs of 1,024 columns.
+KERNEL_FITTING(4, 256, merge_attention, Merge) {
+  constexpr int LOADS = 6;  // in flight together
   pdl_launch_dependents();
   const MergeItem item = args.items[blockIdx.x];
-  const int splits = 1 << args.splits_log2, split = threadIdx.x / 32 & (splits - 1), width = args.heads * args.value_size;
-  const int wanted = ((blockIdx.y * blockDim.x + threadIdx.x) / 32 >> args.splits_log2) * 128 + 4 * lane_id(), column = min(wanted, width - 4);
-  const float* partial_weight = args.partial_weight + static_cast<size_t>(item.part) * args.heads + small_quotient(column, args.value_size);
+  const int width = args.heads * args.value_size, column = 4 * (blockIdx.y * 256 + threadIdx.x), head = small_quotient(column, args.value_size);
+  const float* partial_weight = args.partial_weight + static_cast<size_t>(item.part) * args.heads + head;
   const bf16* partial = args.partial + static_cast<size_t>(item.part) * width + column;
+  pdl_wait();
+  if (item.parts == 0 || column >= width) return;
+  SoftmaxMerge merged;
+  float4 sum = {};
+#pragma unroll 1
+  for (int first = 0; first < item.parts; first += LOADS) {
+    uint2 means[LOADS];
+    float exponents[LOADS];
+#pragma unroll
+    for (int i = 0; i < LOADS; i++) {
+      const int part = min(first + i, item.parts - 1);
+      exponents[i] = partial_weight[part * args.heads], means[i] = *reinterpret_cast<const uint2*>(partial + part * width);
+    }
+#pragma unroll
+    for (int i = 0; i < LOADS; i++) merged.next(first + i < item.parts ? exponents[i] : -INFINITY), sum = merged.with(sum, widen(means[i]));
+  }
+  Destination(args, item.token, head, column - head * args.value_size).write(args, sum, merged);
+}
+
+EXPORT constexpr int FEW_MERGE_LOADS = 6;  // in flight together
+
+// For few tokens, whose parts are many. A block's warps share them, and weigh them all at once. Grid: items, heads, runs of 128 columns.
+KERNEL(1024, merge_attention_few, Merge) {
+  __shared__ float4 sums[32][32];
+  __shared__ float2 weights[32];
+  pdl_launch_dependents();
+  const MergeItem item = args.items[blockIdx.x];
+  const int lane = lane_id(), warp = warp_id(), warps = blockDim.x / 32, head = blockIdx.y, column = 128 * blockIdx.z + 4 * lane;
+  const size_t first_row = static_cast<size_t>(item.part + warp) * args.heads + head;
+  const int rows_apart = warps * args.heads, means_apart = rows_apart * args.value_size / 4;
+  const float* exponents = args.partial_weight + first_row + lane * rows_apart;
+  const uint2* means = reinterpret_cast<const uint2*>(args.partial + first_row * args.value_size + min(column, args.value_size - 4));
+  int left = small_quotient(item.parts - warp + warps - 1, warps);
+  const Destination to(args, item.token, head, column);
   pdl_wait();
   if (item.parts == 0) return;
   SoftmaxMerge merged;
   float4 sum = {};
 #pragma unroll 1
-  for (int first = split; first < item.parts; first += LOADS * splits) {
-    uint2 means[LOADS];
-    float exponents[LOADS];
+  for (; left > 0; left -= FEW_MERGE_LOADS, exponents += FEW_MERGE_LOADS * rows_apart, means += FEW_MERGE_LOADS * means_apart) {
+    const float exponent = lane < min(left, FEW_MERGE_LOADS) ? *exponents : -INFINITY;
+    uint2 loaded[FEW_MERGE_LOADS];
 #pragma unroll
-    for (int i = 0; i < LOADS; i++) {
-      if (i % 6 == 0 && first + i * splits >= item.parts) break;
-      const int part = min(first + i * splits, item.parts - 1);
-      exponents[i] = partial_weight[part * args.heads], means[i] = *reinterpret_cast<const uint2*>(partial + part * width);
-    }
-#pragma unroll
-    for (int i = 0; i < LOADS; i++) {
-      if (i % 6 == 0 && first + i * splits >= item.parts) break;
-      merged.next(first + i * splits < item.parts ? exponents[i] : -INFINITY);
-      sum = merged.with(sum, widen(means[i]));
-    }
+    for (int i = 0; i < FEW_MERGE_LOADS; i++) loaded[i] = i < left ? means[i * means_apart] : uint2{};
+    sum = merged.with_all<FEW_MERGE_LOADS>(sum, exponent, 1, [&](int i) { return widen(loaded[i]); });
   }
-  if (splits > 1) {
-    sums[threadIdx.x] = sum, weights[threadIdx.x] = {merged.largest, merged.total};
-    __syncthreads();
-    if (split > 0) return;
-#pragma unroll
-    for (int i = 1; i < 8; i++) {
-      const int from = threadIdx.x + 32 * min(i, splits - 1);
-      merged.next(i < splits ? weights[from].x : -INFINITY, weights[from].y);
-      sum = merged.with(sum, sums[from]);
-    }
+  sums[warp][lane] = sum, weights[warp] = {merged.largest, merged.total};
+  __syncthreads();
+  if (warp > 0) return;
+  merged = {}, sum = {};
+#pragma unroll 1
+  for (int first = 0; first < warps; first += FEW_MERGE_LOADS) {
+    const float2 weight = lane < min(warps - first, FEW_MERGE_LOADS) ? weights[first + lane] : float2{-INFINITY, 0};
+    sum = merged.with_all<FEW_MERGE_LOADS>(sum, weight.x, weight.y, [&](int i) { return sums[min(first + i, warps - 1)][lane]; });
   }
-  const float4 v = sum * merged.normaliser();
-  const int head = small_quotient(column, args.value_size);
-  if (wanted < width) *reinterpret_cast<uint2*>(result(args, item.token, head, column - head * args.value_size, merged)) = {args.partials.word(make_pair(v.x, v.y)), args.partials.word(make_pair(v.z, v.w))};
+  if (column < args.value_size) to.write(args, sum, merged);
 }
 
-// Gives the bits of merge_attention with splits_log2 = 0, but sooner when there are many parts. Only the chain of additions
+// Gives the bits of merge_attention, but sooner when there are many parts. Only the chain of additions
 // has to be in order: the loads and the weights of 128 parts are done side by side. Grid: items, heads, runs of 128
 // columns.
 KERNEL(128, merge_attention_in_order, Merge) {
@@ -115,5 +145,6 @@ KERNEL(128, merge_attention_in_order, Merge) {
   const int column = first_column + threadIdx.x;
   const float mean = sum * merged.normaliser();
   const uint32_t pair = args.partials.word(make_pair(mean, __shfl_down_sync(ALL_LANES, mean, 1)));
-  if (item.parts > 0 && column < args.value_size && column % 2 == 0) *reinterpret_cast<uint32_t*>(result(args, item.token, head, column, merged)) = pair;
+  const Destination to(args, item.token, head, column);
+  if (item.parts > 0 && column < args.value_size && column % 2 == 0) *reinterpret_cast<uint32_t*>(to.mean) = pair, to.write_exponent(args, merged);
 }

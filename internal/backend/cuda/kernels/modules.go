@@ -52,8 +52,11 @@ func NewModules(capability, sharedBytes int) *Modules {
 // Carveout returns the part of a multiprocessor's memory that is shared memory, and not L1, unless a launch needs more. Kernels
 // can be on one together only if they divide it alike.
 func (m *Modules) Carveout(id ID) int {
-	if id == ID(GEMMThin) { // Its blocks are to run in pairs.
+	switch id {
+	case ID(GEMMThin): // Its blocks are to run in pairs.
 		return m.MultiprocessorBytes
+	case ID(ScorePromptPositions), ID(BroadcastBeside):
+		return min(196<<10, m.MultiprocessorBytes)
 	}
 	return min(132<<10, m.MultiprocessorBytes)
 }
@@ -120,10 +123,10 @@ func (m *Modules) loadModule(name string, ids []ID) (module driver.Handle, err e
 // SharedBytes returns the most dynamic shared memory that a launch of the kernel may ask for.
 func (m *Modules) SharedBytes(id ID) int {
 	switch id {
-	case ID(GEMVGeneral), ID(GEMM), ID(GEMMSplitK), ID(GEMMGeneral), ID(ScorePromptPositions), ID(AttendLatentPrompt), ID(AttendHeads256Prompt),
-		ID(AttendLatentOrdered), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered), ID(AttendHeads256Ordered):
+	case ID(GEMVGeneral), ID(GEMMLoaded), ID(GEMMSplitK), ID(GEMMGeneral), ID(ScorePromptPositions), ID(AttendLatentPrompt), ID(AttendHeads256Prompt),
+		ID(AttendLatentOrdered), ID(AttendLatentOrderedDecode), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered), ID(AttendHeads256Ordered):
 		return MaxSharedBytes + m.SpillBytes
-	case ID(GEMV), ID(GEMMThin), ID(GEMMThinFew), ID(GEMMFew), ID(AttendLatent), ID(AttendLatentFew), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
+	case ID(ScoreTokenPositions), ID(GEMV), ID(GEMM), ID(GEMMThin), ID(GEMMThinFew), ID(GEMMFew), ID(AttendLatent), ID(AttendLatentDecode), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
 		return MaxSharedBytes
 	case ID(ShortlistPositions), ID(SelectPositions), ID(ProposePositions), ID(MergeProposals):
 		return SelectionBytes(MaxTopK)
@@ -148,7 +151,7 @@ func (m *Modules) Unload() error {
 	defer m.Context.Leave()
 	err := m.Context.Enter()
 	for _, module := range m.loaded {
-		err = errors.Join(err, m.Context.UnloadModule(module))
+		err = cmp.Or(err, m.Context.UnloadModule(module))
 	}
 	return err
 }

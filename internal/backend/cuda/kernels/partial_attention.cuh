@@ -26,10 +26,12 @@ struct PartialOutbox {
     return reinterpret_cast<bf16*>(outbox.to[member] + layout.mean(token, group_head - member * layout.member_heads));
   }
 
-  DEVICE void send_exponent(int token, int group_head, float exponent) const {
+  DEVICE uint32_t* exponent(int token, int group_head) const {
     const int member = small_quotient(group_head, layout.member_heads);
-    *reinterpret_cast<uint32_t*>(outbox.to[member] + layout.exponent(token, group_head - member * layout.member_heads)) = word(__float_as_uint(exponent));
+    return reinterpret_cast<uint32_t*>(outbox.to[member] + layout.exponent(token, group_head - member * layout.member_heads));
   }
+
+  DEVICE void send_exponent(int token, int group_head, float value) const { *exponent(token, group_head) = word(__float_as_uint(value)); }
 
   // A word as it is sent.
   DEVICE uint32_t word(uint32_t bits) const { return layout.polled ? never_zero(bits) : bits; }

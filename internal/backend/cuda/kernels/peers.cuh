@@ -115,6 +115,12 @@ DEVICE uint2 poll(const uint2* at) {
   return words;
 }
 
+DEVICE uint4 poll(const uint4* at) {
+  uint4 words;
+  asm volatile("ld.relaxed.sys.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w) : "l"(at) : "memory");
+  return words;
+}
+
 // Where the parts of a polled sum go. A thread of polling_all_reduce has four columns. The slots have two halves, which each of its
 // blocks uses in turn. A half is written again two sums later at the earliest, when its reader has long cleared it.
 struct PolledSum {

@@ -47,24 +47,28 @@ EXPORT enum Mode {
   PLAIN,    // grid: runs of tokens, the tiles of all segments, heads
   GROUPED,  // grid: tiles, groups. Segment 0 holds the routed experts and segment 1 the shared one.
   BY_SLOT,  // grid: tiles, slots of all tokens. Each block routes its token itself.
-  SUMMED,   // grid: tiles, tokens. As BY_SLOT, but a block does all the token's slots and sums them.
+  SUMMED,   // grid: tiles, tokens. It follows BY_SLOT, and a block does all the token's slots and sums them.
 };
 
 struct Product {
   int mode, segment_count, tokens, slots, gated;
   int block_tiles;      // tiles of results in a block
   int split;            // parts that a tile's columns are summed in, before the parts are added in order
+  int part_columns;     // for gemm_loaded: unless 0, the heads are parts of one matrix, of so many columns
   int capacity;         // the most tokens in a block
   int deterministic;    // a token's results must not depend on the batch
   int first_blocks[MAX_SEGMENTS];  // of each segment along y, in a plain product
   Source in;
   const Group* groups;  // ends with empty ones
+  int* gated_tiles;     // if set, by group: those that the gated product has written, so that the next need not wait for other groups
   const int* order;     // the slots, sorted by expert
   const int* pages;     // for gemm_thin: if set, the input is a sequence's rows of the cache
   Router router;
+  int* experts;         // [slot], as the next: what BY_SLOT chose, for SUMMED
+  float* weights;
   int extra_planes;     // of gemv's blocks along z: the first writes `latent`, and a second `index`
   int staged_slices;    // for gemv_general: unless 0, its workers share so many slices of activations, which are all
-  int ahead;            // for gemv: unless 0, a warp that starts on a chunk brings to L2 the one so many after it
+  int ahead;            // for GEMV: unless 0, a warp that starts on a chunk brings to L2 the one so many after it
   int later_jobs;       // some of its workers have more than one
   Segment segments[MAX_SEGMENTS];
   LatentRows latent;
@@ -113,6 +117,17 @@ DEVICE Work find_work(const Product& args) {
 DEVICE void begin_product(const Product& args) {
   if (args.mode != PLAIN && args.gated) pdl_wait();
   pdl_launch_dependents();
+}
+
+// Run by one thread of the gated product, after a barrier among those that wrote.
+DEVICE void announce_tiles(const Product& args) {
+  if (args.gated_tiles) __threadfence(), atomicAdd(args.gated_tiles + blockIdx.y, args.block_tiles);
+}
+
+// Run by the whole block, in place of pdl_wait. All of the gated product's blocks have started, since each lets the next kernel start.
+DEVICE void await_tiles(const Product& args, int columns) {
+  for (int done = 0; threadIdx.x == 0 && done * TILE_ROWS < columns;) asm volatile("ld.acquire.gpu.s32 %0, [%1];" : "=r"(done) : "l"(args.gated_tiles + blockIdx.y) : "memory");
+  __syncthreads();
 }
 
 DEVICE const bf16* input_row(const Product& args, const Work& work, int output_row) {

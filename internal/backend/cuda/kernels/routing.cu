@@ -26,6 +26,7 @@ struct Grouping {
   Routing routing;  // of up to 32 tokens, which spares them a launch; or of none
   int* order;
   Group* groups;
+  int* gated_tiles;  // to be cleared
   int slots, run, max_groups;  // slots of all tokens; the most slots in a group
 };
 
@@ -44,8 +45,8 @@ DEVICE void each_slot(const Grouping& args, Visit visit) {
   }
 }
 
-// One block sorts the slots by expert and cuts them into groups. Their order within an expert varies from run to
-// run, which changes no result: tensor cores treat every token's column alike.
+// Sorts the slots by expert and cuts them into groups. Their order within an expert varies from run to run, which changes no result:
+// tensor cores treat every token's column alike. Each of a power of 2 of blocks counts them all, and places some experts'.
 KERNEL(1024, group_slots, Grouping) {
   static_assert(MAX_EXPERTS < 1024, "a thread looks after each expert, the shared one included");
   __shared__ int counts[1024];
@@ -54,14 +55,16 @@ KERNEL(1024, group_slots, Grouping) {
   route_token(args.routing, warp_id());
   __syncthreads();
   each_slot(args, [&](int, int expert) { atomicAdd(&counts[expert], 1); });
-  for (int i = threadIdx.x; i < args.max_groups; i += blockDim.x) args.groups[i] = {};
+  for (int i = threadIdx.x; i < args.max_groups && blockIdx.x == 0; i += blockDim.x) args.groups[i] = {}, args.gated_tiles[i] = 0;
   __syncthreads();
   const int expert = 1023 - threadIdx.x;  // The shared one's groups are the fullest, so they come first.
   const int count = counts[expert], groups = (count + args.run - 1) / args.run;
   const int first = sum_of_earlier_threads(count), first_group = sum_of_earlier_threads(groups);
-  for (int i = 0; i < groups; i++)
+  for (int i = 0; i < groups && blockIdx.x == 0; i++)
     args.groups[first_group + i] = {expert, first + i * args.run, min(args.run, count - i * args.run)};
   counts[expert] = first;
   __syncthreads();
-  each_slot(args, [&](int slot, int expert) { args.order[atomicAdd(&counts[expert], 1)] = slot; });
+  each_slot(args, [&](int slot, int expert) {
+    if ((expert & gridDim.x - 1) == blockIdx.x) args.order[atomicAdd(&counts[expert], 1)] = slot;
+  });
 }

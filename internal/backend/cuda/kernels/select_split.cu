@@ -1,6 +1,7 @@
 // Selection with a split cache. Each rank proposes the best top_k of its own keys, which must hold all its winners. One block merges
 // the group's proposals into a cutoff, and each rank keeps those of its own that make it.
 #include "peers.cuh"
+#include "proposal_head.cuh"
 #include "winners.cuh"
 
 // A proposal is `length` scores, then their positions, and then the best score after its head. It is padded with minus infinity,
@@ -14,11 +15,12 @@ struct Proposals {
   // With few tokens every rank merges them all, which saves an exchange, and with blocks it must. Otherwise the members take the
   // tokens in turn.
   int to_all;
-  // In decode each head is also sent ahead, as a polled message, so that the merge runs beside the barrier. It is laid out as a
-  // proposal of that length, with its bits inverted.
+  // In decode other blocks send a head of their own ahead, as a polled message, so that the merge runs beside the proposing and the
+  // barrier. It is laid out as a proposal of that length, with its bits inverted.
   int polled;
 
   DEVICE size_t offset(int slot) const { return static_cast<size_t>(slot) * (2 * length + PROPOSAL_TRAILER); }
+  DEVICE int no_position(const Stripe& stripe, int entry) const { return NO_POSITION + stripe.index * length + entry; }
   DEVICE int head_words() const { return 2 * head + PROPOSAL_TRAILER; }
 };
 
@@ -28,7 +30,7 @@ struct Proposing {
   Stripe stripe;
   Proposals proposals;
   Outbox outbox, heads;
-  Sending queries;  // attention's, which a second plane of blocks may send meanwhile
+  Sending queries;  // attention's, which the last plane of blocks may send meanwhile
   int first_token, stride, top_k;
 };
 
@@ -51,12 +53,34 @@ DEVICE void send_queries(const Sending& queries, int token) {
   }
 }
 
-// Grid: tokens, and the members that each proposal goes to (strided). With few tokens, blocks that repeat the selection are quicker
-// than one that sends to all.
+DEVICE void send_head(const Proposing& args, int token) {
+  __shared__ HeadScratch scratch;
+  const Proposals& p = args.proposals;
+  const int candidates = args.stripe.candidates(args.tokens[token]), count = args.stripe.count(candidates);
+  uint32_t* const to = reinterpret_cast<uint32_t*>(args.heads.to[blockIdx.y]) + token * p.head_words();
+  int2* const list = reinterpret_cast<int2*>(best_list());
+  scratch.clear();
+  __syncthreads();
+  pdl_wait();
+  pdl_launch_dependents();
+  if (candidates <= args.top_k) return;
+  choose_head(scratch, args.scores + static_cast<size_t>(blockIdx.x) * args.stride, count, p.head, list);
+#pragma unroll 1
+  for (int i = threadIdx.x; i < p.head; i += blockDim.x) {
+    const bool real = i < scratch.placed;
+    to[i] = ~__float_as_uint(real ? comparable(__int_as_float(list[i].x)) : -INFINITY);
+    to[p.head + i] = ~(real ? args.stripe.position(list[i].y) : p.no_position(args.stripe, i));
+  }
+  if (threadIdx.x < PROPOSAL_TRAILER) to[2 * p.head + threadIdx.x] = ~__float_as_uint(sort_key_value(scratch.best_left));
+}
+
+// Grid: tokens, the members that each proposal goes to (strided), and planes for any polled heads and any queries. With few tokens,
+// blocks that repeat the selection are quicker than one that sends to all.
 KERNEL(1024, propose_positions, Proposing) {
   __shared__ uint32_t best_after_head;
   if (!args.proposals.polled) pdl_launch_dependents();
-  if (blockIdx.z > 0) return send_queries(args.queries, args.first_token + blockIdx.x);
+  if (blockIdx.z > args.proposals.polled) return send_queries(args.queries, args.first_token + blockIdx.x);
+  if (blockIdx.z > 0) return send_head(args, args.first_token + blockIdx.x);
   const Proposals& p = args.proposals;
   const int token = args.first_token + blockIdx.x, candidates = args.stripe.candidates(args.tokens[token]), degree = args.stripe.degree;
   const int first_member = p.to_all ? blockIdx.y : token % degree, end_member = p.to_all ? degree : first_member + 1;
@@ -69,33 +93,14 @@ KERNEL(1024, propose_positions, Proposing) {
     if (!p.to_all) write(p.own + p.offset(token));
   };
   const auto score_of = [&](int i) { return i < proposed ? scores.at(best_list()[i]) : -INFINITY; };
-  const auto position_of = [&](int i) { return i < proposed ? args.stripe.position(best_list()[i]) : NO_POSITION + args.stripe.index * p.length + i; };
-  // With nothing after the head this is a NaN, which no cutoff falls short of.
-  const auto after_head = [&](uint32_t best) {
-    best = __reduce_max_sync(ALL_LANES, best);
-    if (lane_id() == 0) atomicMax(&best_after_head, best);
-    __syncthreads();
-    return sort_key_value(best_after_head);
-  };
-  best_after_head = 1;
+  const auto position_of = [&](int i) { return i < proposed ? args.stripe.position(best_list()[i]) : p.no_position(args.stripe, i); };
+  best_after_head = 1;  // With nothing after the head this is a NaN, which no cutoff falls short of.
   pdl_wait();
   pdl_launch_dependents();
   if (candidates <= args.top_k) return;
   if (proposed > 0) find_best<true>(scores, proposed, best_list());
   else __syncthreads();
   uint32_t best = 0;
-  float trailer;
-  if (p.polled) {
-    uint32_t* to = reinterpret_cast<uint32_t*>(args.heads.to[blockIdx.y]) + token * p.head_words();
-#pragma unroll 4
-    for (int i = threadIdx.x; i < p.length; i += blockDim.x) {
-      const float score = score_of(i);
-      if (i < p.head) to[i] = ~__float_as_uint(score), to[p.head + i] = ~position_of(i);
-      else if (i < proposed) best = max(best, sort_key(score));
-    }
-    trailer = after_head(best);
-    if (threadIdx.x < PROPOSAL_TRAILER) to[2 * p.head + threadIdx.x] = ~__float_as_uint(trailer);
-  }
 #pragma unroll 1
   for (int first = 2 * threadIdx.x; first < p.length; first += 2 * blockDim.x) {
     const float2 score = {score_of(first), score_of(first + 1)};
@@ -103,8 +108,10 @@ KERNEL(1024, propose_positions, Proposing) {
     if (first >= p.head && first < proposed) best = max(best, sort_key(fmaxf(score.x, score.y)));
     each_copy([&](float* to) { *reinterpret_cast<float2*>(to + first) = score, *reinterpret_cast<int2*>(to + p.length + first) = position; });
   }
-  if (!p.polled) trailer = after_head(best);
-  if (threadIdx.x == 0) each_copy([&](float* to) { to[2 * p.length] = trailer; });
+  best = __reduce_max_sync(ALL_LANES, best);
+  if (lane_id() == 0) atomicMax(&best_after_head, best);
+  __syncthreads();
+  if (threadIdx.x == 0) each_copy([&](float* to) { to[2 * p.length] = sort_key_value(best_after_head); });
 }
 
 struct Merging {
@@ -132,32 +139,37 @@ DEVICE void keep_own_winners(const Merging& args, int index, const Token& token,
 }
 
 // Run by the whole block. Waits for the group's heads for a token, and moves them to shared memory.
-DEVICE void receive_heads(const Merging& args, int token, uint2* to) {
-  constexpr int LOADS = 9;  // in flight together
-  const int pairs = args.proposals.head_words() / 2, count = args.stripe.degree * pairs;
-  const auto member_of = [&](int i) { return small_quotient(min(i, count - 1), pairs); };
-  const auto place = [&](int i) { return reinterpret_cast<uint2*>(args.heads + member_of(i) * args.head_slot_bytes) + (token - member_of(i)) * pairs + i; };
+DEVICE void receive_heads(const Merging& args, int token, uint4* to) {
+  constexpr int LOADS = 5;  // in flight together
+  // Every so many warps have a member's.
+  const int pieces = args.proposals.head_words() / 4, warps = blockDim.x / 32, shares = max(warps / args.stripe.degree, 1), share = warp_id() % shares;
   Watchdog::Patience patience;
 #pragma unroll 1
-  for (int first = threadIdx.x; first < count; first += LOADS * blockDim.x) {
-    uint2 words[LOADS];
-    for (int late = 0; late >= 0;) {
+  for (int member = warp_id() / shares; member < args.stripe.degree; member += warps / shares) {
+    uint4* const from = reinterpret_cast<uint4*>(args.heads + member * args.head_slot_bytes) + token * pieces;
+#pragma unroll 1
+    for (int first = 32 * share + lane_id(); first < pieces; first += 32 * LOADS * shares) {
+      const auto index = [&](int n) { return first + 32 * n * shares; };
+      uint4 words[LOADS];
+      bool late;
+      do {
+        late = false;
 #pragma unroll
-      for (int n = 0; n < LOADS; n++) words[n] = first + n * blockDim.x < count ? poll(place(first + n * blockDim.x)) : uint2{1, 1};
-      late = -1;
+        for (int n = 0; n < LOADS; n++) words[n] = poll(from + (index(n) < pieces ? index(n) : first));
 #pragma unroll
-      for (int n = LOADS - 1; n >= 0; n--) late = words[n].x && words[n].y ? late : first + n * blockDim.x;
-      if (late >= 0 && args.inbox.barrier.watchdog.expired(patience, args.inbox.barrier.first_rank + member_of(late))) break;
+        for (int n = 0; n < LOADS; n++) late |= min(min(words[n].x, words[n].y), min(words[n].z, words[n].w)) == 0;
+      } while (late && !args.inbox.barrier.watchdog.expired(patience, args.inbox.barrier.first_rank + member));
+#pragma unroll
+      for (int n = 0; n < LOADS; n++)
+        if (index(n) < pieces) to[member * pieces + index(n)] = {~words[n].x, ~words[n].y, ~words[n].z, ~words[n].w}, from[index(n)] = {};
     }
-#pragma unroll
-    for (int n = 0; n < LOADS; n++)
-      if (const int i = first + n * blockDim.x; i < count) to[i] = {~words[n].x, ~words[n].y}, *place(i) = {};
   }
   __syncthreads();
 }
 
-// Merges the first `taken` entries of proposals of some length, which are `step` apart. It gives up if a later entry could win.
-DEVICE bool merge_entries(const Merging& args, int slot, int index, const Token& token, const float* proposals, size_t step, int length, int taken) {
+// Merges the first `taken` entries of proposals of some length, which are `step` apart. Unless they are whole, it gives up if
+// another entry could win.
+DEVICE bool merge_entries(const Merging& args, int slot, int index, const Token& token, const float* proposals, size_t step, int length, int taken, bool whole) {
   const float after_head = proposals[min(lane_id(), args.stripe.degree - 1) * step + 2 * length];
   const auto address = [&](int i) {
     const int member = small_quotient(i, taken);
@@ -165,7 +177,7 @@ DEVICE bool merge_entries(const Merging& args, int slot, int index, const Token&
   };
   const Scores scores(args.stripe.degree * taken, address, [&](int i) { return __float_as_int(address(i)[length]) + (args.lone_share ? small_quotient(i, taken) - args.stripe.index : 0); });
   const Cutoff cutoff = find_best<false>(scores, args.winners.top_k, best_list());
-  if (taken < args.proposals.length && __any_sync(ALL_LANES, after_head >= cutoff.score)) return false;
+  if (!whole && __any_sync(ALL_LANES, after_head >= cutoff.score)) return false;
   if (args.stripe.ratio_log2 > 0) {  // A block's positions are spread over the ranks, so each lists all the winners.
     args.winners.keep(index, token, args.stripe, scores.count, args.stripe.candidates(token), [&](int i) { return cutoff.admits(scores.at(i), scores.position(i)) ? scores.position(i) : -1; });
   } else if (args.proposals.to_all) {
@@ -186,13 +198,13 @@ KERNEL(1024, merge_proposals, Merging) {
   if (p.to_all) args.winners.prefetch(token);
   bool polls = p.polled && merges;
   float* const heads = reinterpret_cast<float*>(best_list() + (top_k + MOST_COMPARED + 3) / 4 * 4);
-  if (polls) receive_heads(args, index, reinterpret_cast<uint2*>(heads));
+  if (polls) receive_heads(args, index, reinterpret_cast<uint4*>(heads));
 #pragma unroll 1
   for (int taken = p.head;; taken = p.length, polls = false) {
     if (!polls) pdl_wait(), args.inbox.barrier.pass();
     if (!merges) return;
     const float* proposals = polls ? heads : args.inbox.from<float>(0) + p.offset(slot);
-    if (merge_entries(args, slot, index, token, proposals, polls ? p.head_words() : args.inbox.slot_bytes / 4, polls ? p.head : p.length, taken)) return;
+    if (merge_entries(args, slot, index, token, proposals, polls ? p.head_words() : args.inbox.slot_bytes / 4, polls ? p.head : p.length, taken, !polls && taken == p.length)) return;
   }
 }
 

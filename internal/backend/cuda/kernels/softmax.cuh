@@ -58,6 +58,21 @@ struct SoftmaxMerge {
 
   DEVICE float with(float sum, float value) const { return fmaf(value, weight, sum * shrink); }
   DEVICE float4 with(float4 s, float4 v) const { return {with(s.x, v.x), with(s.y, v.y), with(s.z, v.z), with(s.w, v.w)}; }
+
+  // Run by a warp, whose first N lanes each have a partial result's exponent and count, and the others minus infinity. Adds values(i) of each.
+  template <int N, class Values>
+  DEVICE float4 with_all(float4 sum, float exponent, float count, Values values) {
+    next(sort_key_value(__reduce_max_sync(ALL_LANES, sort_key(exponent))), 0);
+    const float own = exp2_fast(exponent - largest), counted = own * count;
+    sum = sum * shrink;
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+      const float w = __shfl_sync(ALL_LANES, own, i);
+      sum = fma(values(i), {w, w, w, w}, sum), total += __shfl_sync(ALL_LANES, counted, i);
+    }
+    return sum;
+  }
+
   DEVICE float normaliser() const { return total == 0 ? 0 : __fdividef(1, total); }
   DEVICE float exponent() const { return largest + __log2f(total); }
 };

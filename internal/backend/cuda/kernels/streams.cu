@@ -26,7 +26,7 @@ DEVICE float value_of(const Streams& args, const Affine& a, int i) {
 }
 
 DEVICE void prefetch_bias(const Affine& a) {
-  if (a.bias) prefetch_l1(a.bias);
+  if (a.bias) prefetch_l2(a.bias);
 }
 
 // This thread's columns of a stream. Rows are padded, so they may pass its end.
@@ -98,7 +98,7 @@ DEVICE float4 sinkhorn(const Streams& args, float4 z) {
 KERNEL_FITTING(4, 256, write_streams, Streams) {
   __shared__ float4 mix[MAX_STREAMS];
   pdl_launch_dependents();
-  for (int i = 0; i < args.streams && args.sink.norm && my_column() < args.width; i++) prefetch_l1(args.sink.norm + i * args.width + my_column());
+  for (int i = 0; i < args.streams && args.sink.norm && my_column() < args.width; i++) prefetch_l2(args.sink.norm + i * args.width + my_column());
   prefetch_bias(args.gate);
   // The logits were written before the branch, so they are nearly always there already. Nothing promises that, so they are read again.
   constexpr int MOST_GUESSING = 128;  // rows; with more, most blocks have nothing to wait for

@@ -32,7 +32,7 @@ struct ChunkStream {
     for (int i = 0; i < Format::SLICES; i++) Format::load_slice(slices[i], first, i, true);
   }
 
-  // Multiplies so many slices from `chunk` on, and then has the chunk at `next`, unless that is null.
+  // Multiplies so many slices from `chunk` on, into sums that are zero, and then has the chunk at `next`, unless that is null.
   template <int N>
   DEVICE void multiply(float (&sums)[N], const char* chunk, const char* next, uint32_t stage, int stage_bytes, int count, int tokens) {
 #pragma unroll 1
@@ -48,5 +48,7 @@ struct ChunkStream {
         if (Format::SLICES == 4 || i < count) multiply_slice(sums, a, stage, tokens);
       }
     }
+#pragma unroll
+    for (float& sum : sums) sum *= Format::GAIN;
   }
 };

@@ -26,21 +26,24 @@ DEVICE void fetch_fp8(uint32_t landing, const char* row, const char* any) {
   commit_copies();
 }
 
+// Turns 16 codes into two pieces of bfloat16.
+DEVICE void expand_codes(uint4 codes, uint32_t scale, uint4* first, uint4* second) {
+  // A code's exponent and mantissa, moved to the low end of a bfloat16's, are its value over 2^120.
+  const auto pair = [&](uint32_t word, bool upper) {
+    const uint32_t spread = __byte_perm(word, 0, upper ? 0x3424 : 0x1404);
+    return fma_pair(insert_bits(spread >> 4, 0x07f007f0, spread & 0x80008000), scale, 0x80008000);
+  };
+  *first = {pair(codes.x, false), pair(codes.x, true), pair(codes.y, false), pair(codes.y, true)};
+  *second = {pair(codes.z, false), pair(codes.z, true), pair(codes.w, false), pair(codes.w, true)};
+}
+
 DEVICE void expand_fp8(char* tile, const char* landing) {
   const uint4* mine = reinterpret_cast<const uint4*>(landing) + threadIdx.x;
   const auto piece = [&](int index) { return reinterpret_cast<uint4*>(tile + index / 8 * PANEL_BYTES + swizzled(threadIdx.x / 8, index % 8)); };
 #pragma unroll 1
   for (int i = 0; i < 4; i++) {
-    const uint4 codes = mine[256 * i];
-    const uint32_t scale = reinterpret_cast<const uint32_t*>(mine + 256 * 5)[i];
-    // A code's exponent and mantissa, moved to the low end of a bfloat16's, are its value over 2^120.
-    const auto pair = [&](uint32_t word, bool second) {
-      const uint32_t spread = __byte_perm(word, 0, second ? 0x3424 : 0x1404);
-      return fma_pair(insert_bits(spread >> 4, 0x07f007f0, spread & 0x80008000), scale, 0x80008000);
-    };
     const int first = 16 * i + 2 * (threadIdx.x % 8);
-    *piece(first) = {pair(codes.x, false), pair(codes.x, true), pair(codes.y, false), pair(codes.y, true)};
-    *piece(first + 1) = {pair(codes.z, false), pair(codes.z, true), pair(codes.w, false), pair(codes.w, true)};
+    expand_codes(mine[256 * i], reinterpret_cast<const uint32_t*>(mine + 256 * 5)[i], piece(first), piece(first + 1));
   }
   *piece(LATENT / 8 + threadIdx.x % 8) = mine[256 * 4];
 }

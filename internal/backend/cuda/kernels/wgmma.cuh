@@ -62,6 +62,13 @@ DEVICE void wgmma(float* c, const uint32_t* a, uint64_t b) {
   if constexpr (N == 128) WGMMA_FROM_REGISTERS(128, "{%64,%65,%66,%67}, %68", 0);
 }
 
+// As wgmma<128>, but it sets c.
+DEVICE void wgmma_first(float* c, const uint32_t* a, uint64_t b) {
+#pragma unroll
+  for (int i = 0; i < 64; i++) asm volatile("" : "=f"(c[i]));
+  WGMMA(128, "{%64,%65,%66,%67}, %68, 0, 1, 1, 0", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+
 // As wgmma<64>, where each row in shared memory is a row of b.
 DEVICE void wgmma_by_rows(float* c, const uint32_t* a, uint64_t b) { WGMMA_FROM_REGISTERS(64, "{%32,%33,%34,%35}, %36", 1); }
 

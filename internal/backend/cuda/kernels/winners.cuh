@@ -20,7 +20,7 @@ struct Winners {
 
   // What `keep` will look up.
   DEVICE void prefetch(const Token& token) const {
-    if (32 * threadIdx.x <= token.position / PAGE_SIZE) prefetch_l1(tables + token.table + 32 * threadIdx.x);
+    if (32 * threadIdx.x <= token.position / PAGE_SIZE) prefetch_l2(tables + token.table + 32 * threadIdx.x);
   }
 
   // The last arguments are those of rank_keys.

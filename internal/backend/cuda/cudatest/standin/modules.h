@@ -26,7 +26,8 @@ API cuModuleGetFunction(Function** function, Module* module, const char* name) {
   const size_t start = text.find(".entry " + std::string(name) + "(");
   REQUIRE(start != text.npos, NOT_FOUND);
   const std::string_view body = text.substr(start, text.find(".entry ", start + 1) - start);
-  Function* f = *function = new Function{module, name, number_after(body, "_param_0["), number_after(body, ".maxntid ")};
+  const bool capped = body.find(".maxnreg ") < body.find(".maxntid ");  // and then has no bound on its threads but the registers
+  Function* f = *function = new Function{module, name, number_after(body, "_param_0["), capped ? 65536 / number_after(body, ".maxnreg ") : number_after(body, ".maxntid ")};
   for (size_t at = 0; (at = text.find("\n.shared .align", at + 1)) != text.npos;) {
     const std::string_view line = text.substr(at, text.find(';', at) - at), declared = line.substr(line.rfind(' ') + 1);
     if (body.find(declared.substr(0, declared.find('['))) != body.npos) f->static_shared += line.ends_with(']') ? number_after(line, "[") : 8;

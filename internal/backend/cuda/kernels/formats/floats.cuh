@@ -6,14 +6,17 @@
 // A chunk is one slice, and there are no scales.
 struct Unscaled {
   static constexpr int SLICES = 1, BYTES = 4 * 512;
+  static constexpr float GAIN = 1;
   struct Header {};
   struct Scales {};
   struct Slice { uint4 pieces[4]; };
 
-  static DEVICE void load_header(Header&, const char*, bool) {}
+  template <class Bytes>
+  static DEVICE void load_header(Header&, Bytes, bool) {}
   static DEVICE Scales decode_scales(Header) { return {}; }
 
-  static DEVICE void load_slice(Slice& slice, const char* chunk, int, bool wanted) {
+  template <class Bytes>
+  static DEVICE void load_slice(Slice& slice, Bytes chunk, int, bool wanted) {
 #pragma unroll
     for (int n = 0; n < 4; n++) load_weights(slice.pieces[n], chunk + 512 * n + lane_id() * 16, wanted);
   }
@@ -35,6 +38,6 @@ struct Floats : Unscaled {
 
   static DEVICE void pack(const PackSource& source, char* chunk) {
 #pragma unroll 1
-    for (int n = 0; n < 4; n++) store_by_lane(chunk + 512 * n, source.gather4<Floats, 16>(0, 4 * n));
+    for (int n = 0; n < 4; n++) store_by_lane(chunk + 512 * n, source.gather4<Floats, 1>(0, 4 * n, [](int, uint32_t code) { return code; }));
   }
 };

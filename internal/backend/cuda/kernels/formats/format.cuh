@@ -1,6 +1,6 @@
 // The common layout of a weight matrix in GPU memory, and what the block formats share.
 //
-// At load, pack_matrix rearranges the file's bits, changing none, into the order in which tensor cores want them.
+// At load, pack_matrix rearranges the file's weights, changing none, into the order in which tensor cores want them.
 // A matrix is cut into tiles of 16 rows, a tile into chunks, and a chunk into slices of 64 columns. A warp reads a
 // slice with coalesced loads, after which each lane holds just the weights of its own 16 mma operand registers.
 // Register i of lane l is the pair of columns from 8*(i/2) + 2*(l%4) of row l/4 + 8*(i%2).
@@ -11,13 +11,18 @@
 //   pack(source, chunk) writes this lane's part of a chunk
 //   Header, load_header the chunk's scales as stored; Scales, decode_scales: ready for use
 //   Slice, load_slice   this lane's part of a slice
-//   unpack(slice, scales, index, a)  the 16 registers, as bfloat16 pairs
+//   unpack(slice, scales, index, a)  the 16 registers, as bfloat16 pairs of weight / GAIN
+// The loads take a pointer to the chunk, or SharedBytes.
 #pragma once
 
 #include "../hardware.cuh"
 #include "types.cuh"
 
 EXPORT constexpr int TILE_ROWS = 16, SLICE_COLUMNS = 64;
+
+// A code below 256, read as a bfloat16, is code * 2^-133. So one multiply-add makes it a weight, with no conversion.
+// Scales have no room for all of 2^133: they take LIFT, and the weights come out small by SHRINK, until the sums end.
+constexpr float LIFT = 0x1p101f, SHRINK = 0x1p-32f;
 
 // The two rows of the file that a lane packs, and where in them the chunk starts.
 struct PackSource {
@@ -29,28 +34,36 @@ struct PackSource {
     return first_column + SLICE_COLUMNS * slice + 8 * (i / 2) + 2 * (lane_id() % 4) + half;
   }
 
-  // A word that holds bits [shift, shift + BITS) of the codes of 16/BITS registers, starting at register `first`.
-  // The two values of a register lie 16 bits apart, so that one shift and one mask extract both.
-  template <class Format, int BITS>
-  DEVICE uint32_t gather(int slice, int first, int shift) const {
+  // A word of COUNT registers from `first` on. field(n, code) gives the bits for the first value of the nth. The second's lie
+  // 16 higher, so that one shift and one mask extract both.
+  template <class Format, int COUNT, class Field>
+  DEVICE uint32_t gather(int slice, int first, Field field) const {
     uint32_t word = 0;
 #pragma unroll
-    for (int n = 0; n < 32 / BITS; n++) {
+    for (int n = 0; n < 2 * COUNT; n++) {
       const int i = first + n / 2, half = n % 2, at = column(slice, i, half);
-      const uint32_t code = at < columns ? Format::code(i % 2 ? rows[1] : rows[0], at) : 0;
-      word |= (code >> shift & ((1u << BITS) - 1)) << (BITS * (n / 2) + 16 * half);
+      word |= field(n / 2, at < columns ? Format::code(i % 2 ? rows[1] : rows[0], at) : 0) << 16 * half;
     }
     return word;
   }
 
   // Four such words.
-  template <class Format, int BITS>
-  DEVICE uint4 gather4(int slice, int first) const {
-    constexpr int STEP = 16 / BITS;
-    return {gather<Format, BITS>(slice, first, 0), gather<Format, BITS>(slice, first + STEP, 0),
-            gather<Format, BITS>(slice, first + 2 * STEP, 0), gather<Format, BITS>(slice, first + 3 * STEP, 0)};
+  template <class Format, int COUNT, class Field>
+  DEVICE uint4 gather4(int slice, int first, Field field) const {
+    const auto word = [&](int n) { return gather<Format, COUNT>(slice, first + n * COUNT, field); };
+    return {word(0), word(1), word(2), word(3)};
   }
 };
+
+// A chunk that has been copied to shared memory.
+struct SharedBytes {
+  const char* at;
+
+  DEVICE SharedBytes operator+(int bytes) const { return {at + bytes}; }
+};
+
+template <class T>
+DEVICE void load_weights(T& v, SharedBytes from, int) { v = *reinterpret_cast<const T*>(from.at); }
 
 // Stores one value for each lane, side by side.
 template <class T>
@@ -68,17 +81,16 @@ template <class T>
 DEVICE T from_quad(T value, int member) { return __shfl_sync(ALL_LANES, value, member, 4); }
 
 // Constant pairs. 128 is the bfloat16 whose last mantissa bit is worth 1: a code below 128 put there adds to it.
-constexpr uint32_t PAIR_128 = 0x43004300, PAIR_ONE = 0x3f803f80, PAIR_MINUS_ONE = 0xbf80bf80, PAIR_MINUS_ZERO = 0x80008000;
+constexpr uint32_t PAIR_128 = 0x43004300, PAIR_MINUS_ZERO = 0x80008000;
 
-// 128 plus the low four bits of register i's codes.
-DEVICE uint32_t low_nibbles(const uint4& packed, int i) {
-  return insert_bits(word_of(packed, i / 4) >> 4 * (i % 4), 0x000f000f, PAIR_128);
-}
+// The pair of a power of 2, whose bfloat16 is the upper half of its float.
+DEVICE uint32_t exact_pair(float x) { return (__float_as_uint(x) >> 16) * 0x00010001; }
 
-// Moves the bit at `from` to place 4, above a nibble.
-DEVICE uint32_t above_nibble(uint32_t word, int from) { return from < 4 ? word << (4 - from) : word >> (from - 4); }
+DEVICE uint32_t multiply_pair(uint32_t a, uint32_t b) { return fma_pair(a, b, PAIR_MINUS_ZERO); }
 
-// code - centre, exactly, from 128 + code.
-DEVICE uint32_t centred(uint32_t biased, uint32_t centre) {
-  return fma_pair(biased, PAIR_ONE, (0xc300 + centre) * 0x00010001);
-}
+// A constant that the assembler cannot see through, since blocks have one row of threads. An instruction takes only
+// one constant, and it would make a second anew for each use.
+DEVICE uint32_t held(uint32_t constant) { return constant + threadIdx.y; }
+
+// Moves the bit at `from` to `to`, and the others with it.
+DEVICE uint32_t moved(uint32_t word, int from, int to) { return from < to ? word << (to - from) : word >> (from - to); }

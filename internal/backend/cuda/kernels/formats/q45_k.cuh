@@ -2,14 +2,16 @@
 // weight = d * scale * code - dmin * minimum.
 #pragma once
 
-#include "format.cuh"
+#include "nibbles.cuh"
 
 template <int BITS>
 struct AffineK {
   static constexpr int BLOCK_BYTES = 16 + 32 * BITS, SLICES = 4, BYTES = TILE_ROWS * BLOCK_BYTES;
+  static constexpr float GAIN = 1 / SHRINK;
   // A chunk is 8 bytes for each lane, then the slices. Those bytes are the scales and minimums of one slice of the
   // lane's two rows, and one of the rows' two d and two dmin.
-  static constexpr int HEADER_BYTES = 256, SLICE_BYTES = 128 * BITS;
+  static constexpr int HEADER_BYTES = 256;
+  using Slice = Nibbles<BITS>;
   // Codes are centred before they are scaled, so that rounding the scale to bfloat16 costs less.
   static constexpr int CENTRE = 1 << (BITS - 1);
 
@@ -45,37 +47,30 @@ struct AffineK {
     // With every column known, each byte is read once.
     const PackSource blocks = {{b[0], b[1]}, 0, 256};
 #pragma unroll
-    for (int slice = 0; slice < SLICES; slice++) {
-      char* to = chunk + HEADER_BYTES + slice * SLICE_BYTES;
-      store_by_lane(to, blocks.gather4<AffineK, 4>(slice, 0));
-      if (BITS == 5) store_by_lane(to + 512, blocks.gather<AffineK, 1>(slice, 0, 4));
-    }
+    for (int slice = 0; slice < SLICES; slice++) Slice::template pack<AffineK>(blocks, slice, chunk + HEADER_BYTES + slice * Slice::BYTES);
   }
 
   using Header = uint2;
   struct Scales { uint32_t scale_and_offset[4]; };  // of one slice: by group, then by row
-  struct Slice { uint4 low; uint32_t high; };
 
-  static DEVICE void load_header(Header& header, const char* chunk, bool wanted) {
+  template <class Bytes>
+  static DEVICE void load_header(Header& header, Bytes chunk, bool wanted) {
     load_weights(header, chunk + lane_id() * 8, wanted);
   }
 
-  static DEVICE void load_slice(Slice& slice, const char* chunk, int index, bool wanted) {
-    const char* from = chunk + HEADER_BYTES + index * SLICE_BYTES;
-    load_weights(slice.low, from + lane_id() * 16, wanted);
-    if (BITS == 5) load_weights(slice.high, from + 512 + lane_id() * 4, wanted);
-  }
+  template <class Bytes>
+  static DEVICE void load_slice(Slice& slice, Bytes chunk, int index, bool wanted) { slice.load(chunk + HEADER_BYTES + index * Slice::BYTES, wanted); }
 
   static DEVICE Scales decode_scales(const Header& header) {
     const uint64_t all = header.x | static_cast<uint64_t>(header.y) << 32;
-    const float mine = half_value(header.y >> 16);
+    const float mine = half_value(header.y >> 16) * (lane_id() % 4 < 2 ? 1 : SHRINK);
     const float d[2] = {from_quad(mine, 0), from_quad(mine, 1)}, dmin[2] = {from_quad(mine, 2), from_quad(mine, 3)};
     Scales scales;
 #pragma unroll
     for (int n = 0; n < 4; n++) {
       const uint32_t f = all >> 12 * n;
       const float scale = d[n % 2] * (f & 63);
-      scales.scale_and_offset[n] = make_pair(scale, fmaf(scale, CENTRE, -dmin[n % 2] * (f >> 6 & 63)));
+      scales.scale_and_offset[n] = make_pair(scale, fmaf(scale, CENTRE * SHRINK, -dmin[n % 2] * (f >> 6 & 63)));
     }
     return scales;
   }
@@ -86,10 +81,9 @@ struct AffineK {
     for (int n = 0; n < 4; n++) s[n] = from_quad(scales.scale_and_offset[n], index);
 #pragma unroll
     for (int i = 0; i < 16; i++) {
-      uint32_t biased = low_nibbles(slice.low, i);
-      if (BITS == 5) biased = insert_bits(above_nibble(slice.high, i), 0x00100010, biased);
+      const uint32_t centred = fma_pair(slice.codes(i), exact_pair(i % 2 ? LIFT / Slice::SECOND : LIFT), held(exact_pair(-CENTRE * SHRINK)));
       const uint32_t mine = s[i / 8 * 2 + i % 2];
-      a[i] = fma_pair(centred(biased, CENTRE), both(mine, false), both(mine, true));
+      a[i] = fma_pair(centred, both(mine, false), both(mine, true));
     }
   }
 };

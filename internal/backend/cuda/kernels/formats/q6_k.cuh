@@ -1,13 +1,15 @@
 // Q6_K: blocks of 256 weights, each 16 with a signed 8-bit scale. weight = d * scale * (code - 32).
 #pragma once
 
-#include "format.cuh"
+#include "nibbles.cuh"
 
 struct Q6K {
   static constexpr int BLOCK_BYTES = 210, SLICES = 4, BYTES = TILE_ROWS * BLOCK_BYTES;
+  static constexpr float GAIN = 1 / SHRINK;
   static constexpr int BLOCK_HIGH = 128, BLOCK_SCALES = 192, BLOCK_D = 208;
   // A chunk is the slices, 8 scales for each lane, then d of each row.
-  static constexpr int SLICE_BYTES = 768, SCALES = SLICES * SLICE_BYTES, D = SCALES + 256;
+  using Slice = Nibbles<6>;
+  static constexpr int SCALES = SLICES * Slice::BYTES, D = SCALES + 256;
 
   static DEVICE const uint8_t* block(const uint8_t* row, int column) { return row + column / 256 * BLOCK_BYTES; }
 
@@ -32,46 +34,36 @@ struct Q6K {
     // With every column known, each byte is read once.
     const PackSource blocks = {{b[0], b[1]}, 0, 256};
 #pragma unroll
-    for (int slice = 0; slice < SLICES; slice++) {
-      char* to = chunk + slice * SLICE_BYTES;
-      store_by_lane(to, blocks.gather4<Q6K, 4>(slice, 0));
-      store_by_lane(to + 512, uint2{blocks.gather<Q6K, 2>(slice, 0, 4), blocks.gather<Q6K, 2>(slice, 8, 4)});
-    }
+    for (int slice = 0; slice < SLICES; slice++) Slice::pack<Q6K>(blocks, slice, chunk + slice * Slice::BYTES);
   }
 
   struct Header { uint2 scales; uint32_t d; };
   struct Scales { uint32_t both_rows[4]; };  // of one slice, by group
-  struct Slice { uint4 low; uint2 high; };
 
-  static DEVICE void load_header(Header& header, const char* chunk, bool wanted) {
+  template <class Bytes>
+  static DEVICE void load_header(Header& header, Bytes chunk, bool wanted) {
     load_weights(header.scales, chunk + SCALES + lane_id() * 8, wanted);
     load_weights(header.d, chunk + D + lane_id() / 4 * 4, wanted);
   }
 
-  static DEVICE void load_slice(Slice& slice, const char* chunk, int index, bool wanted) {
-    const char* from = chunk + index * SLICE_BYTES;
-    load_weights(slice.low, from + lane_id() * 16, wanted);
-    load_weights(slice.high, from + 512 + lane_id() * 8, wanted);
-  }
+  template <class Bytes>
+  static DEVICE void load_slice(Slice& slice, Bytes chunk, int index, bool wanted) { slice.load(chunk + index * Slice::BYTES, wanted); }
 
   static DEVICE Scales decode_scales(const Header& header) {
     Scales scales;
 #pragma unroll
     for (int n = 0; n < 4; n++)
-      scales.both_rows[n] = make_pair(half_value(header.d) * static_cast<int8_t>(header.scales.x >> 8 * n),
-                                      half_value(header.d >> 16) * static_cast<int8_t>(header.scales.y >> 8 * n));
+      scales.both_rows[n] = make_pair(half_value(header.d) * LIFT * static_cast<int8_t>(header.scales.x >> 8 * n),
+                                      half_value(header.d >> 16) * (LIFT / Slice::SECOND) * static_cast<int8_t>(header.scales.y >> 8 * n));
     return scales;
   }
 
   static DEVICE void unpack(const Slice& slice, const Scales& scales, int index, uint32_t (&a)[16]) {
-    uint32_t s[4];
 #pragma unroll
-    for (int n = 0; n < 4; n++) s[n] = from_quad(scales.both_rows[n], index);
+    for (int group = 0; group < 4; group++) {
+      const uint32_t steps = from_quad(scales.both_rows[group], index), offsets = multiply_pair(steps, PAIR_MINUS_ZERO | 0x00800020);
 #pragma unroll
-    for (int i = 0; i < 16; i++) {
-      const uint32_t high = above_nibble(i < 8 ? slice.high.x : slice.high.y, 2 * (i % 8));
-      const uint32_t biased = insert_bits(high, 0x00300030, low_nibbles(slice.low, i));
-      a[i] = fma_pair(centred(biased, 32), both(s[i / 4], i % 2), PAIR_MINUS_ZERO);
+      for (int i = 4 * group; i < 4 * group + 4; i++) a[i] = fma_pair(slice.codes(i), both(steps, i % 2), both(offsets, i % 2));
     }
   }
 };

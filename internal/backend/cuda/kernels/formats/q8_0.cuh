@@ -5,7 +5,8 @@
 
 struct Q80 {
   static constexpr int BLOCK_BYTES = 34, SLICES = 2, BYTES = 4 * TILE_ROWS * BLOCK_BYTES;
-  // A chunk is the slices, then for each lane the d of one block in both of its rows.
+  static constexpr float GAIN = 1 / SHRINK;
+  // A chunk is the slices, of code + 128, then for each lane the d of one block in both of its rows.
   static constexpr int SLICE_BYTES = 1024, D = SLICES * SLICE_BYTES;
 
   static DEVICE const uint8_t* block(const uint8_t* row, int column) { return row + column / 32 * BLOCK_BYTES; }
@@ -21,30 +22,33 @@ struct Q80 {
     if (column < source.columns) d = read_u16(block(source.rows[0], column)) | read_u16(block(source.rows[1], column)) << 16;
     store_by_lane(chunk + D, d);
 #pragma unroll 1
-    for (int n = 0; n < 2 * SLICES; n++) store_by_lane(chunk + 512 * n, source.gather4<Q80, 8>(n / 2, 8 * (n % 2)));
+    for (int n = 0; n < 2 * SLICES; n++) store_by_lane(chunk + 512 * n, source.gather4<Q80, 2>(n / 2, 8 * (n % 2), [](int i, uint32_t code) { return (code ^ 128) << 8 * i; }));
   }
 
   using Header = uint32_t;
   using Scales = uint32_t;
   struct Slice { uint4 blocks[2]; };
 
-  static DEVICE void load_header(Header& d, const char* chunk, bool wanted) { load_weights(d, chunk + D + lane_id() * 4, wanted); }
+  template <class Bytes>
+  static DEVICE void load_header(Header& d, Bytes chunk, bool wanted) { load_weights(d, chunk + D + lane_id() * 4, wanted); }
 
-  static DEVICE void load_slice(Slice& slice, const char* chunk, int index, bool wanted) {
+  template <class Bytes>
+  static DEVICE void load_slice(Slice& slice, Bytes chunk, int index, bool wanted) {
 #pragma unroll
     for (int n = 0; n < 2; n++) load_weights(slice.blocks[n], chunk + index * SLICE_BYTES + 512 * n + lane_id() * 16, wanted);
   }
 
-  static DEVICE Scales decode_scales(Header d) { return make_pair(half_value(d), half_value(d >> 16)); }
+  static DEVICE Scales decode_scales(Header d) { return make_pair(half_value(d) * LIFT, half_value(d >> 16) * LIFT); }
 
   static DEVICE void unpack(const Slice& slice, Scales scales, int index, uint32_t (&a)[16]) {
-    const uint32_t s[2] = {from_quad(scales, 2 * index), from_quad(scales, 2 * index + 1)};
 #pragma unroll
-    for (int i = 0; i < 16; i++) {
-      // Seven bits fit the mantissa. The sign bit lands in the exponent, where it turns 128 into 256.
-      const uint32_t bytes = word_of(slice.blocks[i / 8], i % 8 / 2) >> 8 * (i % 2);
-      const uint32_t code = fma_pair(insert_bits(bytes, 0x00800080, PAIR_128), PAIR_MINUS_ONE, insert_bits(bytes, 0x007f007f, PAIR_128));
-      a[i] = fma_pair(code, both(s[i / 8], i % 2), PAIR_MINUS_ZERO);
+    for (int block = 0; block < 2; block++) {
+      const uint32_t steps = from_quad(scales, 2 * index + block), offsets = multiply_pair(steps, PAIR_MINUS_ZERO | 0x00800080);
+#pragma unroll
+      for (int i = 0; i < 8; i++) {
+        const uint32_t codes = __byte_perm(word_of(slice.blocks[block], i / 2), 0, i % 2 ? 0x4341 : 0x4240);
+        a[8 * block + i] = fma_pair(codes, both(steps, i % 2), both(offsets, i % 2));
+      }
     }
   }
 };

@@ -12,7 +12,7 @@ import (
 
 // These match the little C++ that exported declarations may use. Any other in them is an error.
 var (
-	kernelPattern     = regexp.MustCompile(`(?m)^KERNEL(?:_FITTING)?\(.*?, (\w+), (\w+)\) \{`)
+	kernelPattern     = regexp.MustCompile(`(?m)^KERNEL(?:_FITTING|_WITHIN)?\(.*?, (\w+), (\w+)\) \{`)
 	exportPattern     = regexp.MustCompile(`(?m)^EXPORT ([^;]*);`)
 	enumPattern       = regexp.MustCompile(`^enum (\w+) \{([\w\s,]*)\}$`)
 	constantPattern   = regexp.MustCompile(`^\s*(\w+) = ([\w *+-]+|\d+ << \d+)$`)

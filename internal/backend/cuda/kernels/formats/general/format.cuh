@@ -14,10 +14,6 @@
 
 #include "../format.cuh"
 
-// A code below 256, read as a bfloat16, is code * 2^-133. So one multiply-add makes it a weight, with no conversion.
-// Scales have no room for all of 2^133: they take LIFT, and the weights come out small by SHRINK, until the sums end.
-constexpr float LIFT = 0x1p101f, SHRINK = 0x1p-32f;
-
 // A column of a row in the file: its block, and its index there.
 struct Place {
   const uint8_t* block;
@@ -199,15 +195,6 @@ DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
   return picked;
 }
 
-// A constant that the assembler cannot see through, since blocks have one row of threads. An instruction takes only
-// one constant, and it would make a second anew for each use.
-DEVICE uint32_t held(uint32_t constant) { return constant + threadIdx.y; }
-
-// Moves the bit at `from` to `to`, and the others with it.
-DEVICE uint32_t moved(uint32_t word, int from, int to) { return from < to ? word << (to - from) : word >> (from - to); }
-
-DEVICE uint32_t multiply_pair(uint32_t a, uint32_t b) { return fma_pair(a, b, PAIR_MINUS_ZERO); }
-
 // The pair of step(row) * lift for the two rows.
 template <class Step>
 DEVICE uint32_t steps_of_rows(Step step, float lift = LIFT) { return make_pair(step(0) * lift, step(1) * lift); }
@@ -225,8 +212,6 @@ template <class Step, class Offset>
 DEVICE void scale_and_offset_codes(uint32_t (&a)[16], Step step, Offset offset, int centre) {
   const uint32_t steps = steps_of_rows(step, 1);
   const uint32_t offsets = steps_of_rows([&](int row) { return fmaf(step(row), centre, offset(row)); }, SHRINK);
-  // The upper half of a float that is a power of 2 is its bfloat16.
-  const auto pair = [](float x) { return (__float_as_uint(x) >> 16) * 0x00010001; };
 #pragma unroll
-  for (int i = 0; i < 16; i++) a[i] = fma_pair(fma_pair(a[i], pair(LIFT), pair(-centre * SHRINK)), both(steps, i % 2), both(offsets, i % 2));
+  for (int i = 0; i < 16; i++) a[i] = fma_pair(fma_pair(a[i], exact_pair(LIFT), exact_pair(-centre * SHRINK)), both(steps, i % 2), both(offsets, i % 2));
 }

@@ -1,0 +1,214 @@
+// Latent attention for a decode step, whose time is that of one warp's instructions. So a block takes only 16 queries, and no two of its
+// threads do the same work.
+//
+// Each warp copies a panel of 64 columns of every tile, and scores those columns. The first 8 warps then add up the scores, 16 threads for
+// each query, and each adds its panel of the values. An item takes every `parts`-th tile, so its first does not depend on how many there are.
+#include <limits.h>
+
+#include "attention.cuh"
+
+EXPORT constexpr int DECODE_QUERIES = 16, DECODE_THREADS = 288;
+constexpr int PANELS = LATENT_ROW / 64, VALUE_PANELS = LATENT / 64;
+
+struct DecodeMemory {
+  char tiles[2][PANELS][PANEL_BYTES];
+  float scores[PANELS][DECODE_QUERIES][TILE_KEYS];  // each 8 keys swizzled by the query
+  uint32_t weights[DECODE_QUERIES][TILE_KEYS / 2 + 4];
+  float2 factors[DECODE_QUERIES];  // the shrinking, and after the last tile the normaliser
+  bf16* results[DECODE_QUERIES];
+};
+
+EXPORT constexpr int DECODE_SHARED_BYTES = 93696;
+static_assert(sizeof(DecodeMemory) == DECODE_SHARED_BYTES && DECODE_THREADS == 32 * PANELS);
+
+// A warp's columns of the cache's rows. Lane i gives the row of key i, or -1 for zeros.
+struct Panel {
+  const char* first;  // in row 0; null for a rotated key that there is not
+  const char* own;    // the piece there that this lane copies, or null
+  int row_bytes, index;
+  bool packed;        // It has codes of fp8, which land in the first four pieces of their row, and the scales in the fifth.
+
+  DEVICE Panel(const Attention& args, int index) : row_bytes(args.row_bytes), index(index), packed(args.fp8 && index < VALUE_PANELS) {
+    const int offset = (args.fp8 ? 64 : 128) * index, piece = lane_id() % 8;
+    first = offset < row_bytes ? args.cache + offset : nullptr;
+    own = !first || (packed && piece > 4) ? nullptr : packed && piece == 4 ? args.cache + FP8_SCALES_AT : first + 16 * piece;
+  }
+
+  DEVICE void prefetch(int row) const {
+    if (row >= 0 && first) prefetch_l2(first + static_cast<int64_t>(row) * row_bytes);
+  }
+
+  DEVICE void fetch(uint32_t to, int row, const char* any) const {
+    const char* from = own ? own : any;
+    const int least = own ? 0 : INT_MAX;
+    const uint32_t at = to + swizzled(lane_id() / 8, lane_id() % 8);
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      const int its_row = __shfl_sync(ALL_LANES, row, 4 * i + lane_id() / 8);
+      copy_or_clear_async((at ^ 64 * (i % 2)) + 4 * 128 * i, from + static_cast<int64_t>(max(its_row, 0)) * row_bytes, its_row >= least);
+    }
+    commit_copies();
+  }
+
+  DEVICE void await(char* panel) const {
+    await_copies<0>();
+    __syncwarp();
+    if (!packed) return;
+    const auto piece = [&](int i) { return reinterpret_cast<uint4*>(panel + swizzled(lane_id(), i)); };
+    const uint32_t scale = reinterpret_cast<const uint32_t*>(piece(4))[index / 2];
+#pragma unroll 1
+    for (int i = 3; i >= 0; i--) expand_codes(*piece(i), scale, piece(2 * i), piece(2 * i + 1));
+    __syncwarp();
+  }
+};
+
+// A lane has 16 neighbouring columns of two queries, and reads the same of the keys.
+DEVICE void score(const uint4 (&queries)[2][2], const char* panel, float (&to)[DECODE_QUERIES][TILE_KEYS]) {
+  const int row = lane_id() / 4, quad = lane_id() % 4;
+#pragma unroll
+  for (int first = 0; first < TILE_KEYS; first += 8) {
+    float scores[4] = {};
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+      const uint4 keys = *reinterpret_cast<const uint4*>(panel + swizzled(first + row, 2 * quad + i)), &upper = queries[0][i], &lower = queries[1][i];
+      const uint32_t a[8] = {upper.x, lower.x, upper.y, lower.y, upper.z, lower.z, upper.w, lower.w};
+      mma(scores, a, keys.x, keys.y), mma(scores, a + 4, keys.z, keys.w);
+    }
+#pragma unroll
+    for (int i = 0; i < 2; i++) *reinterpret_cast<float2*>(&to[row + 8 * i][(first ^ 8 * (row % 4)) + 2 * quad]) = {scores[2 * i], scores[2 * i + 1]};
+  }
+}
+
+// The running softmax of a query, in each of its 16 threads.
+struct QuerySoftmax {
+  float largest = -1e30f, total = 0;
+
+  // `visible` counts the tile's keys that the query may see. After the last tile it returns the logarithm of the denominator.
+  DEVICE float advance(DecodeMemory& m, float scale, int visible, bool last) {
+    const int query = threadIdx.x / 16, key = 2 * (threadIdx.x % 16);
+    float2 parts[PANELS];
+#pragma unroll
+    for (int i = 0; i < PANELS; i++) parts[i] = *reinterpret_cast<const float2*>(&m.scores[i][query][key ^ 8 * (query % 4)]);
+#pragma unroll
+    for (int i = 1; i < PANELS; i++) parts[0].x += parts[i].x, parts[0].y += parts[i].y;
+    const float first = key < visible ? parts[0].x * scale : -INFINITY, second = key + 1 < visible ? parts[0].y * scale : -INFINITY;
+    const float best = warp_max<16>(fmaxf(largest, fmaxf(first, second))), shrink = exp2_fast(largest - best);
+    const float2 weights = {exp2_fast(first - best), exp2_fast(second - best)};
+    m.weights[query][key / 2] = make_pair(weights.x, weights.y);
+    largest = best, total = fmaf(total, shrink, weights.x + weights.y);
+    if (last) total = warp_sum<16>(total);
+    if (key == 0) m.factors[query] = {shrink, total == 0 ? 0 : __fdividef(1, total)};
+    return largest + __log2f(total);
+  }
+};
+
+DEVICE void add_values(float (&sums)[32], const DecodeMemory& m, uint32_t panel) {
+  const int lane = lane_id();
+  const float shrink[2] = {m.factors[lane / 4].x, m.factors[lane / 4 + 8].x};
+#pragma unroll
+  for (int i = 0; i < 32; i++) sums[i] *= shrink[i / 2 % 2];
+#pragma unroll
+  for (int keys = 0; keys < TILE_KEYS; keys += 16) {
+    uint32_t a[4];
+    load_fragments(a, shared_address(&m.weights[lane % 16][keys / 2 + lane / 16 * 4]));
+#pragma unroll
+    for (int run = 0; run < 4; run++) {
+      uint32_t b[4];
+      load_fragments_transposed(b, panel + swizzled(keys + lane % 16, 2 * run + lane / 16));
+      mma(sums + 8 * run, a, b[0], b[1]), mma(sums + 8 * run + 4, a, b[2], b[3]);
+    }
+  }
+}
+
+// The results pass through the warp's panel, so that they leave in long runs.
+DEVICE void write_panel(const float (&sums)[32], const DecodeMemory& m, char* panel, bool polled) {
+  constexpr int PITCH = 128 + 16;
+  const int lane = lane_id();
+  const float normalisers[2] = {m.factors[lane / 4].y, m.factors[lane / 4 + 8].y};
+  uint4* to[4];
+#pragma unroll
+  for (int i = 0; i < 4; i++) to[i] = reinterpret_cast<uint4*>(m.results[4 * i + lane / 8]);
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < 16; i++)
+    *reinterpret_cast<uint32_t*>(panel + lane / 4 * PITCH + 4 * (lane % 4) + i % 2 * 8 * PITCH + i / 2 * 16) = make_pair(sums[2 * i] * normalisers[i % 2], sums[2 * i + 1] * normalisers[i % 2]);
+  __syncwarp();
+  uint4 pieces[4];
+#pragma unroll
+  for (int i = 0; i < 4; i++) pieces[i] = *reinterpret_cast<const uint4*>(panel + lane / 8 * PITCH + 16 * (lane % 8) + 4 * i * PITCH);
+  if (polled) {
+#pragma unroll
+    for (uint4& p : pieces) p = {never_zero(p.x), never_zero(p.y), never_zero(p.z), never_zero(p.w)};
+  }
+#pragma unroll
+  for (int i = 0; i < 4; i++)
+    if (to[i]) to[i][threadIdx.x / 32 * 8 + lane % 8] = pieces[i];
+}
+
+KERNEL(DECODE_THREADS, attend_latent_decode, Attention) {
+  extern __shared__ __align__(1024) char memory[];
+  DecodeMemory& m = *reinterpret_cast<DecodeMemory*>(memory);
+  const AttentionItem item = args.items[blockIdx.x];
+  const bool sends = item.parts == 1 && args.partials.used(), polled = sends && args.partials.layout.polled;
+  if (!args.partials.layout.polled) pdl_launch_dependents();
+  if (item.tokens == 0) return blockIdx.x == 0 ? pdl_wait() : void();
+  const Token token = args.tokens[item.token];
+  const int lane = lane_id(), warp = warp_id(), step = item.parts * TILE_KEYS;
+  const Panel panel(args, warp);
+
+  const Query own(item, threadIdx.x / 16);
+  const size_t part = static_cast<size_t>(item.part + own.token * item.parts) * args.heads + own.head;
+  const bool reports = threadIdx.x % 16 == 0 && warp < VALUE_PANELS, real = own.token < item.tokens;
+  if (reports)
+    m.results[threadIdx.x / 16] = !real ? nullptr : sends ? args.partials.mean(item.token + own.token, own.head) : item.parts > 1 ? args.partial + part * LATENT
+                                  : args.out + static_cast<size_t>(item.token + own.token) * args.out_stride + own.head * LATENT;
+  const char* query_rows[2] = {query_row(args, item, lane / 4, LATENT_ROW), query_row(args, item, lane / 4 + 8, LATENT_ROW)};
+  // Until the count is known, this reads what may be an older selection's rows.
+  const bool counted = item.selected && args.counts;
+  int end_key = counted ? args.top_k : item.end_key, first_key = item.first_key, rows[2];
+  const int* const list = item.selected ? args.selection + static_cast<size_t>(item.token) * args.top_k + lane : args.tables + token.table;
+  const auto row_of = [&](int first) { return first + lane >= end_key ? -1 : item.selected ? list[first] : args.stripe.cache_row(list, first + lane); };
+  const int visible = item.selected ? INT_MAX : args.stripe.count(token.position + own.token + 1);
+  const int* const count_at = args.counts + item.token;
+  int count = end_key;
+  if (item.selected) {
+    pdl_wait();
+    if (counted) count = *count_at;
+    rows[0] = first_key + lane < end_key ? list[first_key] : -1, rows[1] = first_key + step + lane < end_key ? list[first_key + step] : -1;
+  } else {
+#pragma unroll
+    for (int i = 0; i < 2; i++) panel.prefetch(rows[i] = row_of(first_key + i * step));
+    pdl_wait();
+  }
+  pdl_launch_dependents();
+  args.queries.barrier.pass();
+  uint4 queries[2][2] = {};
+#pragma unroll
+  for (int i = 0; i < 4; i++)
+    if (query_rows[i / 2]) queries[i / 2][i % 2] = load_early(query_rows[i / 2] + 128 * warp + 32 * (lane % 4) + 16 * (i % 2));
+  end_key = count;
+  panel.fetch(shared_address(m.tiles[0][warp]), first_key + lane < end_key ? rows[0] : -1, args.cache);
+  rows[0] = first_key + step + lane < end_key ? rows[1] : -1;
+  panel.prefetch(rows[0]), rows[1] = row_of(first_key + 2 * step);
+
+  float sums[32] = {};
+  QuerySoftmax softmax;
+  // A stripe may have no key for a token. One tile, all masked, then gives the empty result.
+#pragma unroll 1
+  for (int current = 0;; current ^= 1, first_key += step) {
+    const bool last = first_key + step >= end_key;
+    char* const columns = m.tiles[current][warp];
+    panel.await(columns);
+    if (!last) panel.fetch(shared_address(m.tiles[current ^ 1][warp]), rows[0], args.cache), panel.prefetch(rows[0] = rows[1]), rows[1] = row_of(first_key + 3 * step);
+    score(queries, columns, m.scores[warp]);
+    __syncthreads();
+    const float exponent = warp < VALUE_PANELS ? softmax.advance(m, args.scale, min(visible, end_key) - first_key, last) : 0;
+    __syncthreads();
+    if (last && reports && real && item.parts > 1) args.partial_weight[part] = exponent;
+    if (warp < VALUE_PANELS) add_values(sums, m, shared_address(columns));
+    if (!last) continue;
+    if (warp < VALUE_PANELS) write_panel(sums, m, columns, polled);
+    if (reports && real && sends) args.partials.send_exponent(item.token + own.token, own.head, exponent);
+    return;
+  }
+}

@@ -1,0 +1,139 @@
+// The last warp of a block of GEMV is its epilogue warp: it routes, computes the norms' scales and prepares the
+// final writes while the workers multiply, and then makes them.
+//
+// The workers' jobs are numbered by tile, then by stream, then by part of the columns. The streams are the gate and up, or the slots
+// that are summed. Each job leaves its sums in shared memory, as [job][token][row].
+#pragma once
+
+#include "product.cuh"
+
+EXPORT constexpr int GEMV_TOKENS = 8;  // in a block: the width of one mma
+EXPORT constexpr int MOST_SLOTS = 20;   // of a token
+
+// The barriers between the epilogue warp and the workers.
+constexpr int ROUTED = 1, SUMMED_UP = 2;
+
+DEVICE bool routes(const Product& args, const Work& work) { return args.mode == SUMMED || (args.mode == BY_SLOT && work.segment == 0); }
+
+// Four results of one token, which one lane of the epilogue warp writes. What can be known about them before the workers are
+// done is gathered here, since every instruction after that adds to the step's time.
+struct Quad {
+  int row, column, valid;  // valid <= 0: there is nothing to write
+  int token;
+  const float* sums;       // the first of those to add up
+  Sink::Operands operands;
+  uint32_t round;          // of a polled sum
+
+  DEVICE Quad(const Product& args, const Work& work, const float* all, int index) : operands{}, round(0) {
+    const int quarter = index % 4, local = small_quotient(index / 4, work.count);
+    token = index / 4 - local * work.count, row = work.output_row(token);
+    const int within = (work.first_tile + local) * TILE_ROWS + 4 * quarter;
+    column = work.head * args.segments[work.segment].sink.head_step + within;
+    valid = local < args.block_tiles ? args.segments[work.segment].rows() - within : 0;
+    sums = all + ((valid > 0 ? local << args.gated : 0) * args.split * args.capacity + token) * TILE_ROWS + 4 * quarter;
+  }
+
+  DEVICE void fetch(const Product& args, const Sink& sink) {
+    operands = sink.operands(row, column, valid);
+    if (args.sum.outbox.members > 0 && valid > 0) round = args.sum.round(row, column);
+  }
+};
+
+// As PolledSum::send, but the step does not wait for the arguments to be read: lane i of the epilogue warp has member i's slot.
+DEVICE void send_part(const PolledSum& sum, const Quad& quad, float4 results, uint64_t slot, bool wanted) {
+  const int place = sum.place(quad.row, quad.column, quad.round), copies = sum.slice ? 1 : sum.outbox.members;
+  const uint2 part = never_zero(narrow(results));
+#pragma unroll 4
+  for (int turn = 0; turn < copies; turn++) {
+    uint2* to = reinterpret_cast<uint2*>(__shfl_sync(ALL_LANES, slot, sum.slice ? sum.owner(quad.column) : sum.outbox.member(turn)));
+    if (wanted) asm volatile("st.relaxed.sys.global.v2.u32 [%0], {%1,%2};" ::"l"(to + place), "r"(part.x), "r"(part.y) : "memory");
+  }
+}
+
+// Adds so many jobs' sums in order.
+DEVICE float4 sum_of_jobs(const float* sums, int jobs, int step) {
+  constexpr int LOADS = 6;  // in flight together
+  float4 v = {};
+#pragma unroll 1
+  for (; jobs > 0; jobs -= LOADS, sums += LOADS * step) {
+    float4 loaded[LOADS];
+#pragma unroll
+    for (int i = 0; i < LOADS; i++) loaded[i] = i < jobs ? *reinterpret_cast<const float4*>(sums + i * step) : float4{};
+#pragma unroll
+    for (int i = 0; i < LOADS; i++) v = v + loaded[i];
+  }
+  return v;
+}
+
+// For the one token and tile of a block that sums slots. Every four lanes weigh a slot, since the step waits for this. It rounds as the
+// way through combine_experts does, so the two give the same bits.
+DEVICE float4 add_up_slots(const Product& args, const float* sums, int step, const Routed* routing) {
+  __shared__ float4 terms[MOST_SLOTS][TILE_ROWS / 4];
+  __syncwarp();
+#pragma unroll 1
+  for (int slot = lane_id() / 4; slot < args.slots; slot += 8) {
+    const float4 v = sum_of_jobs(sums + slot * args.split * step + 4 * (lane_id() % 4), args.split, step);
+    terms[slot][lane_id() % 4] = routing[slot].expert == ELSEWHERE ? float4{} : widen(narrow(v)) * routing[slot].weight;
+  }
+  __syncwarp();
+  return sum_of_jobs(&terms[0][lane_id() % 4].x, args.slots, TILE_ROWS);
+}
+
+// Run with a slot in each lane. A worker would ask for the weights of its second job only after its first.
+DEVICE void prefetch_later_slots(const Product& args, const Work& work, int expert) {
+  const int slot = lane_id(), shared = slot == args.router.used;
+  if (slot >= args.slots || (slot + 1) * args.split < blockDim.x / 32 || expert == ELSEWHERE) return;
+  const Matrix& matrix = args.segments[shared].matrices[0];
+  prefetch_bytes(matrix.chunk(shared ? 0 : expert, work.first_tile, 0), matrix.chunk_bytes);
+}
+
+// The block that has a token's last routed slot knows them all. It leaves them for SUMMED before it lets that start.
+DEVICE void route_token(const Product& args, const Work& work, Routed* routing) {
+  const bool summed = args.mode == SUMMED;
+  const int token = summed ? work.first : args.in.input_of(work.first), slot = token * args.slots + min(lane_id(), args.slots - 1);
+  if (summed) {
+    const Routed routed = {static_cast<int>(poll(reinterpret_cast<uint32_t*>(args.experts + slot))), __uint_as_float(poll(reinterpret_cast<uint32_t*>(args.weights + slot)))};
+    routing[lane_id()] = routed;
+    barrier_sync(ROUTED, blockDim.x);
+    if (args.later_jobs) prefetch_later_slots(args, work, routed.expert);
+    return;
+  }
+  if (32 * lane_id() < args.router.experts) prefetch_l2(args.router.bias + 32 * lane_id());
+  pdl_wait();
+  const Routed routed = routing[lane_id()] = choose_experts(args.router, token, work.slot + 1);
+  const bool leaves = blockIdx.x == 0 && work.slot == args.router.used - 1;
+  if (leaves && lane_id() < args.slots) args.experts[slot] = routed.expert, args.weights[slot] = routed.weight;
+  barrier_sync(ROUTED, blockDim.x);
+  if (leaves) __threadfence(), __syncwarp();
+}
+
+DEVICE void epilogue(const Product& args, const Work& work, const float* sums, Routed* routing) {
+  if (routes(args, work)) route_token(args, work, routing);
+  const Sink sink = args.segments[work.segment].sink;
+  const float clamp = args.segments[work.segment].clamp;
+  const int total = 4 * args.block_tiles * work.count;
+  Quad quad(args, work, sums, lane_id());
+  if (sink.norm && quad.valid > 0) prefetch_l2(sink.norm + quad.column);
+  const int input = args.in.input_of(work.output_row(min(lane_id() / 4, work.count - 1)));
+  const uint64_t slot = lane_id() < args.sum.outbox.members ? reinterpret_cast<uint64_t>(args.sum.outbox.to[lane_id()]) : 0;
+  float scales = 0;  // by token, four lanes each
+#pragma unroll 1
+  for (int first = -32;;) {
+    const bool rehearses = first < 0;  // That brings the code to the instruction cache. It reads nothing of the workers', and writes nothing.
+    if (first == 0) pdl_wait(), pdl_launch_dependents();
+    if (!rehearses) quad.fetch(args, sink);
+    if (first == 0) scales = work.count == 1 ? args.in.scale<32>(input) : args.in.scale(input);
+    const float scale = __shfl_sync(ALL_LANES, scales, 4 * quad.token);
+    const int valid = rehearses ? 0 : quad.valid, step = rehearses ? 0 : args.capacity * TILE_ROWS;
+    const float* const from = rehearses ? reinterpret_cast<const float*>(routing) : args.mode == SUMMED ? sums : quad.sums;
+    if (first == 0) barrier_sync(SUMMED_UP, blockDim.x);
+    float4 results = args.mode == SUMMED ? add_up_slots(args, from, step, routing) : sum_of_jobs(from, args.split, step) * scale;
+    if (args.gated) results = gate(results, sum_of_jobs(from + args.split * step, args.split, step) * scale, clamp);
+    if (args.sum.outbox.members > 0) send_part(args.sum, quad, results, slot, valid > 0);
+    sink.write(quad.row, quad.column, results, valid, quad.operands);
+    if ((first += 32) >= total) break;
+    if (first > 0) quad = Quad(args, work, sums, first + lane_id());
+  }
+  __syncwarp();
+  if (lane_id() == 0) announce_tiles(args);
+}

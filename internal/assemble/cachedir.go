@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/lucid/lucid/internal/backend"
 	"github.com/lucid/lucid/internal/backend/cpu"
 	"github.com/lucid/lucid/internal/bytesize"
+	"github.com/lucid/lucid/internal/engine"
 	"github.com/lucid/lucid/internal/engine/diskcache"
 	"github.com/lucid/lucid/internal/errs"
 	"github.com/lucid/lucid/internal/program"
@@ -20,10 +22,6 @@ const (
 	DefaultCacheDirSize   = 256 << 30
 	DefaultCacheDirWrites = 1 << 40
 )
-
-// valuesRevision must be raised by any change to what a cached row means, such as a corrected rotation or another number
-// format. Pages of earlier releases are then misses. Rounding differently is no such change.
-const valuesRevision = 1
 
 func (o *Options) cacheDirSize() int64 { return cmp.Or(o.CacheDirSize, DefaultCacheDirSize) }
 
@@ -87,11 +85,24 @@ func (d *diskTier) attach(source *checkpoint.Checkpoint, compiled *Compiled, opt
 	return nil
 }
 
+// valuesRevision must be raised by any change to what a cached row means, such as a corrected rotation or another number
+// format. Pages of earlier releases are then misses. Rounding differently is no such change.
+func valuesRevision(config *engine.Config, options Options) int {
+	denseLatents := slices.ContainsFunc(config.Program.Ops, func(op program.Op) bool {
+		attention, ok := op.(*program.LatentAttention)
+		return ok && !attention.Sparse
+	})
+	if denseLatents && config.Traits.Kind == backend.CUDA && !options.Deterministic && !options.FP8Cache {
+		return 2 // Such pages of revision 1 may come from wrong keys in long prompts.
+	}
+	return 1
+}
+
 // cacheRoot hashes all that could change a page's values. Its text is part of the stored format.
 func cacheRoot(source *checkpoint.Checkpoint, compiled *Compiled, pages *diskcache.Pages, options Options) string {
 	config, hash := &compiled.Config, sha256.New()
 	// The shape has the MTP block's rows too, if it runs.
-	fmt.Fprintf(hash, "revision %d\nmodel %x\ndevice %s\nfp8 %t\nrows %s\n", valuesRevision, source.Identity(), config.Traits.Kind, options.FP8Cache, pages.Shape())
+	fmt.Fprintf(hash, "revision %d\nmodel %x\ndevice %s\nfp8 %t\nrows %s\n", valuesRevision(config, options), source.Identity(), config.Traits.Kind, options.FP8Cache, pages.Shape())
 	if options.Deterministic {
 		hardware := compiled.Backend.Name()
 		if config.Traits.Kind == backend.CPU {

@@ -311,6 +311,26 @@ func TestTheSampleOfVersion1IsRead(t *testing.T) {
 	}
 }
 
+func TestOnlyPagesThatMayHoldWrongKeysAreMisses(t *testing.T) {
+	for _, c := range []struct {
+		sparse  bool
+		kind    backend.Kind
+		options Options
+		want    int
+	}{
+		{false, backend.CUDA, Options{}, 2},
+		{true, backend.CUDA, Options{}, 1},
+		{false, backend.CPU, Options{}, 1},
+		{false, backend.CUDA, Options{Deterministic: true}, 1},
+		{false, backend.CUDA, Options{FP8Cache: true}, 1},
+	} {
+		prog := &program.Program{Ops: []program.Op{&program.Embed{}, &program.LatentAttention{Sparse: c.sparse}}}
+		if got := valuesRevision(&engine.Config{Program: prog, Traits: backend.Traits{Kind: c.kind}}, c.options); got != c.want {
+			t.Errorf("%+v has revision %d", c, got)
+		}
+	}
+}
+
 func TestAFolderThatCannotServeIsRefused(t *testing.T) {
 	dir, file := t.TempDir(), filepath.Join(t.TempDir(), "file")
 	succeed(t, os.WriteFile(file, nil, 0o600))

@@ -43,6 +43,8 @@ type Sequence struct {
 	// Restart clears the slot, and lets a run of the trunk start anywhere. Recurrent layers then see nothing before it, so it is
 	// only for benchmarks and checks that fake a long context.
 	Restart bool
+	// AsLong asks for the kernels that a back end keeps for long prompts, so that a check can reach them with few tokens.
+	AsLong bool
 }
 
 // MaxTop is the most alternatives that an output can ask for.

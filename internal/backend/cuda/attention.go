@@ -51,9 +51,10 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 
 	layout := headLayout{heads: room, groups: 1, valueSize: kernels.Latent, rowColumns: kernels.LatentRow, rowBytes: rowBytes, allowsFew: true, hasWGMMA: c.backend.modules.Hopper()}
 	if c.takesPromptKernels() && !c.options.FP8Cache {
-		if layout.promptQueries = manyQueries; c.canExpand(op) {
-			layout.takes = allButExpanded
-		}
+		layout.promptQueries = manyQueries
+	}
+	if c.canExpand(op) {
+		layout.takes = allButExpanded
 	}
 	var selected *selection
 	if op.Sparse {

@@ -30,7 +30,7 @@ func (b *Backend) findExpandedRun(batch *backend.Batch) (longest expandedRun) {
 	token, table := 0, 0
 	for _, run := range batch.Sequences {
 		keys := run.Position + run.Count
-		if run.Count > longest.count && (b.alwaysExpand || expandingPays(run)) {
+		if run.Count > longest.count && (b.alwaysExpand || run.AsLong || expandingPays(run)) {
 			longest = expandedRun{token, run.Count, table, keys}
 		}
 		token, table = token+run.Count, table+program.PagesFor(keys)
@@ -38,11 +38,11 @@ func (b *Backend) findExpandedRun(batch *backend.Batch) (longest expandedRun) {
 	return longest
 }
 
-// canExpand reports whether an attention that has Hopper's kernels for prompts may have an [expandedRun].
+// canExpand reports whether an attention may have an [expandedRun].
 func (c *compiler) canExpand(op *program.LatentAttention) bool {
 	nope, value, rope := op.KeyUp.Cols, op.ValueUp.Rows, 2*len(op.Rope.Frequencies)
 	largest := backend.Sequence{Position: c.limits.Context - c.limits.Tokens, Count: c.limits.Tokens}
-	return !op.Sparse && op.Split == nil && c.options.Offload == nil && (c.backend.alwaysExpand || expandingPays(largest)) &&
+	return c.takesPromptKernels() && !op.Sparse && op.Split == nil && c.options.Offload == nil && (c.backend.alwaysExpand || expandingPays(largest)) &&
 		packing.AllCommon([]quant.Type{op.KeyUp.Type, op.ValueUp.Type}) && nope%kernels.SliceColumns == 0 && max(nope+rope, value) <= kernels.ExpandedHead
 }
 
@@ -52,11 +52,12 @@ func (c *compiler) attendExpanded(op *program.LatentAttention, rows *kernels.Lat
 	const rowColumns = 2 * kernels.ExpandedHead
 	keyUp := packing.Describe(&program.Matrix{Type: quant.BF16, Cols: kernels.Latent, Rows: nope, Stack: heads}, false)
 	type key struct{ heads, nope, rope, value int }
-	type scratch struct{ transposed, queries, expanded driver.Address }
+	type scratch struct{ transposed, queries, latents, expanded driver.Address }
 	own := shared(c, key{heads, nope, rope, value}, func() *scratch {
 		return &scratch{
 			transposed: c.memory.Reserve(heads * keyUp.Size()),
 			queries:    driver.Allocate[bf16](c.memory, c.limits.Tokens*heads*kernels.ExpandedHead),
+			latents:    driver.Allocate[bf16](c.memory, c.limits.Context*kernels.Latent),
 			expanded:   driver.Allocate[bf16](c.memory, c.limits.Context*rowColumns),
 		}
 	})
@@ -66,9 +67,13 @@ func (c *compiler) attendExpanded(op *program.LatentAttention, rows *kernels.Lat
 		Queries: rows.Query, Absorbed: rows.Absorbed, Joined: queries, QueryStride: rows.QueryStride, AbsorbedStride: rows.AbsorbedStride,
 		JoinedStride: int32(heads * kernels.ExpandedHead), Heads: int32(heads), Nope: int32(nope), Rope: int32(rope),
 	}
+	gathering := &kernels.LatentGatheringArgs{Latents: own.latents, RowBytes: rows.RowBytes, FP8: rows.FP8}
+	if rope > 0 {
+		gathering.Rotated = expanded.Plus(driver.SizeOf[bf16](nope))
+	}
 
 	p, valueUp := &product{backend: c.backend, heads: 1}, c.place(op.ValueUp, false, false)
-	p.args.SegmentCount, p.args.In = 2, kernels.Source{Stride: rows.RowBytes / 2, Slots: 1}
+	p.args.SegmentCount, p.args.In = 2, kernels.Source{Staged: own.latents, Stride: kernels.Latent, Slots: 1}
 	for i, m := range []kernels.Matrix{keyUp, valueUp} {
 		to := kernels.Sink{Staged: expanded.Plus(driver.SizeOf[bf16](i * kernels.ExpandedHead)), Stride: rowColumns}
 		p.args.Segments[i] = kernels.Segment{Matrices: [2]kernels.Matrix{m}, Sink: to, Columns: kernels.Latent}
@@ -86,13 +91,11 @@ func (c *compiler) attendExpanded(op *program.LatentAttention, rows *kernels.Lat
 		if run.count == 0 {
 			return
 		}
-		p.args.In.Staged, p.args.Pages, p.args.Tokens = st.cache, st.tables.Plus(driver.SizeOf[int32](run.table)), int32(run.keys)
+		gathering.Cache, gathering.Pages, gathering.Count, p.args.Tokens = st.cache, st.tables.Plus(driver.SizeOf[int32](run.table)), int32(run.keys), int32(run.keys)
 		joining.FirstToken, args.Items, args.Tokens = int32(run.token), plan.itemsAt, st.tokens
 		launch.AddKernel(l, kernels.TransposeMatrices, launch.Grid{X: transposition.From.Tiles() / 4, Y: heads, Threads: 128}, transposition)
-		if launch.AddKernel(l, kernels.JoinQueries, launch.Grid{X: run.count, Threads: 256}, joining); rope > 0 {
-			launch.AddKernel(l, kernels.CopyRotatedKeys, launch.Grid{X: kernels.CeilDiv(run.keys, 32), Threads: 256},
-				&kernels.RotatedKeysArgs{Cache: st.cache, Pages: p.args.Pages, To: expanded.Plus(driver.SizeOf[bf16](nope)), Count: int32(run.keys)})
-		}
+		launch.AddKernel(l, kernels.JoinQueries, launch.Grid{X: run.count, Threads: 256}, joining)
+		launch.AddKernel(l, kernels.GatherLatents, launch.Grid{X: kernels.CeilDiv(run.keys, 8), Threads: 256}, gathering)
 		capacity := p.thinTokens()
 		blocks, _ := p.layBlocks(kernels.ExpandedHead / kernels.TileRows)
 		for head := range heads {

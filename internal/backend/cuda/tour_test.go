@@ -24,7 +24,7 @@ func TestTour(t *testing.T) {
 		// Loading runs the first on another stream, the next needs a profile, and the others need Hopper.
 		delete(unseen, "pack_matrix")
 		delete(unseen, "timestamp")
-		for _, name := range []string{"gemm_loaded", "score_prompt_positions", "attend_latent_prompt", "attend_heads_256_prompt", "transpose_matrices", "join_queries", "copy_rotated_keys"} {
+		for _, name := range []string{"gemm_loaded", "score_prompt_positions", "attend_latent_prompt", "attend_heads_256_prompt", "transpose_matrices", "join_queries", "gather_latents"} {
 			unseen[name] = device.modules.Hopper()
 		}
 		unseen["gemm"] = !device.modules.Hopper()

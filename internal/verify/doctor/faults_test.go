@@ -22,7 +22,10 @@ import (
 )
 
 // small has a dense layer 0 and a layer 1 with experts, and keeps 8 positions.
-const small = "tiny,dense=1,moe=1,heads=8"
+const (
+	small        = "tiny,dense=1,moe=1,heads=8"
+	denseLatents = "flash,hidden=256,heads=2,dense=1,moe=0,dense-width=256,vocabulary=512"
+)
 
 // A fault is planted in the building of the program, or else in the ranks' back ends, where nothing but results shows it.
 type fault struct {

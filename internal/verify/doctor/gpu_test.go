@@ -122,3 +122,11 @@ func TestKernelsAreNamedOnEachRank(t *testing.T) {
 		t.Errorf("the kernel should be rank 1's:\n%s", listing(report))
 	}
 }
+
+func TestAFaultThatOnlyLongPromptsMeetIsNamed(t *testing.T) {
+	ranks := intermittent(0, "attn_query", func(b *backend.Batch, _ bool) bool { return b.Sequences[0].AsLong })
+	ranks[0].kind = backend.CUDA
+	testFaults(t, synthtest.Open(t, denseLatents), []fault{
+		{name: "a GPU's", ranks: ranks, want: []string{"layer 0, operation attn_query", "wrong in prefill as in a long prompt"}},
+	})
+}

@@ -63,6 +63,7 @@ func noFalseAlarms(t *testing.T, options assemble.Options) {
 	})
 	t.Run("random", func(t *testing.T) { wantSound(t, synthtest.Open(t, small), options, Noise) })
 	t.Run("outliers", func(t *testing.T) { wantSound(t, withOutliers(synthtest.Open(t, small)), options, Noise) })
+	t.Run("dense latents", func(t *testing.T) { wantSound(t, synthtest.Open(t, denseLatents), options, Noise) })
 	if options.FP8Cache {
 		return
 	}

@@ -23,6 +23,7 @@ var _ check.RankTaps = parallel.RankTaps(nil)
 type scope struct {
 	check.Coverage
 	thorough bool
+	onGPU    bool
 	prompt   int // tokens of the prefill step
 	// extraLayers are judged besides those in which a kernel first appears. 0 is all.
 	extraLayers int
@@ -82,7 +83,7 @@ func (d *diagnostics) checkOperations(scope scope) Check {
 		referenceOps = referenceOps[:prog.Trunk()]
 	}
 	ops, novel, layers := opsToJudge(referenceOps, scope.extraLayers)
-	scope.Layers = layers
+	scope.Layers, scope.onGPU = layers, d.onGPU()
 	checker := check.New(prog, d.Executor, check.Options{
 		Coverage: scope.Coverage, Limits: d.limits, FP8Cache: d.options.FP8Cache, MemoryBytes: d.memoryBytes,
 		Reference: func(op int) reference.Operation { return reference.Of(d.referenceProgram.Ops[op]) },

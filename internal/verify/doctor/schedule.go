@@ -74,7 +74,7 @@ func newSchedule(prog *program.Program, limits backend.Limits, pages int, text [
 		}
 	}
 	if pages > used {
-		s.jump(prog, lastPage, scope.thorough)
+		s.jump(prog, lastPage, scope)
 	}
 	if s.drafted != nil {
 		s.chain()
@@ -179,13 +179,18 @@ func (s *schedule) lastOfTrunk() (last *step) {
 }
 
 // jump adds the steps far into the context, which write to the given page.
-func (s *schedule) jump(prog *program.Program, page int32, thorough bool) {
+func (s *schedule) jump(prog *program.Program, page int32, scope scope) {
 	const tokens, farthest = 20, 8192
 	far, topK := 512, topKOf(prog)
-	if thorough {
+	if scope.thorough {
 		far = 4096 // where RoPE's slower pairs have turned too
 	}
-	far = min(program.PagesFor(max(far, min(2*topK, farthest))), (s.limits.Context-tokens-1)/program.PageSize) * program.PageSize
+	// A GPU attends another way in a long prompt, unless an indexer bounds its keys.
+	asLong, added := scope.onGPU && topK == 0, tokens+1
+	if asLong {
+		added += tokens
+	}
+	far = min(program.PagesFor(max(far, min(2*topK, farthest))), (s.limits.Context-added)/program.PageSize) * program.PageSize
 	full := s.length[0] / program.PageSize
 	if full == 0 || far <= s.length[0] {
 		return
@@ -199,8 +204,12 @@ func (s *schedule) jump(prog *program.Program, page int32, thorough bool) {
 	if topK > 0 && far > topK {
 		where = " past top-k"
 	}
-	if thorough {
+	if scope.thorough {
 		s.add("prefill"+where, tokens, 0)
+	}
+	if asLong {
+		s.add("prefill as in a long prompt", tokens, 0)
+		s.lastOfTrunk().batch.Sequences[0].AsLong = true
 	}
 	s.add("decode"+where, 1, 0)
 }

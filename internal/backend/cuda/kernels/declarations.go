@@ -10,82 +10,82 @@ import (
 
 // The kernels.
 const (
-	AttendLatent              Kernel[AttentionArgs]      = 0
-	AttendHeads64             Kernel[AttentionArgs]      = 1
-	AttendHeads128            Kernel[AttentionArgs]      = 2
-	AttendHeads256            Kernel[AttentionArgs]      = 3
-	AttendLatentOrdered       Kernel[AttentionArgs]      = 4
-	AttendLatentOrderedDecode Kernel[AttentionArgs]      = 5
-	AttendHeads64Ordered      Kernel[AttentionArgs]      = 6
-	AttendHeads128Ordered     Kernel[AttentionArgs]      = 7
-	AttendHeads256Ordered     Kernel[AttentionArgs]      = 8
-	AttendLatentDecode        Kernel[AttentionArgs]      = 9
-	AttendLatentPrompt        Kernel[AttentionArgs]      = 10
-	AttendHeads256Prompt      Kernel[AttentionArgs]      = 11
-	CacheLatent               Kernel[LatentRowsArgs]     = 12
-	CacheHeads                Kernel[HeadRowsArgs]       = 13
-	WaitForRanks              Kernel[WaitArgs]           = 14
-	PollingAllReduce          Kernel[PollingArgs]        = 15
-	BroadcastRows             Kernel[SendingArgs]        = 16
-	BroadcastBeside           Kernel[SendingArgs]        = 17
-	ScatterColumns            Kernel[SendingArgs]        = 18
-	ReduceSlice               Kernel[ReductionArgs]      = 19
-	FinishAllReduce           Kernel[SummingArgs]        = 20
-	FinishAllGather           Kernel[GatheringArgs]      = 21
-	PrepareDeltaChunks        Kernel[DeltaRuleArgs]      = 22
-	DeltaRuleChunks           Kernel[DeltaRuleArgs]      = 23
-	FinishDeltaChunks         Kernel[DeltaRuleArgs]      = 24
-	DeltaRuleSteps            Kernel[DeltaRuleArgs]      = 25
-	TransposeMatrices         Kernel[TranspositionArgs]  = 26
-	JoinQueries               Kernel[QueryJoiningArgs]   = 27
-	CopyRotatedKeys           Kernel[RotatedKeysArgs]    = 28
-	ExcludeGroups             Kernel[GroupExclusionArgs] = 29
-	GEMM                      Kernel[ProductArgs]        = 30
-	GEMMFew                   Kernel[PartialProductArgs] = 31
-	AddPartialProducts        Kernel[PartialProductArgs] = 32
-	GEMMGeneral               Kernel[ProductArgs]        = 33
-	GEMMLoaded                Kernel[ProductArgs]        = 34
-	GEMMSplitK                Kernel[ProductArgs]        = 35
-	GEMMThin                  Kernel[ProductArgs]        = 36
-	GEMMThinFew               Kernel[ProductArgs]        = 37
-	GEMV                      Kernel[ProductArgs]        = 38
-	GEMVGeneral               Kernel[ProductArgs]        = 39
-	GEMVNarrow                Kernel[ProductArgs]        = 40
-	NormaliseRows             Kernel[NormalisationArgs]  = 41
-	CacheIndex                Kernel[IndexRowsArgs]      = 42
-	ScorePositions            Kernel[ScoringArgs]        = 43
-	ScoreTokenPositions       Kernel[ScoringArgs]        = 44
-	ScorePromptPositions      Kernel[ScoringArgs]        = 45
-	MergeAttention            Kernel[MergeArgs]          = 46
-	MergeAttentionFew         Kernel[MergeArgs]          = 47
-	MergeAttentionInOrder     Kernel[MergeArgs]          = 48
-	MergeStripes              Kernel[StripeMergeArgs]    = 49
-	MergePolledStripes        Kernel[StripeMergeArgs]    = 50
-	SendToHost                Kernel[HostRequestArgs]    = 51
-	AddHostResults            Kernel[HostResultsArgs]    = 52
-	PackMatrix                Kernel[PackingArgs]        = 53
-	CopyPages                 Kernel[PageCopyArgs]       = 54
-	PoolBlocks                Kernel[PoolingArgs]        = 55
-	ExpandBlocks              Kernel[BlockExpansionArgs] = 56
-	Route                     Kernel[RoutingArgs]        = 57
-	GroupSlots                Kernel[GroupingArgs]       = 58
-	ScatterRows               Kernel[RowSlicesArgs]      = 59
-	BroadcastSlice            Kernel[RowSlicesArgs]      = 60
-	ReceiveSlices             Kernel[RowSlicesArgs]      = 61
-	Embed                     Kernel[EmbeddingArgs]      = 62
-	CopyRows                  Kernel[RowCopyArgs]        = 63
-	GateHeads                 Kernel[HeadGatingArgs]     = 64
-	CombineExperts            Kernel[CombinationArgs]    = 65
-	Timestamp                 Kernel[ClockArgs]          = 66
-	Sample                    Kernel[SamplingArgs]       = 67
-	ShortlistPositions        Kernel[SelectingArgs]      = 68
-	SelectPositions           Kernel[SelectingArgs]      = 69
-	ProposePositions          Kernel[ProposingArgs]      = 70
-	MergeProposals            Kernel[MergingArgs]        = 71
-	KeepWinners               Kernel[MergingArgs]        = 72
-	SpreadStreams             Kernel[StreamsArgs]        = 73
-	ReadStreams               Kernel[StreamsArgs]        = 74
-	WriteStreams              Kernel[StreamsArgs]        = 75
+	AttendLatent              Kernel[AttentionArgs]       = 0
+	AttendHeads64             Kernel[AttentionArgs]       = 1
+	AttendHeads128            Kernel[AttentionArgs]       = 2
+	AttendHeads256            Kernel[AttentionArgs]       = 3
+	AttendLatentOrdered       Kernel[AttentionArgs]       = 4
+	AttendLatentOrderedDecode Kernel[AttentionArgs]       = 5
+	AttendHeads64Ordered      Kernel[AttentionArgs]       = 6
+	AttendHeads128Ordered     Kernel[AttentionArgs]       = 7
+	AttendHeads256Ordered     Kernel[AttentionArgs]       = 8
+	AttendLatentDecode        Kernel[AttentionArgs]       = 9
+	AttendLatentPrompt        Kernel[AttentionArgs]       = 10
+	AttendHeads256Prompt      Kernel[AttentionArgs]       = 11
+	CacheLatent               Kernel[LatentRowsArgs]      = 12
+	CacheHeads                Kernel[HeadRowsArgs]        = 13
+	WaitForRanks              Kernel[WaitArgs]            = 14
+	PollingAllReduce          Kernel[PollingArgs]         = 15
+	BroadcastRows             Kernel[SendingArgs]         = 16
+	BroadcastBeside           Kernel[SendingArgs]         = 17
+	ScatterColumns            Kernel[SendingArgs]         = 18
+	ReduceSlice               Kernel[ReductionArgs]       = 19
+	FinishAllReduce           Kernel[SummingArgs]         = 20
+	FinishAllGather           Kernel[GatheringArgs]       = 21
+	PrepareDeltaChunks        Kernel[DeltaRuleArgs]       = 22
+	DeltaRuleChunks           Kernel[DeltaRuleArgs]       = 23
+	FinishDeltaChunks         Kernel[DeltaRuleArgs]       = 24
+	DeltaRuleSteps            Kernel[DeltaRuleArgs]       = 25
+	TransposeMatrices         Kernel[TranspositionArgs]   = 26
+	JoinQueries               Kernel[QueryJoiningArgs]    = 27
+	GatherLatents             Kernel[LatentGatheringArgs] = 28
+	ExcludeGroups             Kernel[GroupExclusionArgs]  = 29
+	GEMM                      Kernel[ProductArgs]         = 30
+	GEMMFew                   Kernel[PartialProductArgs]  = 31
+	AddPartialProducts        Kernel[PartialProductArgs]  = 32
+	GEMMGeneral               Kernel[ProductArgs]         = 33
+	GEMMLoaded                Kernel[ProductArgs]         = 34
+	GEMMSplitK                Kernel[ProductArgs]         = 35
+	GEMMThin                  Kernel[ProductArgs]         = 36
+	GEMMThinFew               Kernel[ProductArgs]         = 37
+	GEMV                      Kernel[ProductArgs]         = 38
+	GEMVGeneral               Kernel[ProductArgs]         = 39
+	GEMVNarrow                Kernel[ProductArgs]         = 40
+	NormaliseRows             Kernel[NormalisationArgs]   = 41
+	CacheIndex                Kernel[IndexRowsArgs]       = 42
+	ScorePositions            Kernel[ScoringArgs]         = 43
+	ScoreTokenPositions       Kernel[ScoringArgs]         = 44
+	ScorePromptPositions      Kernel[ScoringArgs]         = 45
+	MergeAttention            Kernel[MergeArgs]           = 46
+	MergeAttentionFew         Kernel[MergeArgs]           = 47
+	MergeAttentionInOrder     Kernel[MergeArgs]           = 48
+	MergeStripes              Kernel[StripeMergeArgs]     = 49
+	MergePolledStripes        Kernel[StripeMergeArgs]     = 50
+	SendToHost                Kernel[HostRequestArgs]     = 51
+	AddHostResults            Kernel[HostResultsArgs]     = 52
+	PackMatrix                Kernel[PackingArgs]         = 53
+	CopyPages                 Kernel[PageCopyArgs]        = 54
+	PoolBlocks                Kernel[PoolingArgs]         = 55
+	ExpandBlocks              Kernel[BlockExpansionArgs]  = 56
+	Route                     Kernel[RoutingArgs]         = 57
+	GroupSlots                Kernel[GroupingArgs]        = 58
+	ScatterRows               Kernel[RowSlicesArgs]       = 59
+	BroadcastSlice            Kernel[RowSlicesArgs]       = 60
+	ReceiveSlices             Kernel[RowSlicesArgs]       = 61
+	Embed                     Kernel[EmbeddingArgs]       = 62
+	CopyRows                  Kernel[RowCopyArgs]         = 63
+	GateHeads                 Kernel[HeadGatingArgs]      = 64
+	CombineExperts            Kernel[CombinationArgs]     = 65
+	Timestamp                 Kernel[ClockArgs]           = 66
+	Sample                    Kernel[SamplingArgs]        = 67
+	ShortlistPositions        Kernel[SelectingArgs]       = 68
+	SelectPositions           Kernel[SelectingArgs]       = 69
+	ProposePositions          Kernel[ProposingArgs]       = 70
+	MergeProposals            Kernel[MergingArgs]         = 71
+	KeepWinners               Kernel[MergingArgs]         = 72
+	SpreadStreams             Kernel[StreamsArgs]         = 73
+	ReadStreams               Kernel[StreamsArgs]         = 74
+	WriteStreams              Kernel[StreamsArgs]         = 75
 )
 
 // Count is the number of kernels.
@@ -120,7 +120,7 @@ var table = [Count]entry{
 	{"delta_rule_steps", "delta_steps", reflect.TypeFor[DeltaRuleArgs]()},
 	{"transpose_matrices", "expanded_heads", reflect.TypeFor[TranspositionArgs]()},
 	{"join_queries", "expanded_heads", reflect.TypeFor[QueryJoiningArgs]()},
-	{"copy_rotated_keys", "expanded_heads", reflect.TypeFor[RotatedKeysArgs]()},
+	{"gather_latents", "expanded_heads", reflect.TypeFor[LatentGatheringArgs]()},
 	{"exclude_groups", "expert_groups", reflect.TypeFor[GroupExclusionArgs]()},
 	{"gemm", "gemm", reflect.TypeFor[ProductArgs]()},
 	{"gemm_few", "gemm_few", reflect.TypeFor[PartialProductArgs]()},
@@ -574,12 +574,15 @@ type QueryJoiningArgs struct {
 	Rope           int32
 }
 
-// RotatedKeysArgs is struct RotatedKeys in expanded_heads.cu.
-type RotatedKeysArgs struct {
-	Cache driver.Address `access:"read"`
-	Pages driver.Address `access:"read"`
-	To    driver.Address `access:"write"`
-	Count int32
+// LatentGatheringArgs is struct LatentGathering in expanded_heads.cu.
+type LatentGatheringArgs struct {
+	Cache    driver.Address `access:"read"`
+	Pages    driver.Address `access:"read"`
+	Latents  driver.Address `access:"write"`
+	Rotated  driver.Address `access:"write"`
+	Count    int32
+	RowBytes int32
+	FP8      int32
 }
 
 // GroupExclusionArgs is struct GroupExclusion in expert_groups.cu.
@@ -608,7 +611,6 @@ type ProductArgs struct {
 	Groups        driver.Address `access:"read"`
 	GatedTiles    driver.Address `access:"write"`
 	Order         driver.Address `access:"read"`
-	Pages         driver.Address `access:"read"`
 	Router        Router
 	Experts       driver.Address `access:"write"`
 	Weights       driver.Address `access:"write"`

@@ -1,6 +1,7 @@
 // What latent attention needs to run as ordinary attention, one head at a time. A head's row has its key, the rotated key, zeros up to
 // EXPANDED_HEAD, and then its value.
 #include "product.cuh"
+#include "tile.cuh"
 
 EXPORT constexpr int EXPANDED_HEAD = 256;
 
@@ -29,6 +30,8 @@ KERNEL(128, transpose_matrices, Transposition) {
         Format::load_slice(slice, chunk, i, true);
         Format::unpack(slice, scales, i, a);
 #pragma unroll
+        for (uint32_t& pair : a) pair = multiply_pair(pair, exact_pair(Format::GAIN));
+#pragma unroll
         for (int n = 0; n < 16; n += 4, to += TO_SLICES * Unscaled::BYTES) store_by_lane(to, uint4{transposed(a[n]), transposed(a[n + 2]), transposed(a[n + 1]), transposed(a[n + 3])});
       }
     }
@@ -54,18 +57,25 @@ KERNEL(256, join_queries, QueryJoining) {
   }
 }
 
-struct RotatedKeys {
-  const bf16* cache;
+struct LatentGathering {
+  const char* cache;
   const int* pages;
-  bf16* to;  // in the first row
-  int count;
+  bf16* latents;  // [key][LATENT]
+  bf16* rotated;  // in the first row of a head; null if there is no rotated key
+  int count, row_bytes, fp8;
 };
 
-// Copies the rotated keys, which all heads share. A block for each 32.
-KERNEL(256, copy_rotated_keys, RotatedKeys) {
-  const size_t key = 32 * blockIdx.x + threadIdx.x / 8;
+// Copies a sequence's latents out of their pages as bfloat16, and its rotated keys, which all heads share. A warp for each key.
+KERNEL(256, gather_latents, LatentGathering) {
+  const size_t key = 8 * blockIdx.x + warp_id();
+  const int lane = lane_id();
   pdl_begin();
   if (key >= args.count) return;
-  const size_t row = args.pages[key / PAGE_SIZE] * PAGE_SIZE + key % PAGE_SIZE;
-  reinterpret_cast<uint4*>(args.to + key * 2 * EXPANDED_HEAD)[threadIdx.x % 8] = reinterpret_cast<const uint4*>(args.cache + row * LATENT_ROW + LATENT)[threadIdx.x % 8];
+  const char* row = args.cache + (static_cast<size_t>(args.pages[key / PAGE_SIZE]) * PAGE_SIZE + key % PAGE_SIZE) * args.row_bytes;
+  const uint4* from = reinterpret_cast<const uint4*>(row);
+  uint4 *to = reinterpret_cast<uint4*>(args.latents + key * LATENT) + 2 * lane, first, second;
+  if (args.fp8) expand_codes(from[lane], reinterpret_cast<const uint32_t*>(row + FP8_SCALES_AT)[lane / 8], &first, &second);
+  else first = from[2 * lane], second = from[2 * lane + 1];
+  if (args.rotated && lane < 8) reinterpret_cast<uint4*>(args.rotated + key * 2 * EXPANDED_HEAD)[lane] = from[(args.fp8 ? FP8_ROPE_AT : 2 * LATENT) / 16 + lane];
+  to[0] = first, to[1] = second;
 }

@@ -29,7 +29,7 @@ DEVICE void run_thin(const Product& args) {
   if (threadIdx.x < TOKENS) {
     const int row = work.output_row(min(threadIdx.x, tokens - 1));
     offsets[threadIdx.x] = threadIdx.x < tokens ? row * (segment.sink.stride / 4) : -1;
-    rows[threadIdx.x] = args.pages ? args.in.staged + static_cast<size_t>(args.pages[row / PAGE_SIZE] * PAGE_SIZE + row % PAGE_SIZE) * args.in.stride : input_row(args, work, row);
+    rows[threadIdx.x] = input_row(args, work, row);
   }
   if (args.gated_tiles) await_tiles(args, segment.columns);
   else __syncthreads(), pdl_wait();

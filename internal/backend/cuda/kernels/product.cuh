@@ -62,7 +62,6 @@ struct Product {
   const Group* groups;  // ends with empty ones
   int* gated_tiles;     // if set, by group: those that the gated product has written, so that the next need not wait for other groups
   const int* order;     // the slots, sorted by expert
-  const int* pages;     // for gemm_thin: if set, the input is a sequence's rows of the cache
   Router router;
   int* experts;         // [slot], as the next: what BY_SLOT chose, for SUMMED
   float* weights;

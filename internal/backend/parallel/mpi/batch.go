@@ -24,6 +24,7 @@ func appendBatch(data []byte, batch *backend.Batch) []byte {
 		e.integer(int(s.Slot))
 		e.integer(s.Settled)
 		e.boolean(s.Restart)
+		e.boolean(s.AsLong)
 		e.integer(len(s.Pages))
 		var previous int32
 		for _, page := range s.Pages {
@@ -137,7 +138,7 @@ func (d *decoder) decode(data []byte) (*backend.Batch, error) {
 	for i := range b.Sequences {
 		s := &b.Sequences[i]
 		s.Position, s.Count = d.integer(), d.integer()
-		s.Slot, s.Settled, s.Restart = int32(d.integer()), d.integer(), d.integer() != 0
+		s.Slot, s.Settled, s.Restart, s.AsLong = int32(d.integer()), d.integer(), d.integer() != 0, d.integer() != 0
 		s.Pages = resized(s.Pages, d.count())
 		var page int32
 		for j := range s.Pages {

@@ -68,19 +68,6 @@ func indexWhileAbsorbing(last, next []launch.Record) bool {
 	return true
 }
 
-// dropScatteredParts spares the kernels that scatter a sum's part the copy that only taps would read.
-func dropScatteredParts(records []launch.Record) {
-	for i := range records {
-		next := records[i:]
-		if combination := argsAt(next, 0, kernels.CombineExperts); combination != nil && combination.Scatter.Outbox.Members > 0 {
-			combination.Sink.Staged = 0
-		}
-		if r := &next[0]; r.Kind == launch.Kernel && kernels.IsGEMM(r.Kernel) && launch.ArgsOf[kernels.ProductArgs](r).Scatter.Outbox.Members > 0 {
-			launch.ArgsOf[kernels.ProductArgs](r).Segments[0].Sink.Staged = 0
-		}
-	}
-}
-
 // sendPartAsMade keeps both launches, but the second need not wait for the end of the first.
 func sendPartAsMade(last, next []launch.Record) {
 	polling, product := argsAt(next, 0, kernels.PollingAllReduce), gemvAt(last)

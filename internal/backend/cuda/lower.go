@@ -28,7 +28,7 @@ const beatsInAStep = 16
 // lowerBody returns the records of the current step's operations. One that has no rows to work on has none.
 func (e *executor) lowerBody() []launch.Record {
 	e.body.Reset()
-	e.collectives.BeginBody()
+	e.collectives.BeginBody(e.step.traced)
 	first, end := e.stage()
 	for op := first; op < end; op++ {
 		if op+1 < end {
@@ -41,9 +41,7 @@ func (e *executor) lowerBody() []launch.Record {
 		}
 	}
 	if e.traffic = e.collectives.Traffic(); !e.backend.unfused {
-		if e.body.Records = fuse(e.body.Records); !e.step.traced {
-			dropScatteredParts(e.body.Records)
-		}
+		e.body.Records = fuse(e.body.Records)
 	}
 	return e.body.Records
 }

@@ -124,7 +124,7 @@ func (c *Communicator) allReduce(l *launch.List, op *AllReduce, rows int, a algo
 		slice := c.sliceBytes(op.Width)
 		before := len(l.Records)
 		scatter := c.send(l, parts, rows*slice, false, a.By)
-		if !scatterAsMade(l, before, op, kernels.Scatter{Outbox: scatter.Outbox, Rows: int32(rows), Columns: int32(slice / 2)}) {
+		if !c.scatterAsMade(l, before, op, kernels.Scatter{Outbox: scatter.Outbox, Rows: int32(rows), Columns: int32(slice / 2)}) {
 			launch.AddKernel(l, kernels.ScatterColumns, launch.Grid{X: c.ranks, Y: blocksFor(rows * slice), Threads: kernels.CollectiveThreads}, &kernels.SendingArgs{
 				Outbox: scatter.Outbox, Rows: op.Part, RowBytes: int32(stride), Count: int32(rows), Pieces: int32(slice / pieceBytes), Width: int32(whole / pieceBytes),
 			})
@@ -139,17 +139,19 @@ func (c *Communicator) allReduce(l *launch.List, op *AllReduce, rows int, a algo
 }
 
 // scatterAsMade has the kernel that makes the part scatter it, if that can, and if the list still has the length from before the exchange.
-func scatterAsMade(l *launch.List, length int, op *AllReduce, scatter kernels.Scatter) bool {
-	fused := scatterOf(l, op)
+func (c *Communicator) scatterAsMade(l *launch.List, length int, op *AllReduce, scatter kernels.Scatter) bool {
+	fused, sink := scatterOf(l, op)
 	if fused == nil || len(l.Records) != length {
 		return false
 	}
-	*fused = scatter
+	if *fused = scatter; !c.traced { // Only taps would read the part itself.
+		sink.Staged = 0
+	}
 	return true
 }
 
-// scatterOf returns the [kernels.Scatter] of the list's last kernel, if that makes the part and has one.
-func scatterOf(l *launch.List, op *AllReduce) *kernels.Scatter {
+// scatterOf returns the scatter and the sink of the list's last kernel, if that makes the part and has one.
+func scatterOf(l *launch.List, op *AllReduce) (*kernels.Scatter, *kernels.Sink) {
 	for i, r := range slices.Backward(l.Records) {
 		switch {
 		case r.Kind != launch.Kernel:
@@ -157,14 +159,14 @@ func scatterOf(l *launch.List, op *AllReduce) *kernels.Scatter {
 			continue
 		case r.Kernel == kernels.ID(kernels.CombineExperts):
 			if args := launch.ArgsOf[kernels.CombinationArgs](&l.Records[i]); args.Sink.Sets(op.Part) {
-				return &args.Scatter
+				return &args.Scatter, &args.Sink
 			}
 		case kernels.IsGEMM(r.Kernel):
 			if args := launch.ArgsOf[kernels.ProductArgs](&l.Records[i]); args.SegmentCount == 1 && args.Segments[0].Sink.Sets(op.Part) {
-				return &args.Scatter
+				return &args.Scatter, &args.Segments[0].Sink
 			}
 		}
 		break
 	}
-	return nil
+	return nil, nil
 }

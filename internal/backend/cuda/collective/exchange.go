@@ -28,6 +28,7 @@ const pieceBytes = 16
 
 // lowered is what is known of the exchanges of the step that is being lowered.
 type lowered struct {
+	traced  bool
 	traffic backend.Traffic
 	// lastBox is the latest exchange's, and lastOfAll that of the latest among all ranks.
 	lastBox, lastOfAll Mailbox
@@ -43,7 +44,7 @@ func (c *Communicator) LowerStep(l *launch.List) {
 }
 
 // BeginBody precedes the lowering of a step's operations.
-func (c *Communicator) BeginBody() { c.lowered = lowered{} }
+func (c *Communicator) BeginBody(traced bool) { c.lowered = lowered{traced: traced} }
 
 // Traffic returns what has been lowered since [Communicator.BeginBody].
 func (c *Communicator) Traffic() backend.Traffic { return c.traffic }

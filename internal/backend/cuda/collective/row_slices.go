@@ -98,7 +98,7 @@ func (c *Communicator) LowerReduceScatter(l *launch.List, op *AllReduce, rows in
 	whole := rowBytes(op.Width)
 	by, fused := c.choiceFor(rows*whole).forManyRows(), len(l.Records)
 	scatter := c.send(l, parts, c.sliceRows(rows)*whole, false, by)
-	if !scatterAsMade(l, fused, op, kernels.Scatter{Outbox: scatter.Outbox, Rows: int32(c.sliceRows(rows)), Columns: int32(whole / 2)}) {
+	if !c.scatterAsMade(l, fused, op, kernels.Scatter{Outbox: scatter.Outbox, Rows: int32(c.sliceRows(rows)), Columns: int32(whole / 2)}) {
 		var g RowGather
 		g.Add(op.Part, driver.SizeOf[uint16](op.Stride), whole)
 		args, grid := c.slicesLaunch(&g, rows, rows)

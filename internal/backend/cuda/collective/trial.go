@@ -58,7 +58,7 @@ func (c *Communicator) newTrial() *trial {
 // lower returns the records of a step's body that does something so many times.
 func (t *trial) lower(times int, add func(*launch.List)) []launch.Record {
 	var l launch.List
-	t.BeginBody()
+	t.BeginBody(false)
 	for range times {
 		add(&l)
 	}

@@ -40,7 +40,7 @@ func TestArgumentsMatchThePTX(t *testing.T) {
 func TestEachGPUGetsPTXThatItCanRun(t *testing.T) {
 	target := regexp.MustCompile(`\.target (\w+)`)
 	for capability, want := range map[int]string{80: "sm_80", 86: "sm_80", 89: "sm_80", 90: "sm_90a", 100: "sm_90", 120: "sm_90"} {
-		text, err := moduleText("gemm", capability)
+		text, err := moduleText("gemm_thin", capability)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -89,7 +89,7 @@ func (m *Modules) load(general bool) (failure error) {
 	var loading sync.WaitGroup
 	var lock sync.Mutex
 	for name, ids := range byModule() {
-		if strings.HasSuffix(name, "_general") != general {
+		if strings.HasSuffix(name, "_general") != general || m.Hopper() && ids[0] == ID(GEMM) {
 			continue
 		}
 		loading.Go(func() {

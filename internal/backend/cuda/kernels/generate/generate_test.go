@@ -43,7 +43,7 @@ func TestSwappedFieldsAreNoticed(t *testing.T) {
 	s := committedSources(t)
 	s["rope.cuh"] = strings.Replace(s["rope.cuh"], "int pairs, half_split;", "int half_split, pairs;", 1)
 	files := outOfDate(t, s)
-	if !slices.Contains(files, declarationsFile) || !slices.Contains(files, "ptx/gemm.sm_90a.ptx") || slices.Contains(files, "ptx/sample.sm_80.ptx") {
+	if !slices.Contains(files, declarationsFile) || !slices.Contains(files, "ptx/gemm_thin.sm_90a.ptx") || slices.Contains(files, "ptx/sample.sm_80.ptx") {
 		t.Errorf("swapping two of Rope's fields outdates %v", files)
 	}
 }

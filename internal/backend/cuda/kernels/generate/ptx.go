@@ -31,7 +31,7 @@ func (s sources) targets(module string) []target {
 	}
 	stamp := fmt.Sprintf("// sources %x", sha256.Sum256([]byte(code)))
 	targets := []target{{module, "80", stamp}, {module, "90", stamp}}
-	if slices.Contains(files, "wgmma.cuh") {
+	if slices.Contains(files, "wgmma.cuh") && module != "gemm" { // Hopper has gemm_loaded in its place.
 		targets = append(targets, target{module, "90a", stamp})
 	}
 	return targets

@@ -3,6 +3,8 @@
 // Types of few bits are bound by instructions, not by memory, so the loop does little but unpack: a warp copies as
 // many activations as it has room for at once. One token meets the smallest types in gemv_integer.cuh.
 #define WEIGHTS_ARE_READ_ONCE
+#include <limits.h>
+
 #include "block_grids.cuh"
 #include "gemv.cuh"
 #include "gemv_integer.cuh"
@@ -27,14 +29,15 @@ DEVICE void refill(ActivationLoader& loader, int slices, int tokens) {
   __syncwarp();
 }
 
-// A chunk is always in flight. If it is small, all of it is asked for before the last one is unpacked, and otherwise
-// each slice as its registers come free.
+// A chunk is always in flight. If it is small, all of it is asked for before the last one is unpacked, into a second set of
+// registers, and otherwise each slice as its registers come free.
 template <class Format>
 DEVICE void multiply(const char* first, int chunks, int ahead, ActivationLoader loader, int tokens, int first_chunk, float (&sums)[4], const uint32_t* grid, int staged_slices) {
   constexpr int SLICES = Format::SLICES;
   constexpr bool SMALL = SLICES * Format::SLICE_WORDS <= 12;
   Cursor chunk(first);
   const char* upcoming = first + ahead * Format::BYTES + min(128 * lane_id(), Format::BYTES - 1);
+  const int prefetches_from = ahead ? ahead : INT_MAX;  // chunks left
   Weights<Format> next = {};
   next.load(chunk);
   loader.from += first_chunk * SLICES * SLICE_COLUMNS;
@@ -49,18 +52,17 @@ DEVICE void multiply(const char* first, int chunks, int ahead, ActivationLoader 
     uint32_t slot = 0;
 #pragma unroll 1
     do {
-      const bool more = --chunks > 0;
+      // The last turn loads its own chunk again, which is cheaper than to keep the registers as they are.
       const Weights<Format> weights = next;
-      if (ahead > 0 && chunks >= ahead) prefetch_l2(upcoming);
-      chunk.advance(Format::BYTES), upcoming += Format::BYTES;
-      Format::load_header(next.header, chunk, more);
-#pragma unroll
-      for (int i = 0; SMALL && i < SLICES; i++) Format::load_slice(next.slices[i], chunk, i, more);
+      if (--chunks >= prefetches_from) prefetch_l2(upcoming);
+      chunk.advance(chunks > 0 ? Format::BYTES : 0), upcoming += Format::BYTES;
+      if (SMALL) next.load(chunk);
+      else Format::load_header(next.header, chunk, true);
 #pragma unroll
       for (int i = 0; i < SLICES; i++, slot += loader.slot_bytes) {
         uint32_t a[16];
         unpack_pairs<Format>(weights.slices[i], weights.header, i, a, grid);
-        if (!SMALL) Format::load_slice(next.slices[i], chunk, i, more);
+        if (!SMALL) Format::load_slice(next.slices[i], chunk, i, chunks > 0);
 #pragma unroll
         for (int half = 0; half < 2; half++) {
           // Only the lanes of real tokens read. What the others hold reaches no result.

@@ -1,5 +1,5 @@
 // The two ways to store a code for each weight. Both fill WORDS words of a slice, and unpack to pairs of
-// level + CENTRE.
+// level + CENTRE, times SECOND in the second row.
 #pragma once
 
 #include "format.cuh"
@@ -9,6 +9,11 @@
 template <int BITS>
 struct Linear {
   static constexpr int WORDS = BITS, CENTRE = 1 << (BITS - 1), LOW = BITS == 8 ? 8 : BITS < 4 ? 2 : 4, HIGH = BITS - LOW;
+  // Below 4 bits shifts are the limit, so both rows share each, and the second row's code comes out SECOND times too large.
+  static constexpr int SECOND = BITS < 4 ? 4 : 1;
+
+  // Where register i has its high bits, among the lower halves of the words that hold them.
+  static DEVICE constexpr int high_bit(int i) { return SECOND > 1 ? i / 4 * 4 + i % 2 * 2 + i / 2 % 2 : i * HIGH; }
 
   static DEVICE int level(uint32_t code) { return static_cast<int>(code) - CENTRE; }
 
@@ -16,15 +21,19 @@ struct Linear {
   template <class Source, class Code>
   static DEVICE uint32_t pack(const Source& source, int n, Code code) {
     if constexpr (HIGH > 0)
-      if (n >= LOW) return join<HIGH>([&](unsigned bit) { return code(source.in_register((16 * (n - LOW) + bit % 16) / HIGH, bit / 16)) >> LOW; });
+      if (n >= LOW) return join<HIGH>([&](unsigned bit) {
+        const int at = 16 * (n - LOW) + bit % 16;
+        return code(source.in_register(SECOND > 1 ? high_bit(at) : at / HIGH, bit / 16)) >> LOW;  // That order is its own inverse.
+      });
     return join<LOW>([&](unsigned bit) { return code(source.in_register((16 * n + bit % 16) / LOW, bit / 16)); });
   }
 
   static DEVICE void unpack(const uint32_t* w, uint32_t (&a)[16]) {
 #pragma unroll
     for (int i = 0; i < 16; i++) {
-      a[i] = w[i * LOW / 16] >> i * LOW % 16 & ((1 << LOW) - 1) * 0x00010001;
-      if constexpr (HIGH > 0) a[i] = insert_bits(moved(w[LOW + i * HIGH / 16], i * HIGH % 16, LOW), ((1 << HIGH) - 1) * 0x00010001 << LOW, a[i]);
+      const int up = SECOND > 1 ? i % 2 * 2 : 0;
+      a[i] = w[i * LOW / 16] >> (i * LOW % 16 - up) & ((1 << LOW) - 1) * 0x00010001 << up;
+      if constexpr (HIGH > 0) a[i] = insert_bits(moved(w[LOW + high_bit(i) / 16], high_bit(i) % 16, LOW + up), ((1 << HIGH) - 1) * 0x00010001 << (LOW + up), a[i]);
     }
   }
 };
@@ -32,7 +41,7 @@ struct Linear {
 // Nibbles that choose among 16 levels, which are the signed bytes of four words. Word n has 8 columns of row n/2.
 template <uint32_t L0, uint32_t L1, uint32_t L2, uint32_t L3>
 struct Levels {
-  static constexpr int WORDS = 4, CENTRE = 128;
+  static constexpr int WORDS = 4, CENTRE = 128, SECOND = 1;
 
   static DEVICE int level(uint32_t code) { return static_cast<int8_t>(code < 8 ? pick_bytes(L0, L1, code) : pick_bytes(L2, L3, code - 8)); }
 

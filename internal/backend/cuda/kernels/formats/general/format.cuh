@@ -200,8 +200,9 @@ template <class Step>
 DEVICE uint32_t steps_of_rows(Step step, float lift = LIFT) { return make_pair(step(0) * lift, step(1) * lift); }
 
 // Turns pairs of codes into step * (code - centre). The centre is 0 or a power of 2, so its product is exact.
-DEVICE void scale_codes(uint32_t (&a)[16], uint32_t steps, uint32_t centre) {
-  const uint32_t offsets = centre ? multiply_pair(steps, PAIR_MINUS_ZERO + centre * 0x00010001) : PAIR_MINUS_ZERO;
+// The second row's codes, and so its centre, may be `second` times too large.
+DEVICE void scale_codes(uint32_t (&a)[16], uint32_t steps, uint32_t centre, uint32_t second = 1) {
+  const uint32_t offsets = centre ? multiply_pair(steps, PAIR_MINUS_ZERO + centre + (centre * second << 16)) : PAIR_MINUS_ZERO;
 #pragma unroll
   for (int i = 0; i < 16; i++) a[i] = fma_pair(a[i], both(steps, i % 2), centre ? both(offsets, i % 2) : offsets);
 }
@@ -209,9 +210,9 @@ DEVICE void scale_codes(uint32_t (&a)[16], uint32_t steps, uint32_t centre) {
 // Turns pairs of codes into step(row) * code + offset(row). They are centred first, so that rounding the step and the
 // offset to bfloat16 costs less.
 template <class Step, class Offset>
-DEVICE void scale_and_offset_codes(uint32_t (&a)[16], Step step, Offset offset, int centre) {
+DEVICE void scale_and_offset_codes(uint32_t (&a)[16], Step step, Offset offset, int centre, int second = 1) {
   const uint32_t steps = steps_of_rows(step, 1);
   const uint32_t offsets = steps_of_rows([&](int row) { return fmaf(step(row), centre, offset(row)); }, SHRINK);
 #pragma unroll
-  for (int i = 0; i < 16; i++) a[i] = fma_pair(fma_pair(a[i], exact_pair(LIFT), exact_pair(-centre * SHRINK)), both(steps, i % 2), both(offsets, i % 2));
+  for (int i = 0; i < 16; i++) a[i] = fma_pair(fma_pair(a[i], exact_pair(i % 2 ? LIFT / second : LIFT), exact_pair(-centre * SHRINK)), both(steps, i % 2), both(offsets, i % 2));
 }

@@ -79,7 +79,7 @@ struct Grouped : Shape<256, File::BLOCK_BYTES, 4, File::Codes::WORDS, 0, RowHalv
     };
     Codes::unpack(slice.w, a);
     if constexpr (File::AFFINE)
-      scale_and_offset_codes(a, [&](int row) { return factor(header.w, row, 1); }, [&](int row) { return factor(header.w + 3, row, -1); }, Codes::CENTRE);
-    else scale_codes(a, make_pair(factor(header.w, 0, LIFT), factor(header.w, 1, LIFT)), Codes::CENTRE);
+      scale_and_offset_codes(a, [&](int row) { return factor(header.w, row, 1); }, [&](int row) { return factor(header.w + 3, row, -1); }, Codes::CENTRE, Codes::SECOND);
+    else scale_codes(a, make_pair(factor(header.w, 0, LIFT), factor(header.w, 1, LIFT / Codes::SECOND)), Codes::CENTRE, Codes::SECOND);
   }
 };

@@ -107,10 +107,13 @@ DEVICE void attend(const Attention& args) {
       }
       if constexpr (me.AS_WARPGROUP) publish_to_wgmma();
       __syncthreads();
-      if (first_key + TILE_KEYS < item.end_key) fetch(tiles + TILE_BYTES - current, next_row);
-      next_row = find_row(first_key + 2 * TILE_KEYS);
+      const auto fetch_next = [&] {
+        if (first_key + TILE_KEYS < item.end_key) fetch(tiles + TILE_BYTES - current, next_row);
+        next_row = find_row(first_key + 2 * TILE_KEYS);
+      };
       float scores[16] = {};
-      if (multiplies) me.score(scores, tiles + current), me.store_partial_scores(scores, exchange);
+      if (multiplies) me.score(scores, tiles + current, fetch_next), me.store_partial_scores(scores, exchange);
+      else fetch_next();
       __syncthreads();
       if (multiplies) {
         sum_partial_scores(scores, exchange + me.row_tile * SHARE * 128);

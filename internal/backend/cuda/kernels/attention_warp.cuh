@@ -50,7 +50,8 @@ struct AttentionWarp {
     for (int run = 0; run < KEY_RUNS; run++) load_fragments(query + 4 * run, after_runs(at, run * SHARE));
   }
 
-  DEVICE void score(float (&scores)[16], uint32_t tile) {
+  template <class Meanwhile>
+  DEVICE void score(float (&scores)[16], uint32_t tile, Meanwhile meanwhile) {
     if constexpr (AS_WARPGROUP) {
 #if HAS_WGMMA
       const uint64_t keys = describe_operand(tile + 32 * column_part);
@@ -58,9 +59,10 @@ struct AttentionWarp {
       begin_wgmma();
 #pragma unroll
       for (int run = 0; run < KEY_RUNS; run++) wgmma<TILE_KEYS>(scores, query + 4 * run, keys + after_runs(0, run * SHARE) / 16);
-      commit_wgmma(), await_wgmma(), pin(scores);
+      commit_wgmma(), meanwhile(), await_wgmma(), pin(scores);
 #endif
     } else {
+      meanwhile();
       const uint32_t at = tile + swizzled(lane_id() % 8 + 8 * (lane_id() / 16), 2 * column_part + lane_id() / 8 % 2);
 #pragma unroll
       for (int i = 0; i < 2 * KEY_RUNS; i++) {
@@ -112,7 +114,9 @@ struct NarrowAttentionWarp {
     for (int run = 0; run < KEY_RUNS; run++) load_fragments(query + 4 * run, after_runs(at, run * SHARE));
   }
 
-  DEVICE void score(float (&scores)[16], uint32_t tile) const {
+  template <class Meanwhile>
+  DEVICE void score(float (&scores)[16], uint32_t tile, Meanwhile meanwhile) const {
+    meanwhile();
     const uint32_t at = tile + swizzled(8 * (column_part % 4) + lane_id() % 8, 2 * (column_part / 4) + lane_id() / 8 % 2 + lane_id() / 16 * 4);
 #pragma unroll
     for (int panel = 0; panel < KEY_RUNS / 2; panel++) {

@@ -99,7 +99,6 @@ DEVICE void route_token(const Product& args, const Work& work, Routed* routing) 
     return;
   }
   if (32 * lane_id() < args.router.experts) prefetch_l2(args.router.bias + 32 * lane_id());
-  pdl_wait();
   const Routed routed = routing[lane_id()] = choose_experts(args.router, token, work.slot + 1);
   const bool leaves = blockIdx.x == 0 && work.slot == args.router.used - 1;
   if (leaves && lane_id() < args.slots) args.experts[slot] = routed.expert, args.weights[slot] = routed.weight;

@@ -25,14 +25,14 @@ struct Routed {
   float weight;
 };
 
-// Run by a warp. Entry i of a lane is for expert 32 * i + lane.
+// Run by a warp. Entry i of a lane is for expert 32 * i + lane. A negative token reads nothing.
 template <int PER_LANE>
 DEVICE void score_experts(const Router& router, int token, float (&scores)[PER_LANE], float (&bias)[PER_LANE]) {
   const float* logits = router.logits + static_cast<size_t>(token) * router.stride;
   const int lane = lane_id();
 #pragma unroll
   for (int i = 0; i < PER_LANE; i++) {
-    const bool there = 32 * i + lane < router.experts;
+    const bool there = token >= 0 && 32 * i + lane < router.experts;
     bias[i] = there ? router.bias[token * router.bias_stride + 32 * i + lane] : 0, scores[i] = there ? logits[32 * i + lane] : -INFINITY;
   }
   if (router.softmax) {
@@ -55,14 +55,14 @@ template <int PER_LANE>
 DEVICE Routed choose_among(const Router& router, int token, int wanted) {
   const int lane = lane_id();
   float scores[PER_LANE], bias[PER_LANE];
-  const float shared_logit = router.shared_logits ? router.shared_logits[static_cast<size_t>(token) * router.shared_stride] : INFINITY;
+  const float shared_logit = router.shared_logits && token >= 0 ? router.shared_logits[static_cast<size_t>(token) * router.shared_stride] : INFINITY;
   score_experts(router, token, scores, bias);
   uint32_t keys[PER_LANE];  // 0 marks an expert that is taken or does not exist.
 #pragma unroll
   for (int i = 0; i < PER_LANE; i++) keys[i] = 32 * i + lane < router.experts ? max(sort_key(scores[i] + bias[i]), 1u) : 0;
   int mine = router.experts;
 #pragma unroll 1
-  for (int slot = 0; slot < wanted; slot++) {
+  for (int slot = 0; slot < (token < 0 ? 1 : wanted); slot++) {
     uint32_t best = 0;
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) best = max(best, keys[i]);
@@ -76,7 +76,7 @@ DEVICE Routed choose_among(const Router& router, int token, int wanted) {
       if (32 * i + lane == winner) keys[i] = 0;
     if (lane == slot) mine = winner;
   }
-  const int index = (router.places && mine < router.experts ? router.places[mine] : mine) - router.first;
+  const int index = (router.places && token >= 0 && mine < router.experts ? router.places[mine] : mine) - router.first;
   const int expert = mine == router.experts ? mine : index >= 0 && index < router.held ? index : ELSEWHERE;
   if (wanted < router.used) return {expert, 0};
   float weight = 0;
@@ -91,8 +91,14 @@ DEVICE Routed choose_among(const Router& router, int token, int wanted) {
 
 // Run by a warp. Lane i gets the token's i-th expert, for i below `wanted`. The others get the shared expert, which
 // is numbered after the last routed one. There are weights only if all the experts are wanted.
+// It awaits the logits itself, after a turn without them that brings its code to the instruction cache.
 DEVICE Routed choose_experts(const Router& router, int token, int wanted) {
-  if (router.experts <= 64) return choose_among<2>(router, token, wanted);
-  if (router.experts <= 256) return choose_among<8>(router, token, wanted);
-  return choose_among<MAX_EXPERTS / 32>(router, token, wanted);
+#pragma unroll 1
+  for (int current = -1;; current = token) {
+    if (current >= 0) pdl_wait();
+    const Routed routed = router.experts <= 64    ? choose_among<2>(router, current, wanted)
+                          : router.experts <= 256 ? choose_among<8>(router, current, wanted)
+                                                  : choose_among<MAX_EXPERTS / 32>(router, current, wanted);
+    if (current >= 0) return routed;
+  }
 }

@@ -8,9 +8,9 @@ struct Routing {
   int tokens, slots;
 };
 
-// Run by a warp.
+// Run by a warp, which awaits the inputs.
 DEVICE void route_token(const Routing& args, int token) {
-  if (token >= args.tokens) return;
+  if (token >= args.tokens) return pdl_wait();
   const Routed routed = choose_experts(args.router, token, args.router.used);
   const int slot = token * args.slots + lane_id();
   if (lane_id() < args.slots) args.experts[slot] = routed.expert, args.weights[slot] = routed.weight;
@@ -18,7 +18,7 @@ DEVICE void route_token(const Routing& args, int token) {
 
 // A warp for each token.
 KERNEL(128, route, Routing) {
-  pdl_begin();
+  pdl_launch_dependents();
   route_token(args, 4 * blockIdx.x + warp_id());
 }
 
@@ -51,7 +51,7 @@ KERNEL(1024, group_slots, Grouping) {
   static_assert(MAX_EXPERTS < 1024, "a thread looks after each expert, the shared one included");
   __shared__ int counts[1024];
   counts[threadIdx.x] = 0;
-  pdl_begin();
+  pdl_launch_dependents();
   route_token(args.routing, warp_id());
   __syncthreads();
   each_slot(args, [&](int, int expert) { atomicAdd(&counts[expert], 1); });

@@ -11,7 +11,7 @@ import (
 
 const (
 	// maxScores bounds the scratch for the indexer's scores. A step whose tokens times keys is more takes turns.
-	maxScores = 32 << 20
+	maxScores = 64 << 20
 	// Of more scores than one block holds, selection takes two stages, with up to listParts blocks for each token, in steps
 	// of at most listTokens.
 	listTokens, listParts = 32, 8

@@ -6,6 +6,8 @@
 // A block for each token, and a warp for each job. For few tokens gemv does this instead, beside the absorption of the queries.
 KERNEL_FITTING(4, 32 * INDEX_JOBS, cache_index, IndexRows) {
   pdl_launch_dependents();
+  // The queries can be on their way while the rotations are computed.
+  if (args.jobs > 1 && 32 * threadIdx.x < args.heads * INDEX_SIZE) prefetch_l2(args.query + static_cast<size_t>(blockIdx.x) * args.query_stride + 32 * threadIdx.x);
   write_index_rows(args, blockIdx.x, warp_id());
 }
 

@@ -23,7 +23,7 @@ struct HostRequest {
 
 // A block for each token.
 KERNEL(OFFLOAD_THREADS, send_to_host, HostRequest) {
-  pdl_begin();
+  pdl_launch_dependents();
   const Mailbox& box = args.mailbox;
   const int token = blockIdx.x;
   if (warp_id() == 0) {
@@ -34,6 +34,7 @@ KERNEL(OFFLOAD_THREADS, send_to_host, HostRequest) {
       box.weights[token * args.router.used + lane_id()] = routed.weight;
     }
   }
+  pdl_wait();
   const float scale = args.in.scale(token);
   const uint2* from = reinterpret_cast<const uint2*>(args.in.staged + static_cast<size_t>(token) * args.in.stride);
   float4* to = reinterpret_cast<float4*>(box.in + static_cast<size_t>(token) * box.width);

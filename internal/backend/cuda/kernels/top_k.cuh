@@ -5,7 +5,7 @@
 
 #include "radix_select.cuh"
 
-// The scores that a thread has in registers at a time. A longer list is read again for the second pass.
+// The scores that a thread has in registers at a time. Of a longer list, some may be read again for the second pass.
 EXPORT constexpr int HELD_SCORES = 16;
 // The most scores that are compared with each other. A list of the best k needs room for so many more.
 EXPORT constexpr int MOST_COMPARED = 256;
@@ -78,6 +78,30 @@ struct HeldScores {
   }
 };
 
+// The bins of the two runs before the held one, two in a word, which spares reading their scores again.
+struct EarlierBins {
+  uint2 runs[2][HeldScores::VECTORS];
+  int count = 0;
+
+  DEVICE void push(const HeldScores& from) {
+#pragma unroll
+    for (int i = 0; i < HeldScores::VECTORS; i++) {
+      const uint4 bins = from.held[i];
+      runs[1][i] = runs[0][i], runs[0][i] = {bins.x | bins.y << 16, bins.z | bins.w << 16};
+    }
+    count = min(count + 1, 2);
+  }
+
+  DEVICE void pop(HeldScores& to) {
+#pragma unroll
+    for (int i = 0; i < HeldScores::VECTORS; i++) {
+      const uint2 pairs = runs[0][i];
+      to.held[i] = {pairs.x & 0xffff, pairs.x >> 16, pairs.y & 0xffff, pairs.y >> 16}, runs[0][i] = runs[1][i];
+    }
+    to.first -= HELD_SCORES * blockDim.x, count--;
+  }
+};
+
 // Finds the bin of the kth best score, and replaces each bin's count by that of the bins above it.
 DEVICE Threshold accumulate_bins(int k) {
   RadixScratch& s = radix_scratch();
@@ -124,6 +148,7 @@ DEVICE Cutoff find_best(const List& scores, int k, int* list) {
   RadixScratch& s = radix_scratch();
   const int run = HELD_SCORES * blockDim.x;
   HeldScores held;
+  EarlierBins earlier;
   held.load(scores, 0);
   __syncthreads();  // An earlier selection may still be reading.
   reinterpret_cast<int2*>(s.histogram)[threadIdx.x] = {};
@@ -132,6 +157,7 @@ DEVICE Cutoff find_best(const List& scores, int k, int* list) {
   for (;; held.load(scores, held.first + run)) {
     held.each(scores.count, &bins, [&](uint32_t bin, int) { atomicAdd(&s.histogram[bin], 1); });
     if (held.first + run >= scores.count) break;
+    if (LISTED) earlier.push(held);
   }
   const Threshold last = accumulate_bins(k);
   if (last.tied > MOST_COMPARED) return find_best_by_radix<LISTED>(scores, k, list);
@@ -143,7 +169,8 @@ DEVICE Cutoff find_best(const List& scores, int k, int* list) {
       if (LISTED ? bin >= last.key : bin == last.key) list[atomicAdd(&s.histogram[bin], 1)] = index;
     });
     if (held.first == 0) break;
-    held.load(scores, held.first - run), held.each(scores.count, &bins, [](uint32_t, int) {});
+    if (earlier.count > 0) earlier.pop(held);
+    else held.load(scores, held.first - run), held.each(scores.count, &bins, [](uint32_t, int) {});
   }
   __syncthreads();
   int* const rest = list + k - last.ties;

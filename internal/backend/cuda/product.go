@@ -186,6 +186,10 @@ func (p *product) lower(l *launch.List, tokens int) {
 func (p *product) lowerGEMV(l *launch.List, g launch.Grid, job gemvJob, shape gemvShape) {
 	p.args.Split, p.args.Capacity, p.args.StagedSlices = int32(shape.split), int32(job.tokens), int32(shape.stagedSlices)
 	g.Threads, g.SharedBytes = 32*(shape.workers+1), p.gemvSharedBytes(job, shape)
+	// Blocks of few warps that start early would crowd the first multiprocessors with room, unless each asks for half of one.
+	if job.summed && p.fixedSplit > 0 && g.X*g.Y <= p.backend.multiprocessors {
+		g.SharedBytes = max(g.SharedBytes, p.backend.modules.Carveout(kernels.ID(kernels.GEMV))/2)
+	}
 	p.args.Ahead, p.args.LaterJobs = p.chunksAhead(), kernels.Flag(shape.jobs > shape.workers)
 	for i := range p.segments() {
 		p.args.Segments[i].Prefetched = p.prefetchedChunks(job, i)

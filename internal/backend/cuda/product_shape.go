@@ -58,26 +58,30 @@ func (p *product) shapeGEMV(job gemvJob) (best gemvShape) {
 	return best
 }
 
-// shapeForFewBits gives each multiprocessor one block of a gated product with uncut columns, if that is enough warps to keep
-// it busy and leaves room for a block of the next product. Below 4 bits a weight instructions are the limit, so an even
-// share for each multiprocessor counts for more than many loads in flight.
+// shapeForFewBits gives each multiprocessor one block of a plain product, if that is enough warps to keep it busy and leaves room for a
+// block of the next product. Below 5 bits a weight the general layout is bound by instructions, so an even share for each multiprocessor
+// counts for more than many loads in flight. The types that multiply integers lose by cutting columns for it.
 func (p *product) shapeForFewBits(job gemvJob) (shape gemvShape, ok bool) {
-	const fewestWorkers, mostWorkers = 10, kernels.GEMVResidentWarps - 8 - 1
-	tiles := kernels.CeilDiv(job.tiles, p.backend.multiprocessors)
-	workers := tiles * job.streams
-	return gemvShape{split: 1, blockTiles: tiles, jobs: workers, workers: workers},
-		p.hasFewBits() && p.args.Gated != 0 && job.runs == 1 && workers >= fewestWorkers && workers <= mostWorkers
+	const mostTokens, fewestWorkers, mostWorkers, fewestChunks = 2, 10, kernels.GEMVResidentWarps - 8 - 1, 8
+	if p.args.Slots > 0 || job.tokens > mostTokens || p.heads > 1 || !p.general || !p.hasUnderBits(5) {
+		return shape, false
+	}
+	shape.blockTiles = kernels.CeilDiv(job.tiles, p.backend.multiprocessors)
+	shape.split = kernels.CeilDiv(fewestWorkers, shape.blockTiles*job.streams)
+	shape.jobs = shape.blockTiles * job.streams * shape.split
+	shape.workers = shape.jobs
+	return shape, shape.workers <= mostWorkers && (shape.split == 1 || !p.hasUnderBits(3) && p.mostChunks() >= fewestChunks*shape.split)
 }
 
-func (p *product) hasFewBits() bool {
+func (p *product) hasUnderBits(bits int) bool {
 	first := &p.args.Segments[0]
-	return 8*first.Matrices[0].TileBytes() < 4*kernels.TileRows*int(first.Columns)
+	return 8*first.Matrices[0].TileBytes() < bits*kernels.TileRows*int(first.Columns)
 }
 
 // shapeSharingActivations gives each multiprocessor one block of a plain product of few bits and several tokens, if their activations fit.
 func (p *product) shapeSharingActivations(job gemvJob) (shape gemvShape, ok bool) {
 	const fewestTokens, mostWorkers = 3, kernels.GEMVResidentWarps - 1
-	if p.args.Mode != kernels.ModePlain || job.tokens < fewestTokens || job.runs > 1 || p.heads > 1 || !p.hasFewBits() {
+	if p.args.Mode != kernels.ModePlain || job.tokens < fewestTokens || job.runs > 1 || p.heads > 1 || !p.hasUnderBits(4) {
 		return shape, false
 	}
 	shape.blockTiles = min(kernels.CeilDiv(job.tiles, p.backend.multiprocessors), mostWorkers/job.streams)
@@ -96,9 +100,13 @@ func (p *product) shapeWith(job gemvJob, split int) gemvShape {
 		shape.workers = kernels.CeilDiv(shape.jobs, kernels.CeilDiv(shape.jobs, room))
 		return shape
 	}
-	// A multiprocessor should hold two blocks, so that one works while the other starts or ends.
-	streams := shape.jobs
-	for shape.blockTiles = max(min(kernels.GEMVResidentWarps/2/streams, perMultiprocessor), 1); ; shape.blockTiles-- {
+	// A multiprocessor should hold two blocks, so that one works while the other starts or ends. A token's experts in the general
+	// layout gain from three.
+	streams, workers := shape.jobs, kernels.GEMVResidentWarps/2
+	if p.general && p.args.Mode == kernels.ModeBySlot {
+		workers = kernels.GEMVResidentWarps/3 - 1
+	}
+	for shape.blockTiles = max(min(workers/streams, perMultiprocessor), 1); ; shape.blockTiles-- {
 		shape.jobs, shape.workers = streams*shape.blockTiles, streams*shape.blockTiles
 		if shape.blockTiles == 1 || p.residentBlocks(job, shape) >= 2 {
 			return shape
@@ -161,18 +169,18 @@ func (p *product) mostChunks() (chunks int) {
 	return chunks
 }
 
-// fixSplit keeps for all steps the parts that suit a job of one token. A prompt pays for each part, so they are not too short, or for
-// a small matrix not too many. It pays most in the products of experts and of heads.
+// fixSplit keeps for all steps the parts that suit a job of one token. A prompt pays for each part, so they are neither too short
+// nor too many. It pays most in the products of experts and of heads.
 func (p *product) fixSplit(job gemvJob) {
-	const fewTiles, mostOfFewTiles = 32, 8
+	const mostParts, fewTiles, mostOfFewTiles = 10, 32, 8
 	shortestPart := 256
 	switch {
-	case p.args.Slots > 0 && p.args.Gated != 0:
+	case p.args.Slots > 0:
 		shortestPart = 1024
-	case p.args.Slots > 0 || p.heads > 1:
+	case p.heads > 1:
 		shortestPart = 384
 	}
-	most := max(int(p.args.Segments[0].Columns)/shortestPart, 1)
+	most := min(max(int(p.args.Segments[0].Columns)/shortestPart, 1), mostParts)
 	if job.tiles <= fewTiles {
 		most = mostOfFewTiles
 	}

@@ -6,6 +6,7 @@
 
 template <class Codes, bool AFFINE>
 struct Small : Shape<32, 2 + 2 * AFFINE + 4 * Codes::WORDS, 2, Codes::WORDS, 1 + AFFINE> {
+  static_assert(Codes::SECOND == 1, "both rows are scaled alike");
   static constexpr int BITS = Codes::WORDS;
 
   static DEVICE uint32_t code(Place p) {

@@ -21,9 +21,10 @@ import (
 	"github.com/lucid/lucid/internal/weights/quant"
 )
 
-// small has a dense layer 0 and a layer 1 with experts, and keeps 8 positions.
 const (
-	small        = "tiny,dense=1,moe=1,heads=8"
+	// small has a dense layer 0 and a layer 1 with experts, and keeps 8 positions.
+	small = "tiny,dense=1,moe=1,heads=8"
+	// denseLatents has latent attention with no indexer, whose heads a GPU may expand.
 	denseLatents = "flash,hidden=256,heads=2,dense=1,moe=0,dense-width=256,vocabulary=512"
 )
 

@@ -100,6 +100,17 @@ func TestALoneRanksFusedStepsChangeNoBit(t *testing.T) {
 	compareTranscripts(t, transcript(t, fused, share, backend.Options{}, false, steps...), transcript(t, plain, share, backend.Options{}, false, steps...))
 }
 
+// A sum of two shots has blocks of 1,024 columns, and here its last is not whole.
+func TestALoneRankSumsRowsOfAnyWidth(t *testing.T) {
+	share, err := program.Shard(synthModel(t, "tiny,hidden=1280,heads=8,dense=1,moe=0").Program, 0, 2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if bits := transcript(t, openGPU(t), share, backend.Options{}, false, 32); len(bits) == 0 {
+		t.Error("the step chose nothing")
+	}
+}
+
 func TestADecodeStepsSmallLaunchesAreFused(t *testing.T) {
 	c := dryRanks(t, synthModel(t, evenShape).Program.WithCacheDegree(2), 2)[0]
 	batch := &backend.Batch{Tokens: []int32{1}, Sequences: []backend.Sequence{{Position: 5000, Count: 1, Pages: make([]int32, 128)}}, Outputs: []backend.Output{{}}}

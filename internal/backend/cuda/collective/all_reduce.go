@@ -93,6 +93,9 @@ func (c *Communicator) polls(a algorithm, rows, width int) bool {
 	if c.mostOnOneGPU > 1 {
 		most = 64 / c.mostOnOneGPU // Ranks that share a GPU must leave each other room while they wait.
 	}
+	if a.Shots == 2 && c.group == nil && width%(4*kernels.CollectiveThreads) != 0 {
+		return false // A lone rank's columns stand for the other ranks' parts, and its last block lacks some.
+	}
 	grid := launch.RowGrid(rows, int32(width))
 	return a.By == byPeerMemory && rows <= FewRows && grid.X*grid.Y <= most && (a.Shots == 1 || kernels.CollectiveThreads%c.ranks == 0)
 }

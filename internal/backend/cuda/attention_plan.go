@@ -85,7 +85,7 @@ func newAttentionPlan(layout headLayout, multiprocessors int, limits backend.Lim
 	}{{fewQueries, false}, {fewQueries, true}, {manyQueries, false}, {manyQueries, true}, {forPrompts, false}, {forPrompts, true}} {
 		p.blockQueries, p.packed = blocks.queries, blocks.packed
 		// A run that is split has more than one share of the keys, so rounding up at most doubles its parts.
-		items, p.maxParts = max(items, p.maxItems(limits.Tokens)), max(p.maxParts, 2*p.maxSplits()*p.runTokens())
+		items, p.maxParts = max(items, (limits.Tokens+p.maxSplits())*p.headBlocks()), max(p.maxParts, 2*p.maxSplits()*p.runTokens())
 	}
 	if ordered {
 		// Runs that find no room are not split, which is slower and gives the same bits.
@@ -129,7 +129,14 @@ func (p *attentionPlan) headBlocks() int {
 // maxSplits is the number of parts that the keys of all runs are cut into, before each run's is rounded up.
 func (p *attentionPlan) maxSplits() int { return max(p.multiprocessors/p.headBlocks(), 1) }
 
-func (p *attentionPlan) maxItems(tokens int) int { return (tokens + p.maxSplits()) * p.headBlocks() }
+// maxItems is the length that a step's items are padded to. With few tokens [attentionPlan.share] makes them all run at once, and
+// further blocks, which would wait for room, would hold back the start of the next kernels.
+func (p *attentionPlan) maxItems(tokens int) int {
+	if 2*tokens <= p.maxSplits() {
+		return p.maxSplits() * p.headBlocks()
+	}
+	return (tokens + p.maxSplits()) * p.headBlocks()
+}
 
 // suitsFewQueries says that small blocks end sooner. They read a token's keys again for each few heads, which pays only while the GPU has room.
 func (p *attentionPlan) suitsFewQueries(tokens int, manyKeys bool) bool {
@@ -203,7 +210,7 @@ func (p *attentionPlan) split(run tokenRun, blocks, firstPart int) (parts int) {
 func (p *attentionPlan) share() int {
 	blocks := func(share int) (n int) {
 		for _, run := range p.runs {
-			n += kernels.CeilDiv(run.keys, share*kernels.TileKeys)
+			n += max(kernels.CeilDiv(run.keys, share*kernels.TileKeys), 1)
 		}
 		return n
 	}
@@ -211,10 +218,13 @@ func (p *attentionPlan) share() int {
 	if len(p.runs) > p.maxSplits() {
 		return 2 * even // The GPU is full anyway, so merging pays only for a straggler.
 	}
-	for share := even; share <= 2*even; share += kernels.CeilDiv(even, 8) {
+	for share := even; share < 2*even; share += kernels.CeilDiv(even, 8) {
 		if blocks(share) <= p.maxSplits() {
 			return share
 		}
+	}
+	if blocks(2*even) <= p.maxSplits() { // always, if the runs are at most half of that
+		return 2 * even
 	}
 	return even
 }

@@ -39,11 +39,19 @@ func gemvAt(records []launch.Record) *kernels.ProductArgs {
 
 func sendQueriesWithProposals(next []launch.Record) bool {
 	const proposal = 3 // after cache_index and the scoring
-	queries, proposing := argsAt(next, 0, kernels.BroadcastRows), argsAt(next, proposal, kernels.ProposePositions)
-	if queries == nil || proposing == nil || argsAt(next, 1, kernels.CacheIndex) == nil || next[proposal].Grid.X != int(queries.Count) {
+	queries := argsAt(next, 0, kernels.BroadcastRows)
+	if queries == nil || argsAt(next, 1, kernels.CacheIndex) == nil {
 		return false
 	}
-	proposing.Queries, next[proposal].Grid.Z = *queries, 2+int(proposing.Proposals.Polled)
+	if heads := argsAt(next, proposal, kernels.ProposeHeads); heads != nil {
+		heads.Proposing.Queries, next[proposal].Grid.X = *queries, next[proposal].Grid.X+int(queries.Count)
+		return true
+	}
+	proposing := argsAt(next, proposal, kernels.ProposePositions)
+	if proposing == nil || next[proposal].Grid.X != int(queries.Count) {
+		return false
+	}
+	proposing.Queries, next[proposal].Grid.Z = *queries, 2
 	return true
 }
 

@@ -54,7 +54,7 @@ func (c *compiler) selectPositions(op *program.Select) {
 	}
 	type key struct{ indexHeads int }
 	scratch := shared(c, key{heads}, func() *indexerScratch {
-		scores := max(min(tokens*mostKeys, maxScores), mostKeys)
+		scores := max(min(tokens*mostKeys, maxScores), min(tokens, mostPolledTokens)*mostKeys) // Polled heads need one turn.
 		return &indexerScratch{
 			scoreCount: scores, scores: driver.Allocate[float32](c.memory, scores),
 			queries: driver.Allocate[bf16](c.memory, tokens*heads*kernels.IndexSize), headWeights: driver.Allocate[float32](c.memory, tokens*heads),

@@ -12,7 +12,10 @@ import (
 // would cost more than the exchange of cutoffs that they save.
 const everyRankMerges = 4
 
-// A groupSelector has one stripe of a token's scores, and merges its best with the other ranks'. See kernels/select_split.cu.
+// mostPolledTokens is the same for their heads alone, which are a quarter of the bytes among 8 ranks.
+const mostPolledTokens = 16
+
+// A groupSelector has one stripe of a token's scores, and merges its best with the other ranks'. See kernels/proposals.cuh.
 type groupSelector struct {
 	collectives             *collective.Communicator
 	degree, multiprocessors int
@@ -21,6 +24,8 @@ type groupSelector struct {
 	proposing kernels.ProposingArgs
 	merging   kernels.MergingArgs
 	proposals collective.Exchange
+	// heads has members if the current step polls for them.
+	heads kernels.HeadMessages
 }
 
 func (c *compiler) newGroupSelector(out *selection) *groupSelector {
@@ -48,8 +53,8 @@ func (c *compiler) newGroupSelector(out *selection) *groupSelector {
 	if c.options.Group == nil {
 		s.merging.LoneShare = int32(min(kernels.CeilDiv(out.Width, degree), length))
 	}
-	c.collectives.Reserve(collective.Proposals, s.proposalBytes(max(s.merged(tokens), everyRankMerges)))
-	c.collectives.Reserve(collective.PolledHeads, everyRankMerges*s.headBytes())
+	c.collectives.Reserve(collective.Proposals, s.proposalBytes(max(s.merged(tokens), min(tokens, mostPolledTokens))))
+	c.collectives.Reserve(collective.PolledHeads, mostPolledTokens*(s.headBytes()+driver.SizeOf[uint32](1)))
 	c.collectives.Reserve(collective.Cutoffs, cutoffBytes*kernels.CeilDiv(tokens, degree))
 	return s
 }
@@ -60,8 +65,13 @@ func (s *groupSelector) proposalBytes(tokens int) int {
 	return driver.SizeOf[float32](tokens * (2*int(s.proposing.Proposals.Length) + kernels.ProposalTrailer))
 }
 
+// headEntries returns those of a polled head.
+func (s *groupSelector) headEntries() int {
+	return kernels.RoundUp(int(s.proposing.Proposals.Head), 2*kernels.HeadParts)
+}
+
 func (s *groupSelector) headBytes() int {
-	return driver.SizeOf[float32](2*int(s.proposing.Proposals.Head) + kernels.ProposalTrailer)
+	return driver.SizeOf[float32](2*s.headEntries() + kernels.HeadParts)
 }
 
 // mergeBytes returns the shared memory of a merge that polls.
@@ -79,25 +89,33 @@ func (s *groupSelector) merged(tokens int) int {
 
 func (s *groupSelector) begin(l *launch.List, st *step) {
 	a, toAll, bytes := &s.proposing, st.rows <= s.mostToAll, s.proposalBytes(s.merged(st.rows))
-	polls := st.rows <= everyRankMerges && s.collectives.Polls(collective.Proposals, bytes) && s.mergeBytes() <= kernels.SelectionBytes(kernels.MaxTopK)
-	s.proposals = s.collectives.Send(l, collective.Proposals, bytes, toAll)
-	a.Outbox, a.Heads, s.merging.Heads, s.merging.HeadSlotBytes = s.proposals.Outbox, kernels.Outbox{}, 0, 0
+	polls := st.rows <= mostPolledTokens && s.collectives.Polls(collective.Proposals, st.rows*s.headBytes()) && s.mergeBytes() <= kernels.SelectionBytes(kernels.MaxTopK)
 	if polls {
-		var slotBytes int
-		a.Heads, s.merging.Heads, slotBytes = s.proposals.Ahead(collective.PolledHeads, st.rows*s.headBytes())
-		s.merging.HeadSlotBytes = int32(slotBytes)
+		toAll, bytes = true, st.rows*s.headBytes()
 	}
-	a.Proposals.ToAll, a.Proposals.Polled = kernels.Flag(toAll), kernels.Flag(polls)
+	if s.proposals, s.heads = s.collectives.Send(l, collective.Proposals, bytes, toAll), (kernels.HeadMessages{}); polls {
+		s.heads = s.proposals.Polled(collective.PolledHeads)
+		s.heads.Entries = int32(s.headEntries())
+	}
+	a.Outbox, a.Proposals.ToAll = s.proposals.Outbox, kernels.Flag(toAll)
 	s.merging.Proposals = a.Proposals
 }
 
 func (s *groupSelector) take(l *launch.List, st *step, scoring *kernels.ScoringArgs) {
 	a := &s.proposing
 	a.Tokens, a.Scores, a.FirstToken, a.Stride = st.tokens, scoring.Scores, scoring.FirstToken, scoring.Stride
+	if s.heads.Outbox.Members > 0 {
+		const fewScores = 8192
+		grid := launch.Grid{X: kernels.HeadParts * st.rows, Threads: 256, SharedBytes: s.headBytes() / kernels.HeadParts}
+		if a.Stride > fewScores {
+			grid.Threads = 512
+		}
+		launch.AddKernel(l, kernels.ProposeHeads, grid, &kernels.HeadProposingArgs{Proposing: *a, Heads: s.heads, Tokens: int32(st.rows)})
+		return
+	}
 	grid := topKGrid(int(scoring.EndToken-a.FirstToken), int(a.Stride), int(a.TopK), s.multiprocessors)
 	if st.rows <= everyRankMerges {
-		grid.Y, grid.Z = s.degree, 1+int(a.Proposals.Polled)
-		grid.SharedBytes = max(grid.SharedBytes, s.headBytes()) // A polled head is listed there.
+		grid.Y = s.degree
 	}
 	launch.AddKernel(l, kernels.ProposePositions, grid, a)
 }
@@ -106,8 +124,10 @@ func (s *groupSelector) end(l *launch.List, st *step) {
 	a, merged := &s.merging, s.merged(st.rows)
 	a.Tokens, a.Winners.Tables, a.Count, a.Inbox, a.Outbox = st.tokens, st.tables, int32(st.rows), s.proposals.Receive(l, st.rows), kernels.Outbox{}
 	grid := topKGrid(merged, s.degree*int(a.Proposals.Head), int(a.Winners.TopK), s.multiprocessors)
-	if a.Proposals.Polled != 0 {
-		grid.Z, grid.SharedBytes = 2, s.mergeBytes()
+	if s.heads.Outbox.Members > 0 {
+		grid.X, grid.SharedBytes = 1+st.rows, s.mergeBytes()
+		launch.AddKernel(l, kernels.MergeHeads, grid, &kernels.HeadMergingArgs{Merging: *a, Proposing: s.proposing, Heads: s.heads})
+		return
 	}
 	if st.rows <= s.mostToAll {
 		launch.AddKernel(l, kernels.MergeProposals, grid, a)

@@ -35,7 +35,7 @@ func TestSelectionIsExact(t *testing.T) {
 			modeltest.ExactSelection(t, splitRanks(t, c.degree, c.degree), c.degree, c.topK, c.length)
 		})
 	}
-	for _, c := range []struct{ degree, topK, ratio, length int }{{3, 64, 1, 700}, {4, 2048, 1, 9000}, {2, 2048, 1, 34000}, {3, 16, 4, 701}} {
+	for _, c := range []struct{ degree, topK, ratio, length int }{{3, 64, 1, 700}, {4, 2048, 1, 9000}, {2, 2048, 1, 34000}, {2, 2048, 1, 52000}, {3, 16, 4, 701}} {
 		t.Run(fmt.Sprint("polled/dcp", c.degree), func(t *testing.T) {
 			ranks := sharedRanks(t, c.degree, func(_ int, b *Backend) { b.alwaysFuse = true })
 			modeltest.ExactBlockSelection(t, modeltest.SplitCache(ranks, c.degree), c.degree, c.topK, c.ratio, c.length)

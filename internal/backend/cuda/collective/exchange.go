@@ -104,11 +104,9 @@ func (c *Communicator) outbox(box Mailbox) kernels.Outbox {
 	return outbox
 }
 
-// Ahead adds polled messages of so many bytes, which go before the exchange's own. They need [Communicator.Polls].
-func (x *Exchange) Ahead(box Mailbox, bytes int) (to kernels.Outbox, slots driver.Address, slotBytes int) {
-	c := x.c
-	c.traffic.Bytes += int64(int(x.Outbox.Members-1) * bytes)
-	return c.outbox(box), c.window.Plus(c.offsets[box]), c.slotBytes[box]
+// Polled returns a mailbox for polled messages, which take the place of the exchange's own. They need [Communicator.Polls].
+func (x *Exchange) Polled(box Mailbox) kernels.HeadMessages {
+	return kernels.HeadMessages{Outbox: x.c.outbox(box), Slots: x.c.window.Plus(x.c.offsets[box]), SlotBytes: int32(x.c.slotBytes[box])}
 }
 
 // Post sends every member some rows, whose size is a multiple of 16. Other work and other exchanges of the same group may

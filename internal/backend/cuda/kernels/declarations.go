@@ -80,16 +80,18 @@ const (
 	Sample                    Kernel[SamplingArgs]        = 67
 	ShortlistPositions        Kernel[SelectingArgs]       = 68
 	SelectPositions           Kernel[SelectingArgs]       = 69
-	ProposePositions          Kernel[ProposingArgs]       = 70
-	MergeProposals            Kernel[MergingArgs]         = 71
-	KeepWinners               Kernel[MergingArgs]         = 72
-	SpreadStreams             Kernel[StreamsArgs]         = 73
-	ReadStreams               Kernel[StreamsArgs]         = 74
-	WriteStreams              Kernel[StreamsArgs]         = 75
+	ProposeHeads              Kernel[HeadProposingArgs]   = 70
+	MergeHeads                Kernel[HeadMergingArgs]     = 71
+	ProposePositions          Kernel[ProposingArgs]       = 72
+	MergeProposals            Kernel[MergingArgs]         = 73
+	KeepWinners               Kernel[MergingArgs]         = 74
+	SpreadStreams             Kernel[StreamsArgs]         = 75
+	ReadStreams               Kernel[StreamsArgs]         = 76
+	WriteStreams              Kernel[StreamsArgs]         = 77
 )
 
 // Count is the number of kernels.
-const Count = 76
+const Count = 78
 
 var table = [Count]entry{
 	{"attend_latent", "attention", reflect.TypeFor[AttentionArgs]()},
@@ -162,6 +164,8 @@ var table = [Count]entry{
 	{"sample", "sample", reflect.TypeFor[SamplingArgs]()},
 	{"shortlist_positions", "select", reflect.TypeFor[SelectingArgs]()},
 	{"select_positions", "select", reflect.TypeFor[SelectingArgs]()},
+	{"propose_heads", "select_polled", reflect.TypeFor[HeadProposingArgs]()},
+	{"merge_heads", "select_polled", reflect.TypeFor[HeadMergingArgs]()},
 	{"propose_positions", "select_split", reflect.TypeFor[ProposingArgs]()},
 	{"merge_proposals", "select_split", reflect.TypeFor[MergingArgs]()},
 	{"keep_winners", "select_split", reflect.TypeFor[MergingArgs]()},
@@ -356,6 +360,16 @@ const (
 	ModeSummed  = 3
 )
 
+// From proposal_head.cuh.
+const (
+	HeadParts = 4
+)
+
+// From proposals.cuh.
+const (
+	ProposalTrailer = 4
+)
+
 // From router.cuh.
 const (
 	MaxExperts = 512
@@ -374,11 +388,6 @@ const (
 // From select.cu.
 const (
 	OneStageScores = 2 * 1024 * HeldScores
-)
-
-// From select_split.cu.
-const (
-	ProposalTrailer = 4
 )
 
 // From streams.cu.
@@ -876,32 +885,43 @@ type SelectingArgs struct {
 	Stride       int32
 }
 
-// ProposingArgs is struct Proposing in select_split.cu.
+// HeadProposingArgs is struct HeadProposing in select_polled.cu.
+type HeadProposingArgs struct {
+	Proposing ProposingArgs
+	Heads     HeadMessages
+	Tokens    int32
+}
+
+// HeadMergingArgs is struct HeadMerging in select_polled.cu.
+type HeadMergingArgs struct {
+	Merging   MergingArgs
+	Proposing ProposingArgs
+	Heads     HeadMessages
+}
+
+// ProposingArgs is struct Proposing in proposals.cuh.
 type ProposingArgs struct {
 	Tokens     driver.Address `access:"read"`
 	Scores     driver.Address `access:"read"`
 	Stripe     Stripe
 	Proposals  Proposals
 	Outbox     Outbox
-	Heads      Outbox
 	Queries    SendingArgs
 	FirstToken int32
 	Stride     int32
 	TopK       int32
 }
 
-// MergingArgs is struct Merging in select_split.cu.
+// MergingArgs is struct Merging in proposals.cuh.
 type MergingArgs struct {
-	Tokens        driver.Address `access:"read"`
-	Stripe        Stripe
-	Proposals     Proposals
-	Inbox         Inbox
-	Heads         driver.Address `access:"write"`
-	HeadSlotBytes int32
-	Outbox        Outbox
-	Winners       Winners
-	Count         int32
-	LoneShare     int32
+	Tokens    driver.Address `access:"read"`
+	Stripe    Stripe
+	Proposals Proposals
+	Inbox     Inbox
+	Outbox    Outbox
+	Winners   Winners
+	Count     int32
+	LoneShare int32
 }
 
 // StreamsArgs is struct Streams in streams.cu.
@@ -1196,13 +1216,20 @@ type Winners struct {
 	TopK   int32
 }
 
-// Proposals is struct Proposals in select_split.cu.
+// HeadMessages is struct HeadMessages in select_polled.cu.
+type HeadMessages struct {
+	Outbox    Outbox
+	Slots     driver.Address `access:"write"`
+	SlotBytes int32
+	Entries   int32
+}
+
+// Proposals is struct Proposals in proposals.cuh.
 type Proposals struct {
 	Own    driver.Address `access:"write"`
 	Length int32
 	Head   int32
 	ToAll  int32
-	Polled int32
 }
 
 // Affine is struct Affine in streams.cu.

@@ -107,6 +107,10 @@ DEVICE float4 load_early(const float4* from) {
 
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
+// Run by a warp. From sm_90 on the assembler would make the address of shared memory anew in every branch, from a register that is slow to read.
+template <class T>
+DEVICE T* pinned(T* shared) { return static_cast<T*>(__cvta_shared_to_generic(__shfl_sync(ALL_LANES, shared_address(shared), 0))); }
+
 // Starts a 16-byte copy to shared memory, or a fill with zeros if the source is not valid.
 DEVICE void copy_or_clear_async(uint32_t to, const void* from, bool valid) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");

@@ -128,7 +128,7 @@ func (m *Modules) SharedBytes(id ID) int {
 		return MaxSharedBytes + m.SpillBytes
 	case ID(ScoreTokenPositions), ID(GEMV), ID(GEMM), ID(GEMMThin), ID(GEMMThinFew), ID(GEMMFew), ID(AttendLatent), ID(AttendLatentDecode), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
 		return MaxSharedBytes
-	case ID(ShortlistPositions), ID(SelectPositions), ID(ProposePositions), ID(MergeProposals):
+	case ID(ShortlistPositions), ID(SelectPositions), ID(ProposePositions), ID(MergeProposals), ID(ProposeHeads), ID(MergeHeads):
 		return SelectionBytes(MaxTopK)
 	case ID(DeltaRuleChunks):
 		return DeltaChunksSharedBytes

@@ -1,94 +1,63 @@
-// The quick way to the head of a proposal, for decode. It takes whole bins of a coarse histogram, as many as fit, so it need not sort.
+// The head of a proposal, as decode makes it. It is in HEAD_PARTS parts, each from every so many of the scores, so that blocks can make them
+// side by side. A part takes whole bins of a coarse histogram, as many as fit, so it need not sort.
 #pragma once
 
 #include "top_k.cuh"
 
-constexpr int HEAD_BINS = 512;
+EXPORT constexpr int HEAD_PARTS = 4;
 
 struct HeadScratch {
-  alignas(16) int counts[HEAD_BINS];
-  int lowest, placed;
+  int placed;
   uint32_t best_left;  // a sort key
 
   // Run by the whole block, which must then meet.
   DEVICE void clear() {
-    for (int i = threadIdx.x; i < HEAD_BINS; i += blockDim.x) counts[i] = 0;
-    placed = 0, best_left = 1;
-  }
-
-  // Run by a warp. Returns the lowest bin that, with those above it, has at most so many scores.
-  DEVICE int lowest_bin(int most) {
-    constexpr int OWN = HEAD_BINS / 32;
-    int own[OWN], total = 0, fitting = 0;
-#pragma unroll
-    for (int i = 0; i < OWN; i += 4) *reinterpret_cast<int4*>(own + i) = *reinterpret_cast<const int4*>(counts + HEAD_BINS - OWN * (lane_id() + 1) + i);
-#pragma unroll
-    for (int i = OWN - 1; i >= 0; i--) own[i] = total += own[i];
-    const int room = most - (sum_through_lane(total) - total);
-#pragma unroll
-    for (int i = 0; i < OWN; i++) fitting += own[i] <= room;
-    return HEAD_BINS - __reduce_add_sync(ALL_LANES, fitting);
+    reinterpret_cast<int2*>(radix_scratch().histogram)[threadIdx.x] = {};
+    if (threadIdx.x == 0) placed = 0, best_left = 1;
   }
 };
 
-// Run by the whole block. Lists the bits and the indices of up to `most` of the best scores, and leaves their number and the best of
-// the others in the scratch.
+// Run by the whole block, for a part's scores. Lists the bits and the indices of up to `most` of the best, and leaves their number and the
+// best of the others in the scratch.
 DEVICE void choose_head(HeadScratch& s, const float* scores, int count, int most, int2* list) {
-  constexpr int VECTORS = HELD_SCORES / 4;
-  float4 held[VECTORS];
-  const auto index = [&](int first, int vector) { return first + 4 * (vector * static_cast<int>(blockDim.x) + static_cast<int>(threadIdx.x)); };
-  const auto load = [&](int first) {
-#pragma unroll
-    for (int i = 0; i < VECTORS; i++)
-      if (index(first, i) < count) held[i] = *reinterpret_cast<const float4*>(scores + index(first, i));
-  };
-  // Every warp takes the same sample. The bins reach half as far again above it.
-  const int sampled = 4 * (lane_id() * (count / 128));
-  const float4 sample = count >= 4 ? *reinterpret_cast<const float4*>(scores + sampled) : float4{};
-  load(0);
-  const float high = sort_key_value(__reduce_max_sync(ALL_LANES, sort_key(fmaxf(fmaxf(sample.x, sample.y), fmaxf(sample.z, sample.w)))));
-  const float low = sort_key_value(__reduce_min_sync(ALL_LANES, sort_key(sample.x)));
-  const float scale = fmaxf(fminf(__fdividef(2.0f / 3, high - low), 1e30f), 0), bias = -low * scale;
-  const auto bin = [&](float score) { return static_cast<int>(__float_as_uint(fmaf(__saturatef(fmaf(score, scale, bias)), HEAD_BINS - 1, 0x1p23f)) % HEAD_BINS); };
-  const int run = HELD_SCORES * blockDim.x;
+  constexpr int HELD = 12;
+  RadixScratch& histograms = *pinned(&radix_scratch());
+  const int threads = blockDim.x, run = HELD * threads;
+  float held[HELD];
   int first = 0;
-#pragma unroll 1
-  for (;; load(first += run)) {
+  // Calls visit(i, index) for as long as any thread has a score.
+  const auto each = [&](auto visit) {
 #pragma unroll
-    for (int i = 0; i < VECTORS; i++) {
-      const int left = count - index(first, i);
-      if (left <= 0) break;
-#pragma unroll
-      for (int n = 0; n < 4; n++)
-        if (n < left) atomicAdd(&s.counts[bin((&held[i].x)[n])], 1);
+    for (int i = 0; i < HELD; i++) {
+      if (i % 2 == 0 && first + i * threads >= count) break;
+      visit(i, first + i * threads + static_cast<int>(threadIdx.x));
     }
+  };
+  asm("" : "+l"(scores));  // The compiler would add up this address again for each load.
+  const auto score = [&](int index) { return __ldcg(scores + HEAD_PARTS * static_cast<uint32_t>(min(index, max(count - 1, 0)))); };
+  const auto load = [&] { each([&](int i, int index) { held[i] = score(index); }); };
+  const float sample = score(lane_id() * count / 32);  // the same in every warp
+  load();
+  const float low = sort_key_value(__reduce_min_sync(ALL_LANES, sort_key(sample))), high = sort_key_value(__reduce_max_sync(ALL_LANES, sort_key(sample)));
+  const Bins bins(low, 2 * high - low);
+#pragma unroll 1
+  for (;; first += run, load()) {
+    each([&](int i, int index) { atomicAdd(&histograms.histogram[index < count ? bins.of(held[i]) : 0], 1); });
     if (first + run >= count) break;
   }
-  __syncthreads();
-  if (threadIdx.x < 32) s.lowest = s.lowest_bin(most);
-  __syncthreads();
-  const int lowest = s.lowest;
+  const uint32_t lowest = count > most ? accumulate_bins(histograms, most + 1).key + 1 : 0;
   float best_left = NAN;
 #pragma unroll 1
-  for (;; load(first -= run)) {
-#pragma unroll
-    for (int i = 0; i < VECTORS; i++) {
-      const int left = count - index(first, i);
-      if (left <= 0) break;
-      bool chosen[4];
-#pragma unroll
-      for (int n = 0; n < 4; n++) {
-        const float score = (&held[i].x)[n];
-        chosen[n] = n < left && bin(score) >= lowest;
-        if (n < left && !chosen[n]) best_left = fmaxf(best_left, comparable(score));
-      }
-      const int number = chosen[0] + chosen[1] + chosen[2] + chosen[3];
-      if (number == 0) continue;
-      int entry = atomicAdd(&s.placed, number);
-#pragma unroll
-      for (int n = 0; n < 4; n++)
-        if (chosen[n]) list[entry++] = {__float_as_int((&held[i].x)[n]), index(first, i) + n};
-    }
+  for (;; first -= run, load()) {
+    uint32_t chosen = 0;
+    each([&](int i, int index) {
+      const bool there = index < count, taken = there & bins.of(held[i]) >= lowest;
+      chosen |= taken << i, best_left = fmaxf(best_left, there & !taken ? comparable(held[i]) : NAN);
+    });
+    int2* entry = list + (chosen ? atomicAdd(&s.placed, __popc(chosen)) : 0);
+    each([&](int i, int index) {
+      if (chosen >> i & 1) *entry++ = {__float_as_int(comparable(held[i])), index};
+    });
     if (first == 0) break;
   }
   const uint32_t best = __reduce_max_sync(ALL_LANES, best_left == best_left ? sort_key(best_left) : 0);

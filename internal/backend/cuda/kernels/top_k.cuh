@@ -35,12 +35,14 @@ struct Scores {
 struct Bins {
   float scale, bias, last;
 
-  DEVICE Bins(float sample) {
+  DEVICE Bins(float low, float high) : scale(fmaxf(fminf(__fdividef(1, high - low), 1e30f), 0)), bias(-low * scale), last(2 * blockDim.x - 2) {}
+
+  // Run by the whole block, with a score from each thread.
+  static DEVICE Bins over(float sample) {
     const uint32_t key = sort_key(sample);
     const bool usable = isfinite(sample);
     const uint2 ends = from_each_warp(uint2{__reduce_max_sync(ALL_LANES, usable ? key : 0), __reduce_max_sync(ALL_LANES, usable ? ~key : 0)}, uint2{});
-    const float high = sort_key_value(__reduce_max_sync(ALL_LANES, ends.x)), low = sort_key_value(~__reduce_max_sync(ALL_LANES, ends.y));
-    scale = fminf(__fdividef(1, high - low), 1e30f), bias = -low * scale, last = 2 * blockDim.x - 2;
+    return {sort_key_value(~__reduce_max_sync(ALL_LANES, ends.y)), sort_key_value(__reduce_max_sync(ALL_LANES, ends.x))};
   }
 
   // It never falls as the score rises, whatever the range. Adding 2^23 rounds to an integer.
@@ -103,8 +105,7 @@ struct EarlierBins {
 };
 
 // Finds the bin of the kth best score, and replaces each bin's count by that of the bins above it.
-DEVICE Threshold accumulate_bins(int k) {
-  RadixScratch& s = radix_scratch();
+DEVICE Threshold accumulate_bins(RadixScratch& s, int k) {
   const uint32_t upper = 2 * (blockDim.x - threadIdx.x) - 1;
   int2& mine = *reinterpret_cast<int2*>(s.histogram + upper - 1);
   __syncthreads();
@@ -145,21 +146,22 @@ template <bool LISTED, class List>
 DEVICE Cutoff find_best(const List& scores, int k, int* list) {
   __shared__ uint64_t compared[MOST_COMPARED];
   __shared__ Cutoff cutoff;
-  RadixScratch& s = radix_scratch();
+  RadixScratch& s = *pinned(&radix_scratch());
+  list = pinned(list);
   const int run = HELD_SCORES * blockDim.x;
   HeldScores held;
   EarlierBins earlier;
   held.load(scores, 0);
   __syncthreads();  // An earlier selection may still be reading.
   reinterpret_cast<int2*>(s.histogram)[threadIdx.x] = {};
-  const Bins bins(held.index(0) >= scores.count ? NAN : __uint_as_float(threadIdx.x % 2 && held.index(3) < scores.count ? held.held[3].x : held.held[0].x));
+  const Bins bins = Bins::over(held.index(0) >= scores.count ? NAN : __uint_as_float(threadIdx.x % 2 && held.index(3) < scores.count ? held.held[3].x : held.held[0].x));
 #pragma unroll 1
   for (;; held.load(scores, held.first + run)) {
     held.each(scores.count, &bins, [&](uint32_t bin, int) { atomicAdd(&s.histogram[bin], 1); });
     if (held.first + run >= scores.count) break;
     if (LISTED) earlier.push(held);
   }
-  const Threshold last = accumulate_bins(k);
+  const Threshold last = accumulate_bins(s, k);
   if (last.tied > MOST_COMPARED) return find_best_by_radix<LISTED>(scores, k, list);
 
   // A counting sort of the bins that have winners.
@@ -198,7 +200,7 @@ DEVICE Cutoff find_best(const List& scores, int k, int* list) {
 template <class KeyOf, class Place>
 DEVICE int rank_keys(int count, int end, KeyOf key_of, Place place) {
   __shared__ int total;
-  RadixScratch& s = radix_scratch();
+  RadixScratch& s = *pinned(&radix_scratch());
   // Each thread looks after a bit for each of 64 keys.
   uint64_t* bits = reinterpret_cast<uint64_t*>(s.histogram);
   const uint32_t window = 64 * blockDim.x;

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/lucid/lucid/internal/backend"
+	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/program"
 	"github.com/lucid/lucid/internal/weights/quant"
 )
@@ -53,10 +54,6 @@ func TestGatedProductsOfFewBits(t *testing.T) {
 			}{{40960, 256, true}, {25600, 256, true}, {512, 12288, false}} {
 				mlp := program.GatedMLP{Gate: randomMatrix(kind, c.width, c.inner), Up: randomMatrix(quant.IQ1_S, c.width, c.inner), Down: randomMatrix(kind, c.inner, c.width)}
 				x := normalRow(c.width, 1)
-				gate, up, hidden := exactProduct(mlp.Gate, x), exactProduct(mlp.Up, x), make([]float32, c.inner)
-				for i, g := range gate {
-					hidden[i] = float32(g / (1 + math.Exp(-g)) * up[i])
-				}
 				got := passOneToken(t, device, x, c.width, func(p *program.Program, in, out program.Buffer) {
 					if !c.expert {
 						p.Add(&program.FeedForward{In: in, MLP: mlp, Residual: out})
@@ -66,7 +63,7 @@ func TestGatedProductsOfFewBits(t *testing.T) {
 					p.Add(&program.Route{In: in, Out: routing, Router: randomMatrix(quant.Q8_0, c.width, 1), Used: 1, Gating: program.Softmax, Scale: 1})
 					p.Add(&program.Experts{In: in, Routing: routing, Routed: mlp, Residual: out})
 				})
-				if e := relativeError(got, exactProduct(mlp.Down, hidden)); !(e < limit) {
+				if e := relativeError(got, exactMLP(mlp, x)); !(e < limit) {
 					t.Errorf("%s, %+v: NMSE %.1e", kind, c, e)
 				}
 			}
@@ -164,22 +161,42 @@ func projectOneToken(t *testing.T, device *Backend, m *program.Matrix, x []float
 	})
 }
 
-// passOneToken returns what some operations on x add to a row of zeros.
 func passOneToken(t *testing.T, device *Backend, x []float32, outputs int, add func(p *program.Program, in, out program.Buffer)) []float32 {
 	t.Helper()
-	p := &program.Program{Vocabulary: 1}
-	embed := func(row []float32) program.Buffer {
-		data, _ := binary.Append(nil, binary.LittleEndian, row)
-		out := p.NewBuffer(len(row))
-		p.Add(&program.Embed{Table: &program.Matrix{Type: quant.F32, Cols: len(row), Rows: 1, Stack: 1, Data: data}, Out: out})
+	return passTokens(t, device, x, 1, outputs, add)[0]
+}
+
+// passTokens returns what some operations on the rows of x add to rows of zeros.
+func passTokens(t *testing.T, device *Backend, x []float32, tokens, outputs int, add func(p *program.Program, in, out program.Buffer)) (rows [][]float32) {
+	t.Helper()
+	p := &program.Program{Vocabulary: tokens}
+	embed := func(values []float32) program.Buffer {
+		data, _ := binary.Append(nil, binary.LittleEndian, values)
+		out := p.NewBuffer(len(values) / tokens)
+		p.Add(&program.Embed{Table: &program.Matrix{Type: quant.F32, Cols: p.Width(out), Rows: tokens, Stack: 1, Data: data}, Out: out})
 		return out
 	}
-	in, out := embed(x), embed(make([]float32, outputs))
+	in, out := embed(x), embed(make([]float32, tokens*outputs))
 	add(p, in, out)
-	compiled, err := device.Compile(p, backend.Options{Limits: backend.Limits{Tokens: 1, Sequences: 1, Outputs: 1, Context: 64}})
+	compiled, err := device.Compile(p, backend.Options{Limits: backend.Limits{Tokens: tokens, Sequences: 1, Outputs: 1, Context: 64}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = compiled.Close() }()
-	return stepAndRead(t, compiled.(*executor), 1, out)[0]
+	e := compiled.(*executor)
+	stepAndRead(t, e, tokens)
+	e.enter()
+	defer e.leave()
+	for token := range tokens {
+		rows = append(rows, driver.Read[float32](e.stream, e.buffers[out].values.Plus(driver.SizeOf[float32](token*e.buffers[out].stride)), outputs))
+	}
+	return rows
+}
+
+func exactMLP(mlp program.GatedMLP, x []float32) []float64 {
+	gate, up, hidden := exactProduct(mlp.Gate, x), exactProduct(mlp.Up, x), make([]float32, mlp.Gate.Rows)
+	for i, g := range gate {
+		hidden[i] = float32(g / (1 + math.Exp(-g)) * up[i])
+	}
+	return exactProduct(mlp.Down, hidden)
 }

@@ -43,6 +43,7 @@ func (c *compiler) newProduct(in kernels.Source, terms ...term) *product {
 		kinds = append(kinds, t.matrix.Type, cmp.Or(t.up, t.matrix).Type)
 	}
 	p := &product{backend: c.backend, heads: 1, gridBytes: packing.BlockGridBytes(kinds)}
+	p.args.GridBytes = int32(packing.BatchGridBytes(kinds))
 	if p.general = !packing.AllCommon(kinds); p.general && c.stream.Live() {
 		c.stream.Check(c.backend.modules.LoadGeneral())
 	}
@@ -146,6 +147,10 @@ func (p *product) lower(l *launch.List, tokens int) {
 		p.lowerNarrow(l)
 		return
 	}
+	if p.suitsBatch(tokens) {
+		p.lowerBatch(l, tokens)
+		return
+	}
 	run, cycles := p.gemmRunFor(tokens)
 	if run == 0 && p.hasManySmallJobs(tokens) && p.thinTokens() >= kernels.FewTokens {
 		run = kernels.FewTokens
@@ -184,7 +189,7 @@ func (p *product) lower(l *launch.List, tokens int) {
 }
 
 func (p *product) lowerGEMV(l *launch.List, g launch.Grid, job gemvJob, shape gemvShape) {
-	p.args.Split, p.args.Capacity, p.args.StagedSlices = int32(shape.split), int32(job.tokens), int32(shape.stagedSlices)
+	p.args.Split, p.args.Capacity = int32(shape.split), int32(job.tokens)
 	g.Threads, g.SharedBytes = 32*(shape.workers+1), p.gemvSharedBytes(job, shape)
 	// Blocks of few warps that start early would crowd the first multiprocessors with room, unless each asks for half of one.
 	if job.summed && p.fixedSplit > 0 && g.X*g.Y <= p.backend.multiprocessors {

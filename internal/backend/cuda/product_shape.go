@@ -26,7 +26,6 @@ type gemvShape struct {
 	split         int // parts of a tile's columns
 	blockTiles    int
 	jobs, workers int // in a block
-	stagedSlices  int // unless 0, the workers share all the activations
 }
 
 // shapeGEMV cuts the columns into the parts that end soonest. A launch lasts as long as its longest part, times the
@@ -37,9 +36,6 @@ func (p *product) shapeGEMV(job gemvJob) (best gemvShape) {
 	}
 	if columns := int(p.args.Segments[0].Columns); p.args.Mode == kernels.ModeGrouped && columns > longestGroupedPart {
 		return p.shapeWith(job, min(kernels.CeilDiv(columns, longestGroupedPart), p.mostWorkers()/job.streams))
-	}
-	if shape, ok := p.shapeSharingActivations(job); ok {
-		return shape
 	}
 	if shape, ok := p.shapeForFewBits(job); ok {
 		return shape
@@ -78,20 +74,6 @@ func (p *product) hasUnderBits(bits int) bool {
 	return 8*first.Matrices[0].TileBytes() < bits*kernels.TileRows*int(first.Columns)
 }
 
-// shapeSharingActivations gives each multiprocessor one block of a plain product of few bits and several tokens, if their activations fit.
-func (p *product) shapeSharingActivations(job gemvJob) (shape gemvShape, ok bool) {
-	const fewestTokens, mostWorkers = 3, kernels.GEMVResidentWarps - 1
-	if p.args.Mode != kernels.ModePlain || job.tokens < fewestTokens || job.runs > 1 || p.heads > 1 || !p.hasUnderBits(4) {
-		return shape, false
-	}
-	shape.blockTiles = min(kernels.CeilDiv(job.tiles, p.backend.multiprocessors), mostWorkers/job.streams)
-	shape.split = min(mostWorkers/(shape.blockTiles*job.streams), p.mostChunks())
-	shape.split = kernels.CeilDiv(p.mostChunks(), kernels.CeilDiv(p.mostChunks(), shape.split))
-	shape.jobs = shape.blockTiles * job.streams * shape.split
-	shape.workers, shape.stagedSlices = shape.jobs, kernels.RoundUp(int(p.args.Segments[0].Columns), partUnit)/kernels.SliceColumns
-	return shape, p.gemvSharedBytes(job, shape) <= p.backend.modules.SharedBytes(kernels.ID(kernels.GEMVGeneral))
-}
-
 func (p *product) shapeWith(job gemvJob, split int) gemvShape {
 	shape := gemvShape{split: split, blockTiles: 1, jobs: job.streams * split}
 	perMultiprocessor := kernels.CeilDiv(job.tiles*job.runs, p.backend.multiprocessors)
@@ -117,9 +99,6 @@ func (p *product) shapeWith(job gemvJob, split int) gemvShape {
 // gemvSharedBytes returns a block's dynamic shared memory.
 func (p *product) gemvSharedBytes(job gemvJob, shape gemvShape) int {
 	sums := driver.SizeOf[float32](job.tokens * shape.jobs * kernels.TileRows)
-	if shape.stagedSlices > 0 {
-		return sums + driver.SizeOf[bf16](job.tokens*shape.stagedSlices*kernels.SliceColumns) + p.gridBytes
-	}
 	if p.general {
 		return sums + shape.workers*kernels.GEMVGeneralRoom + p.gridBytes
 	}

@@ -66,7 +66,7 @@ func tour(t *testing.T, device *Backend, prog *program.Program, options backend.
 	for i := range sequence.Pages {
 		sequence.Pages[i] = int32(i)
 	}
-	for _, sequence.Count = range []int{200, 20, 2, 1} {
+	for _, sequence.Count = range []int{200, 20, 4, 2, 1} {
 		sequence.Settled = sequence.Position + sequence.Count
 		batch := &backend.Batch{Sequences: []backend.Sequence{sequence}, Outputs: []backend.Output{{
 			Token: sequence.Count - 1, Top: 2, Sampling: backend.Sampling{Temperature: 1, TopK: 40, TopP: 0.5},

@@ -49,49 +49,50 @@ const (
 	GEMMThin                  Kernel[ProductArgs]         = 36
 	GEMMThinFew               Kernel[ProductArgs]         = 37
 	GEMV                      Kernel[ProductArgs]         = 38
-	GEMVGeneral               Kernel[ProductArgs]         = 39
-	GEMVNarrow                Kernel[ProductArgs]         = 40
-	NormaliseRows             Kernel[NormalisationArgs]   = 41
-	CacheIndex                Kernel[IndexRowsArgs]       = 42
-	ScorePositions            Kernel[ScoringArgs]         = 43
-	ScoreTokenPositions       Kernel[ScoringArgs]         = 44
-	ScorePromptPositions      Kernel[ScoringArgs]         = 45
-	MergeAttention            Kernel[MergeArgs]           = 46
-	MergeAttentionFew         Kernel[MergeArgs]           = 47
-	MergeAttentionInOrder     Kernel[MergeArgs]           = 48
-	MergeStripes              Kernel[StripeMergeArgs]     = 49
-	MergePolledStripes        Kernel[StripeMergeArgs]     = 50
-	SendToHost                Kernel[HostRequestArgs]     = 51
-	AddHostResults            Kernel[HostResultsArgs]     = 52
-	PackMatrix                Kernel[PackingArgs]         = 53
-	CopyPages                 Kernel[PageCopyArgs]        = 54
-	PoolBlocks                Kernel[PoolingArgs]         = 55
-	ExpandBlocks              Kernel[BlockExpansionArgs]  = 56
-	Route                     Kernel[RoutingArgs]         = 57
-	GroupSlots                Kernel[GroupingArgs]        = 58
-	ScatterRows               Kernel[RowSlicesArgs]       = 59
-	BroadcastSlice            Kernel[RowSlicesArgs]       = 60
-	ReceiveSlices             Kernel[RowSlicesArgs]       = 61
-	Embed                     Kernel[EmbeddingArgs]       = 62
-	CopyRows                  Kernel[RowCopyArgs]         = 63
-	GateHeads                 Kernel[HeadGatingArgs]      = 64
-	CombineExperts            Kernel[CombinationArgs]     = 65
-	Timestamp                 Kernel[ClockArgs]           = 66
-	Sample                    Kernel[SamplingArgs]        = 67
-	ShortlistPositions        Kernel[SelectingArgs]       = 68
-	SelectPositions           Kernel[SelectingArgs]       = 69
-	ProposeHeads              Kernel[HeadProposingArgs]   = 70
-	MergeHeads                Kernel[HeadMergingArgs]     = 71
-	ProposePositions          Kernel[ProposingArgs]       = 72
-	MergeProposals            Kernel[MergingArgs]         = 73
-	KeepWinners               Kernel[MergingArgs]         = 74
-	SpreadStreams             Kernel[StreamsArgs]         = 75
-	ReadStreams               Kernel[StreamsArgs]         = 76
-	WriteStreams              Kernel[StreamsArgs]         = 77
+	GEMVBatchGeneral          Kernel[ProductArgs]         = 39
+	GEMVGeneral               Kernel[ProductArgs]         = 40
+	GEMVNarrow                Kernel[ProductArgs]         = 41
+	NormaliseRows             Kernel[NormalisationArgs]   = 42
+	CacheIndex                Kernel[IndexRowsArgs]       = 43
+	ScorePositions            Kernel[ScoringArgs]         = 44
+	ScoreTokenPositions       Kernel[ScoringArgs]         = 45
+	ScorePromptPositions      Kernel[ScoringArgs]         = 46
+	MergeAttention            Kernel[MergeArgs]           = 47
+	MergeAttentionFew         Kernel[MergeArgs]           = 48
+	MergeAttentionInOrder     Kernel[MergeArgs]           = 49
+	MergeStripes              Kernel[StripeMergeArgs]     = 50
+	MergePolledStripes        Kernel[StripeMergeArgs]     = 51
+	SendToHost                Kernel[HostRequestArgs]     = 52
+	AddHostResults            Kernel[HostResultsArgs]     = 53
+	PackMatrix                Kernel[PackingArgs]         = 54
+	CopyPages                 Kernel[PageCopyArgs]        = 55
+	PoolBlocks                Kernel[PoolingArgs]         = 56
+	ExpandBlocks              Kernel[BlockExpansionArgs]  = 57
+	Route                     Kernel[RoutingArgs]         = 58
+	GroupSlots                Kernel[GroupingArgs]        = 59
+	ScatterRows               Kernel[RowSlicesArgs]       = 60
+	BroadcastSlice            Kernel[RowSlicesArgs]       = 61
+	ReceiveSlices             Kernel[RowSlicesArgs]       = 62
+	Embed                     Kernel[EmbeddingArgs]       = 63
+	CopyRows                  Kernel[RowCopyArgs]         = 64
+	GateHeads                 Kernel[HeadGatingArgs]      = 65
+	CombineExperts            Kernel[CombinationArgs]     = 66
+	Timestamp                 Kernel[ClockArgs]           = 67
+	Sample                    Kernel[SamplingArgs]        = 68
+	ShortlistPositions        Kernel[SelectingArgs]       = 69
+	SelectPositions           Kernel[SelectingArgs]       = 70
+	ProposeHeads              Kernel[HeadProposingArgs]   = 71
+	MergeHeads                Kernel[HeadMergingArgs]     = 72
+	ProposePositions          Kernel[ProposingArgs]       = 73
+	MergeProposals            Kernel[MergingArgs]         = 74
+	KeepWinners               Kernel[MergingArgs]         = 75
+	SpreadStreams             Kernel[StreamsArgs]         = 76
+	ReadStreams               Kernel[StreamsArgs]         = 77
+	WriteStreams              Kernel[StreamsArgs]         = 78
 )
 
 // Count is the number of kernels.
-const Count = 78
+const Count = 79
 
 var table = [Count]entry{
 	{"attend_latent", "attention", reflect.TypeFor[AttentionArgs]()},
@@ -133,6 +134,7 @@ var table = [Count]entry{
 	{"gemm_thin", "gemm_thin", reflect.TypeFor[ProductArgs]()},
 	{"gemm_thin_few", "gemm_thin", reflect.TypeFor[ProductArgs]()},
 	{"gemv", "gemv", reflect.TypeFor[ProductArgs]()},
+	{"gemv_batch_general", "gemv_batch_general", reflect.TypeFor[ProductArgs]()},
 	{"gemv_general", "gemv_general", reflect.TypeFor[ProductArgs]()},
 	{"gemv_narrow", "gemv_narrow", reflect.TypeFor[ProductArgs]()},
 	{"normalise_rows", "hidden", reflect.TypeFor[NormalisationArgs]()},
@@ -243,6 +245,11 @@ const (
 	GeneralLayout = 128
 )
 
+// From formats/general/signed_grid.cuh.
+const (
+	WideGridBytes = 32 << 10
+)
+
 // From gemm.cuh.
 const (
 	GEMMWarps       = 16
@@ -276,6 +283,12 @@ const (
 // From gemv.cuh.
 const (
 	GEMVResidentWarps = 24
+)
+
+// From gemv_batch_general.cu.
+const (
+	BatchWarps     = 16
+	BatchTileBytes = 640
 )
 
 // From gemv_epilogue.cuh.
@@ -624,7 +637,7 @@ type ProductArgs struct {
 	Experts       driver.Address `access:"write"`
 	Weights       driver.Address `access:"write"`
 	ExtraPlanes   int32
-	StagedSlices  int32
+	GridBytes     int32
 	Ahead         int32
 	LaterJobs     int32
 	Segments      [MaxSegments]Segment

@@ -32,7 +32,7 @@ DEVICE void refill(ActivationLoader& loader, int slices, int tokens) {
 // A chunk is always in flight. If it is small, all of it is asked for before the last one is unpacked, into a second set of
 // registers, and otherwise each slice as its registers come free.
 template <class Format>
-DEVICE void multiply(const char* first, int chunks, int ahead, ActivationLoader loader, int tokens, int first_chunk, float (&sums)[4], const uint32_t* grid, int staged_slices) {
+DEVICE void multiply(const char* first, int chunks, int ahead, ActivationLoader loader, int tokens, int first_chunk, float (&sums)[4], const uint32_t* grid) {
   constexpr int SLICES = Format::SLICES;
   constexpr bool SMALL = SLICES * Format::SLICE_WORDS <= 12;
   Cursor chunk(first);
@@ -41,14 +41,13 @@ DEVICE void multiply(const char* first, int chunks, int ahead, ActivationLoader 
   Weights<Format> next = {};
   next.load(chunk);
   loader.from += first_chunk * SLICES * SLICE_COLUMNS;
-  if (staged_slices) loader.read_at += (first_chunk * SLICES - staged_slices) * loader.slot_bytes;
-  const int chunks_in_room = staged_slices ? chunks : small_quotient(GEMV_GENERAL_ROOM / SLICES, loader.slot_bytes);
+  const int chunks_in_room = small_quotient(GEMV_GENERAL_ROOM / SLICES, loader.slot_bytes);
   uint32_t b[2][4] = {};
   pdl_wait();
 #pragma unroll 1
   while (chunks > 0) {
     const int chunks_after = max(chunks - chunks_in_room, 0);
-    if (!staged_slices) refill(loader, (chunks - chunks_after) * SLICES, tokens);
+    refill(loader, (chunks - chunks_after) * SLICES, tokens);
     uint32_t slot = 0;
 #pragma unroll 1
     do {
@@ -77,20 +76,6 @@ DEVICE void multiply(const char* first, int chunks, int ahead, ActivationLoader 
   for (float& sum : sums) sum *= Format::GAIN;
 }
 
-// Run by the whole block. With several tokens a type of few bits has more bytes of activations than of weights, too many for each
-// warp to copy its own.
-DEVICE void stage_all(const Product& args, const Work& work, uint32_t to) {
-  const int token = lane_id() / 4, piece = lane_id() % 4;
-  const bf16* from = input_row(args, work, work.output_row(min(token, work.count - 1))) + 8 * piece;
-  pdl_wait();
-#pragma unroll 4
-  for (int i = warp_id(); i < 2 * args.staged_slices; i += blockDim.x / 32)
-    copy_async<false>(to + i / 2 * args.capacity * 128 + swizzled(token, i % 2 * 4 + piece), from + 32 * i, token < work.count);
-  commit_copies();
-  await_copies<0>();
-  __syncthreads();
-}
-
 DEVICE bool takes_integers(int type) {
   bool integer;
   with_general_format(type, [&](auto format) { integer = format.INTEGER; });
@@ -102,7 +87,7 @@ struct GeneralFormats {
   bool integers;        // the formats that can are to multiply integers
   uint32_t shared_row;  // 0, or where the block keeps them, in place of its workers' rooms
 
-  static DEVICE int ring_bytes(const Product& args) { return args.staged_slices ? 0 : GEMV_GENERAL_ROOM; }
+  static DEVICE int ring_bytes(const Product&) { return GEMV_GENERAL_ROOM; }
   static constexpr int TOKEN_BYTES = 128;
   static DEVICE int slot_bytes(const Product& args) { return args.capacity * TOKEN_BYTES; }
   static DEVICE uint32_t read_offset(int tokens) { return swizzled(lane_id() / 4 < tokens ? lane_id() / 4 : 0, 2 * (lane_id() % 4)); }
@@ -110,10 +95,6 @@ struct GeneralFormats {
   DEVICE char* prepare(const Product& args, const Work& work, char* memory) {
     char* rooms = grids.load(args, work, memory);
     integers = work.count == 1 && !args.deterministic, shared_row = 0;
-    if (args.staged_slices) {  // They lie before where the rooms would be.
-      stage_all(args, work, shared_address(rooms));
-      return rooms + args.staged_slices * slot_bytes(args);
-    }
     // By slot the workers share their columns, and have to wait for the routing anyway.
     const Matrix* matrices = args.segments[work.segment].matrices;
     const int workers = blockDim.x / 32 - 1;
@@ -136,7 +117,7 @@ struct GeneralFormats {
         if (shared_row) return multiply_integers<Format>(weights, chunks, BlockIntegers{shared_row + first_chunk * INTEGERS_BYTES}, sums, grid);
         if (integers) return multiply_integers<Format>(weights, chunks, WarpIntegers{loader.row() + first_chunk * CHUNK_COLUMNS, loader.ring()}, sums, grid);
       }
-      multiply<Format>(weights, chunks, args.ahead, loader, tokens, first_chunk, sums, grid, args.staged_slices);
+      multiply<Format>(weights, chunks, args.ahead, loader, tokens, first_chunk, sums, grid);
     });
   }
 };

@@ -10,19 +10,6 @@
 #include "integers.cuh"
 #include "reduce.cuh"
 
-// A chunk of one tile's weights, as a lane holds it.
-template <class Format>
-struct Weights {
-  typename Format::Header header;
-  typename Format::Slice slices[Format::SLICES];
-
-  DEVICE void load(const Cursor& chunk) {
-    Format::load_header(header, chunk, true);
-#pragma unroll
-    for (int i = 0; i < Format::SLICES; i++) Format::load_slice(slices[i], chunk, i, true);
-  }
-};
-
 // Adds a chunk's products to the sums of this lane's runs in its two rows. As integers they fit 31 bits. `b` is zero
 // in the lanes that do not read.
 template <class Format>

@@ -6,7 +6,6 @@
 
 #include "formats/format.cuh"
 
-constexpr int CHUNK_COLUMNS = 4 * SLICE_COLUMNS;
 
 // In shared memory a chunk has its high bytes, a gap that puts the next in other banks, and its low bytes. Each octet
 // has its even columns first, as the levels do.

@@ -66,7 +66,7 @@ struct Product {
   int* experts;         // [slot], as the next: what BY_SLOT chose, for SUMMED
   float* weights;
   int extra_planes;     // of gemv's blocks along z: the first writes `latent`, and a second `index`
-  int staged_slices;    // for gemv_general: unless 0, its workers share so many slices of activations, which are all
+  int grid_bytes;       // for gemv_batch_general: the room for a grid
   int ahead;            // for GEMV: unless 0, a warp that starts on a chunk brings to L2 the one so many after it
   int later_jobs;       // some of its workers have more than one
   Segment segments[MAX_SEGMENTS];

@@ -65,3 +65,13 @@ func BlockGridBytes(kinds []quant.Type) (bytes int) {
 	}
 	return bytes
 }
+
+// BatchGridBytes returns the room for any one of some types' grids in kernels/gemv_batch_general.cu, which widens those of IQ2.
+func BatchGridBytes(kinds []quant.Type) (bytes int) {
+	for _, kind := range kinds {
+		if bytes = max(bytes, gridBytes(kind)); kind == quant.IQ2_XXS || kind == quant.IQ2_XS || kind == quant.IQ2_S {
+			return kernels.WideGridBytes
+		}
+	}
+	return bytes
+}

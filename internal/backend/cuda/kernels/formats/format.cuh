@@ -19,6 +19,7 @@
 #include "types.cuh"
 
 EXPORT constexpr int TILE_ROWS = 16, SLICE_COLUMNS = 64;
+constexpr int CHUNK_COLUMNS = 4 * SLICE_COLUMNS;  // of the widest
 
 // A code below 256, read as a bfloat16, is code * 2^-133. So one multiply-add makes it a weight, with no conversion.
 // Scales have no room for all of 2^133: they take LIFT, and the weights come out small by SHRINK, until the sums end.

@@ -134,7 +134,8 @@ struct Shape {
   static_assert(BYTES == TILE_ROWS * SLICES * SLICE_COLUMNS / VALUES * BLOCK_BYTES, "a chunk is as large as in the file");
   // What undoes SHRINK.
   static constexpr float GAIN = 1 / SHRINK;
-  static constexpr bool INTEGER = false;  // see levels.cuh
+  static constexpr bool INTEGER = false;    // see levels.cuh
+  static constexpr bool WIDE_GRID = false;  // see signed_grid.cuh
 
   struct Slice { uint32_t w[SLICE_WORDS]; };
   struct Header { uint32_t w[HEADER_WORDS ? HEADER_WORDS : 1]; };
@@ -172,6 +173,19 @@ struct Shape {
 
   template <class Source>
   static DEVICE uint32_t header_word(const Source&, int) { return 0; }
+};
+
+// A chunk of one tile's weights, as a lane holds it.
+template <class Format>
+struct Weights {
+  typename Format::Header header;
+  typename Format::Slice slices[Format::SLICES];
+
+  DEVICE void load(const Cursor& chunk) {
+    Format::load_header(header, chunk, true);
+#pragma unroll
+    for (int i = 0; i < Format::SLICES; i++) Format::load_slice(slices[i], chunk, i, true);
+  }
 };
 
 // Writes this lane's part of a chunk. Lanes that share a word write the same value.

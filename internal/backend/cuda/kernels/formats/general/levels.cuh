@@ -22,11 +22,11 @@ DEVICE void choose_levels(uint32_t (&a)[8], int octet, uint32_t low, uint32_t hi
 }
 
 // The entry of an octet, whose byte of `low` starts its index, and whose byte of `high` ends it if it is LONG.
-template <bool LONG>
-DEVICE uint32_t entry_of(const uint32_t* grid, uint32_t low, uint32_t high, int octet) {
+template <bool LONG, class Entry = uint32_t, uint32_t STEP = 4>
+DEVICE Entry entry_of(const uint32_t* grid, uint32_t low, uint32_t high, int octet) {
   const uint32_t start = held(shared_address(grid));
-  const uint32_t address = LONG ? __dp2a_lo(pick_bytes(low, high, octet < 2 ? 0x5140 : 0x7362), 4u << octet % 2 * 8, start) : __dp4a(low, 4u << 8 * octet, start);
-  return *static_cast<const uint32_t*>(__cvta_shared_to_generic(address));
+  const uint32_t address = LONG ? __dp2a_lo(pick_bytes(low, high, octet < 2 ? 0x5140 : 0x7362), STEP << octet % 2 * 8, start) : __dp4a(low, STEP << 8 * octet, start);
+  return *static_cast<const Entry*>(__cvta_shared_to_generic(address));
 }
 
 // Turns scales that lie one place up in the bits of `mask` into 2 * scale + 1.
@@ -37,8 +37,8 @@ DEVICE uint32_t scaled(uint32_t steps, uint32_t scales) { return fma_pair(scales
 
 // Turns a slice's pairs of codes into weights, by the format's `halves` and `scales`.
 template <class Format>
-DEVICE void scale_slice(uint32_t (&a)[16], const typename Format::Slice& slice, const typename Format::Header& header, int index, int centre) {
-  uint32_t steps = steps_of_rows([&](int row) { return half_of_row(Format::halves(header), row); }, Format::UNIT * LIFT);
+DEVICE void scale_slice(uint32_t (&a)[16], const typename Format::Slice& slice, const typename Format::Header& header, int index, int centre, float lift = LIFT) {
+  uint32_t steps = steps_of_rows([&](int row) { return half_of_row(Format::halves(header), row); }, Format::UNIT * lift);
   if constexpr (Format::SCALED) steps = scaled(steps, Format::scales(slice, header, index));
   scale_codes(a, steps, centre);
 }

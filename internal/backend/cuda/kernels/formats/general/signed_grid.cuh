@@ -57,6 +57,25 @@ struct IQ3SFile {
   static DEVICE uint32_t scale(Place p) { return field_at<4>(p.block + 106, p.i / 32); }
 };
 
+// A wide grid has each entry of an IQ2 grid as four pairs of bfloat16, in as many copies as fit. With 8, the lanes that read together
+// never meet in a bank.
+EXPORT constexpr int WIDE_GRID_BYTES = 32 << 10;
+
+// Run by the block's first so many threads.
+DEVICE void widen_grid(const uint32_t* grid, int entries, uint4* to, int threads) {
+  constexpr int PIECES = WIDE_GRID_BYTES / 16;
+  const uint32_t lower = make_pair(MAGNITUDES_IQ2 & 255, MAGNITUDES_IQ2 >> 8 & 255), upper = make_pair(MAGNITUDES_IQ2 >> 16, 0);
+  const int copies = small_quotient(PIECES, entries);
+#pragma unroll 1
+  for (int i = threadIdx.x; i < entries; i += threads) {
+    const uint32_t ranks = grid[i];
+    const auto pair = [&](int k) { return pick_bytes(lower, upper, ((ranks >> 4 * k & 3) | (ranks >> (4 * k + 8) & 0x300)) * 0x22 + 0x1010); };
+    const uint4 pairs = {pair(0), pair(1), pair(2), pair(3)};
+#pragma unroll 2
+    for (int n = 0; n < copies; n++) to[i * copies + (i + n & copies - 1)] = pairs;
+  }
+}
+
 // Where each part of a type goes. A slice is a word of index bytes for each entry of an octet, and the signs.
 template <class File>
 struct GridParts {
@@ -74,7 +93,7 @@ struct GridParts {
 template <class File, class Parts = GridParts<File>>
 struct SignedGrid : Parts::Sizes {
   static constexpr int SIGNS = Parts::INDEX_WORDS;
-  static constexpr bool INTEGER = File::ENTRY == 8, SCALED = true;
+  static constexpr bool INTEGER = File::ENTRY == 8, WIDE_GRID = INTEGER, SCALED = true;
   static constexpr int CENTRE = 64;
   static constexpr float UNIT = File::UNIT;
   using typename Parts::Sizes::Header;
@@ -121,10 +140,11 @@ struct SignedGrid : Parts::Sizes {
     return signs ^ ((parity ^ parity << 4) & 0xf0000000);
   }
 
-  // Entry n of an octet.
-  static DEVICE uint32_t entry(const Slice& slice, const Header& header, int index, int octet, int n, const uint32_t* grid) {
+  // Entry n of an octet, in a grid with so many bytes for each.
+  template <class Entry = uint32_t, int STEP = 4>
+  static DEVICE Entry entry(const Slice& slice, const Header& header, int index, int octet, int n, const uint32_t* grid) {
     const uint32_t high = Parts::NINTH_IN_SIGNS ? (stored_signs(slice) >> 28) * 0x00204081 & 0x01010101 : Parts::High::get(header.w[2 + n], index);
-    return entry_of<(File::INDEX_BITS > 8)>(grid, slice.w[n], high, octet);
+    return entry_of<(File::INDEX_BITS > 8), Entry, STEP>(grid, slice.w[n], high, octet);
   }
 
   // The IQ2 grids hold ranks among three magnitudes.
@@ -133,6 +153,22 @@ struct SignedGrid : Parts::Sizes {
     constexpr uint32_t ABOVE = BIAS * 0x010101 + MAGNITUDES_IQ2, BELOW = (BIAS ? BIAS * 0x010101 : 0x01010100) - MAGNITUDES_IQ2;
 #pragma unroll
     for (int e = 0; e < 4; e++) choose_levels(a, e, held(ABOVE), BELOW, insert_bits(moved(all_signs(slice), e, 2), 0x44444444, entry(slice, header, index, e, 0, grid)));
+  }
+
+  // Gives the weights that unpack_pairs does, from a wide grid and in fewer instructions.
+  static DEVICE void unpack_wide(const Slice& slice, const Header& header, int index, uint32_t (&a)[16], const uint32_t* grid) {
+    constexpr int STEP = WIDE_GRID_BYTES >> File::INDEX_BITS, ROTATED = 7;
+#pragma unroll
+    for (int e = 0; e < 4; e++) {
+      const uint4 magnitudes = entry<uint4, STEP>(slice, header, index, e, 0, grid + lane_id() % (STEP / 16) * 4);
+#pragma unroll
+      for (int k = 0; k < 4; k++) {
+        // The assembler would make every shift a multiplication, on the unit that also scales. So some are rotations, which run beside it.
+        const uint32_t signs = all_signs(slice), sign = e + 4 * k < ROTATED ? __funnelshift_l(signs, signs, 15 - e - 4 * k) : moved(signs, e + 4 * k, 15);
+        a[8 * (e % 2) + e / 2 + 2 * k] = insert_bits(sign, 0x80008000, word_of(magnitudes, k));
+      }
+    }
+    scale_slice<SignedGrid>(a, slice, header, index, 0, SHRINK);
   }
 
   // The IQ3 grids hold magnitudes.

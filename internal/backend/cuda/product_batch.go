@@ -1,0 +1,55 @@
+package cuda
+
+import (
+	"github.com/lucid/lucid/internal/backend/cuda/kernels"
+	"github.com/lucid/lucid/internal/backend/cuda/launch"
+)
+
+// suitsBatch says that kernels/gemv_batch_general.cu can run a plain product, and is the quickest.
+func (p *product) suitsBatch(tokens int) bool {
+	const fewestTokens = 3
+	if tokens < fewestTokens || tokens > kernels.GEMVTokens || !p.general || p.heads > 1 || p.latentRows != nil || p.fixedSplit > 0 || !p.hasUnderBits(4) {
+		return false
+	}
+	for _, s := range p.segments() {
+		for _, m := range s.Matrices[:p.streams()] {
+			if m.Chunks*partUnit != s.Columns {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// lowerBatch takes the smallest blocks that need the fewest turns on the multiprocessors.
+func (p *product) lowerBatch(l *launch.List, tokens int) {
+	gridBytes := int(p.args.GridBytes)
+	if matrices := &p.args.Segments[0].Matrices; p.args.Gated != 0 && matrices[0].Type != matrices[1].Type {
+		gridBytes *= 2
+	}
+	turns := func(blockTiles int) int {
+		all, _ := p.blocks(blockTiles)
+		return kernels.CeilDiv(all, p.backend.multiprocessors)
+	}
+	blockTiles := (kernels.MaxSharedBytes - gridBytes) / (kernels.BatchWarps * kernels.BatchTileBytes)
+	for blockTiles > 1 && turns(blockTiles-1) == turns(blockTiles) {
+		blockTiles--
+	}
+	all, _ := p.layBlocks(blockTiles)
+	split, shares := splitBatch(p.mostChunks(), blockTiles, kernels.BatchWarps/p.streams())
+	p.args.Split, p.args.Capacity = int32(split), int32(tokens)
+	sums := split * p.streams() * blockTiles * kernels.BatchTileBytes
+	launch.AddKernel(l, kernels.GEMVBatchGeneral, launch.Grid{X: 1, Y: all, Threads: 32 * split * p.streams() * shares, SharedBytes: gridBytes + sums}, &p.args)
+}
+
+// splitBatch cuts a matrix's chunks into parts and a block's tiles into shares, for so many warps. Loading a chunk's activations costs
+// about as much as a tile.
+func splitBatch(chunks, tiles, warps int) (split, shares int) {
+	least := 0
+	for parts := 1; parts <= min(chunks, warps); parts++ {
+		if cost := kernels.CeilDiv(chunks, parts) * (1 + kernels.CeilDiv(tiles, warps/parts)); parts == 1 || cost < least {
+			split, least = parts, cost
+		}
+	}
+	return split, warps / split
+}

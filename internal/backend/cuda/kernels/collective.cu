@@ -156,9 +156,9 @@ KERNEL_FITTING(6, COLLECTIVE_THREADS, finish_all_reduce, Summing) {
   const Sink::Operands operands = args.sink.operands(row, column, args.width - column);
   args.inbox.barrier.pass();
   float4 sum = {};
-#pragma unroll 4
-  for (int i = 0; i < (column < args.width ? args.parts : 0); i++)
-    sum = sum + widen(args.inbox.from<uint2>(slice + i)[(static_cast<size_t>(row) * args.columns + column - slice * args.columns) / 4]);
+  const uint2* part = args.inbox.from<uint2>(slice) + (static_cast<size_t>(row) * args.columns + column - slice * args.columns) / 4;
+#pragma unroll 8
+  for (int i = 0; i < (column < args.width ? args.parts : 0); i++) sum = sum + widen(__ldcs(part + i * (args.inbox.slot_bytes / sizeof(uint2))));
   args.sink.write(row, column, widen(narrow(sum)), args.width - column, operands);
 }
 

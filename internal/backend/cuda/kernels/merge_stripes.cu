@@ -33,7 +33,7 @@ struct Partials {
 #pragma unroll
       for (int i = 0; i < LOADS; i++) {
         const int stripe = min(first + i, args.degree - 1);
-        means[i] = POLLED ? poll(mean(stripe)) : *mean(stripe), exponents[i] = POLLED ? poll(exponent(stripe)) : *exponent(stripe);
+        means[i] = POLLED ? poll(mean(stripe)) : __ldcs(mean(stripe)), exponents[i] = POLLED ? poll(exponent(stripe)) : *exponent(stripe);
       }
       int late = -1;
 #pragma unroll

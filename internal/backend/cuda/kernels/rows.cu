@@ -77,7 +77,7 @@ struct Combination {
 };
 
 // Sums each token's experts, in the order of its slots. Grid: runs of 1,024 columns, tokens. Ranks start with different tokens, so
-// that they do not all scatter to one.
+// that they do not all scatter to one. The results are read as a stream, which leaves the sums in L2 for the next kernel.
 KERNEL(256, combine_experts, Combination) {
   const int row = (blockIdx.y + (args.scatter.outbox.own + 1) * args.scatter.rows) % gridDim.y, column = 4 * (blockIdx.x * 256 + threadIdx.x);
   const bool polled = args.sum.outbox.members > 0 && column < args.width;
@@ -90,7 +90,7 @@ KERNEL(256, combine_experts, Combination) {
 #pragma unroll 9
   for (int i = 0; i < (column < args.width ? args.slots : 0); i++) {
     const size_t slot = static_cast<size_t>(row) * args.slots + i;
-    const float4 weighted = widen(*reinterpret_cast<const uint2*>(args.results + slot * args.stride + column)) * args.weights[slot];
+    const float4 weighted = widen(__ldcs(reinterpret_cast<const uint2*>(args.results + slot * args.stride + column))) * args.weights[slot];
     if (args.experts[slot] != ELSEWHERE) sum = sum + weighted;
   }
   if (polled) args.sum.send(row, column, round, narrow(sum));

@@ -14,8 +14,8 @@ const (
 	// than smallExpert, since reading the shared one again is then quicker than the launches that grouping takes. That does not
 	// hold if its last product has only one chunk, whose workers would end as soon as they start.
 	mostUngrouped, smallExpert = 2, 8 << 20
-	// mostRoutedByOneBlock is the most tokens that group_slots routes sooner than a launch of their own would.
-	mostRoutedByOneBlock = 16
+	// mostLogitsOfOneBlock is the most from which group_slots routes sooner than a launch of its own would.
+	mostLogitsOfOneBlock = 4096
 	// mostGEMVSlots is the mean number of slots for each expert up to which GEMV is the quicker.
 	mostGEMVSlots = 16
 )
@@ -110,7 +110,7 @@ func (m *moe) lowerGrouping(l *launch.List, tokens int) {
 		Slots: int32(tokens * m.slots), Run: int32(run), MaxGroups: int32(groups),
 	}
 	grid := launch.Grid{X: 1, Threads: 1024}
-	if tokens > mostRoutedByOneBlock {
+	if tokens > grid.Threads/32 || tokens*int(m.args.Experts) > mostLogitsOfOneBlock {
 		m.choose(l, tokens, m.slots)
 		grouping.Routing.Tokens, grid.X = 0, 1<<min(bits.Len(uint(tokens*m.slots/(2*grid.Threads))), 4)
 	}

@@ -68,11 +68,11 @@ func copyBesideScoring(next []launch.Record) {
 }
 
 func indexWhileAbsorbing(last, next []launch.Record) bool {
-	absorb, rows := gemvAt(last), argsAt(next, 0, kernels.CacheIndex)
-	if absorb == nil || rows == nil || absorb.ExtraPlanes != 1 || last[0].Op != next[0].Op+1 {
+	absorb, rows := takingCacheRows(last), argsAt(next, 0, kernels.CacheIndex)
+	if absorb == nil || rows == nil || absorb.FirstExtra == 0 || absorb.Index.Jobs > 0 || last[0].Op != next[0].Op+1 {
 		return false
 	}
-	absorb.Index, absorb.ExtraPlanes, last[0].Grid.Z = *rows, 2, last[0].Grid.Z+1
+	addCacheRows(&last[0], &absorb.Latent, rows)
 	return true
 }
 

@@ -142,7 +142,7 @@ func (p *product) lowerRows(l *launch.List, first, count int) {
 
 // lower adds the launches of a plain product.
 func (p *product) lower(l *launch.List, tokens int) {
-	p.args.Mode, p.args.Tokens, p.args.Latent, p.args.ExtraPlanes = kernels.ModePlain, int32(tokens), kernels.LatentRowsArgs{}, 0
+	p.args.Mode, p.args.Tokens, p.args.Latent, p.args.FirstExtra = kernels.ModePlain, int32(tokens), kernels.LatentRowsArgs{}, 0
 	if tokens == 1 && p.isNarrow() {
 		p.lowerNarrow(l)
 		return
@@ -164,36 +164,31 @@ func (p *product) lower(l *launch.List, tokens int) {
 		p.lowerFew(l, tokens, fewColumns)
 		return
 	}
-	if run > 0 {
-		if p.latentRows != nil {
-			launch.AddKernel(l, kernels.CacheLatent, launch.Grid{X: tokens, Threads: 256}, p.latentRows)
-		}
-		if most := p.thinTokens(); most > kernels.GEMVTokens {
-			run = min(run, most)
-			all, _ := p.layThinBlocks(kernels.CeilDiv(tokens, run)*p.heads, run)
-			p.lowerThin(l, launch.Grid{X: kernels.CeilDiv(tokens, run), Y: all, Z: p.heads}, run)
-			return
-		}
+	thin := p.thinTokens()
+	switch {
+	case run == 0:
+		job := p.plainJob(tokens)
+		shape := p.shapeGEMV(job)
+		all, _ := p.layBlocks(shape.blockTiles)
+		p.lowerGEMV(l, launch.Grid{X: job.runs, Y: all, Z: p.heads}, job, shape)
+	case thin > kernels.GEMVTokens:
+		run = min(run, thin)
+		all, _ := p.layThinBlocks(kernels.CeilDiv(tokens, run)*p.heads, run)
+		p.lowerThin(l, launch.Grid{X: kernels.CeilDiv(tokens, run), Y: all, Z: p.heads}, run)
+	default:
 		all, _ := p.layBlocks(kernels.GEMMWarps / p.streams())
 		p.lowerGEMM(l, launch.Grid{X: kernels.CeilDiv(tokens, run), Y: all, Z: p.heads}, run)
-		return
 	}
-	job := p.plainJob(tokens)
-	shape := p.shapeGEMV(job)
-	all, _ := p.layBlocks(shape.blockTiles)
-	g := launch.Grid{X: job.runs, Y: all, Z: p.heads}
 	if p.latentRows != nil {
-		p.args.Latent, p.args.ExtraPlanes, g.Z = *p.latentRows, 1, g.Z+1
+		lowerLatentRows(l, p.latentRows, tokens)
 	}
-	p.lowerGEMV(l, g, job, shape)
 }
 
 func (p *product) lowerGEMV(l *launch.List, g launch.Grid, job gemvJob, shape gemvShape) {
 	p.args.Split, p.args.Capacity = int32(shape.split), int32(job.tokens)
 	g.Threads, g.SharedBytes = 32*(shape.workers+1), p.gemvSharedBytes(job, shape)
-	// Blocks of few warps that start early would crowd the first multiprocessors with room, unless each asks for half of one.
 	if job.summed && p.fixedSplit > 0 && g.X*g.Y <= p.backend.multiprocessors {
-		g.SharedBytes = max(g.SharedBytes, p.backend.modules.Carveout(kernels.ID(kernels.GEMV))/2)
+		g.SharedBytes = max(g.SharedBytes, p.spreadingBytes())
 	}
 	p.args.Ahead, p.args.LaterJobs = p.chunksAhead(), kernels.Flag(shape.jobs > shape.workers)
 	for i := range p.segments() {
@@ -204,6 +199,12 @@ func (p *product) lowerGEMV(l *launch.List, g launch.Grid, job gemvJob, shape ge
 		k = kernels.GEMVGeneral
 	}
 	launch.AddKernel(l, k, g, &p.args)
+}
+
+// spreadingBytes returns half of a multiprocessor's shared memory. Blocks of few warps that start early would crowd the first multiprocessors
+// with room, unless each asks for that.
+func (p *product) spreadingBytes() int {
+	return p.backend.modules.Carveout(kernels.ID(kernels.GEMV)) / 2
 }
 
 func (p *product) lowerGEMM(l *launch.List, g launch.Grid, capacity int) {

@@ -28,5 +28,9 @@ func (p *product) lowerNarrow(l *launch.List) {
 		blocks += s.Matrices[0].Tiles() * kernels.NarrowTileBlocks
 	}
 	workers := min(kernels.CeilDiv(p.mostChunks(), kernels.NarrowWorkerChunks), kernels.NarrowWorkers)
-	launch.AddKernel(l, kernels.GEMVNarrow, launch.Grid{X: blocks, Threads: 32 * (workers + 1)}, &args)
+	grid := launch.Grid{X: blocks, Threads: 32 * (workers + 1)}
+	if blocks <= p.backend.multiprocessors {
+		grid.SharedBytes = p.spreadingBytes()
+	}
+	launch.AddKernel(l, kernels.GEMVNarrow, grid, &args)
 }

@@ -40,8 +40,11 @@ func (p *product) shapeGEMV(job gemvJob) (best gemvShape) {
 	if shape, ok := p.shapeForFewBits(job); ok {
 		return shape
 	}
-	chunks, least := p.mostChunks(), 0
-	for split := 1; split <= max(min(chunks, p.mostWorkers()/job.streams), 1) || job.summed && split <= min(chunks, 2); split++ {
+	chunks, least, workers := p.mostChunks(), 0, p.mostWorkers()
+	if p.args.Mode == kernels.ModeBySlot && !p.general && job.tiles*job.runs > p.backend.multiprocessors {
+		workers = 8 // Two such blocks leave room for one of the router's.
+	}
+	for split := 1; split <= max(min(chunks, workers/job.streams), 1) || job.summed && split <= min(chunks, 2); split++ {
 		shape := p.shapeWith(job, split)
 		resident := p.residentBlocks(job, shape) * p.backend.multiprocessors
 		turns := kernels.CeilDiv(kernels.CeilDiv(job.tiles, shape.blockTiles)*job.runs, resident)
@@ -82,10 +85,10 @@ func (p *product) shapeWith(job gemvJob, split int) gemvShape {
 		shape.workers = kernels.CeilDiv(shape.jobs, kernels.CeilDiv(shape.jobs, room))
 		return shape
 	}
-	// A multiprocessor should hold two blocks, so that one works while the other starts or ends. A token's experts in the general
-	// layout gain from three.
+	// A multiprocessor should hold two blocks, so that one works while the other starts or ends. Grouped experts in the common layout
+	// gain from three, and so do a token's in the general one.
 	streams, workers := shape.jobs, kernels.GEMVResidentWarps/2
-	if p.general && p.args.Mode == kernels.ModeBySlot {
+	if p.general && p.args.Mode == kernels.ModeBySlot || !p.general && p.args.Mode == kernels.ModeGrouped {
 		workers = kernels.GEMVResidentWarps/3 - 1
 	}
 	for shape.blockTiles = max(min(workers/streams, perMultiprocessor), 1); ; shape.blockTiles-- {

@@ -35,12 +35,13 @@ func (p *product) thinTokenBytes() (bytes int) {
 // layThinBlocks is layBlocks for so many runs of tokens. A block takes enough tiles to repay its start, and few enough that the
 // multiprocessors end together.
 func (p *product) layThinBlocks(runs, capacity int) (all, most int) {
-	blocksForEach := 12
-	if capacity <= kernels.GEMVTokens {
-		blocksForEach = kernels.FewResidentWarps / kernels.ThinWarps
+	const blocksForEach = 12
+	fewestTiles := 2 * kernels.ThinWarps
+	if capacity <= kernels.FewTokens {
+		fewestTiles = kernels.ThinWarps
 	}
 	_, tiles := p.blocks(1)
-	blocks := min(kernels.CeilDiv(blocksForEach*p.backend.multiprocessors, runs), kernels.CeilDiv(tiles, 2*kernels.ThinWarps))
+	blocks := min(kernels.CeilDiv(blocksForEach*p.backend.multiprocessors, runs), kernels.CeilDiv(tiles, fewestTiles))
 	return p.layBlocks(kernels.RoundUp(kernels.CeilDiv(tiles, blocks), kernels.ThinWarps))
 }
 

@@ -70,9 +70,10 @@ DEVICE void attend(const Attention& args) {
     for (int at = 128 * (lane % 8); at < row_bytes && row >= 0; at += 8 * 128) prefetch_l2(address(row) + at);
   };
   prefetch(first_row);
-  // A segment is a chain of tiles, each of which would wait for memory.
+  // A short part is a chain of tiles, each of which would wait for memory.
+  const bool is_short = item.parts > 1 && !item.selected && (ORDERED || item.end_key - item.first_key <= LONG_SEGMENT);
 #pragma unroll 1
-  for (int key = item.first_key + TILE_KEYS; ORDERED && item.parts > 1 && !item.selected && key < min(item.end_key, item.first_key + LONG_SEGMENT); key += TILE_KEYS) prefetch(find_row(key));
+  for (int key = item.first_key + TILE_KEYS; is_short && key < min(item.end_key, item.first_key + LONG_SEGMENT); key += TILE_KEYS) prefetch(find_row(key));
   int visible[2];  // the end of the keys that each of the lane's queries may see, less the lane's first key
 #pragma unroll
   for (int i = 0; i < 2; i++) visible[i] = args.visible(item, token, Query(item, first_query + lane / 4 + 8 * i).token) - 2 * (lane % 4);

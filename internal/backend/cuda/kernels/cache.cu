@@ -1,7 +1,7 @@
 // What attention needs before it runs: the tokens' rows of the cache, and their rotated queries.
 #include "latent.cuh"
 
-// A block for each token. For few tokens gemv does this instead, beside the absorption of the queries.
+// A block for each token. For few tokens the absorption of the queries does this instead, in extra blocks.
 KERNEL(256, cache_latent, LatentRows) {
   pdl_launch_dependents();
   write_latent_rows(args, blockIdx.x);

@@ -636,7 +636,7 @@ type ProductArgs struct {
 	Router        Router
 	Experts       driver.Address `access:"write"`
 	Weights       driver.Address `access:"write"`
-	ExtraPlanes   int32
+	FirstExtra    int32
 	GridBytes     int32
 	Ahead         int32
 	LaterJobs     int32

@@ -10,6 +10,7 @@ DEVICE void run_thin(const Product& args) {
   extern __shared__ __align__(1024) char stages[];
   __shared__ int offsets[TOKENS];  // of the tokens' results, in fours
   begin_product(args);
+  if (TOKENS == FEW_TOKENS && is_extra(args)) return write_cache_rows(args);
   const Work work = find_work(args);
   if (args.gated_tiles && blockIdx.x == gridDim.x - 1 && blockIdx.y == gridDim.y - 1) pdl_wait();
   if (work.empty(args)) return;

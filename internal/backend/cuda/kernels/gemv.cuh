@@ -63,18 +63,6 @@ DEVICE void work_on(const Product& args, const Formats& formats, Work work, cons
   }
 }
 
-// The work of the extra planes, which would otherwise be launches of their own.
-DEVICE void write_cache_rows(const Product& args, int plane) {
-  const int first = blockIdx.x * GEMV_TOKENS, tokens = min(GEMV_TOKENS, args.tokens - first), warps = blockDim.x / 32;
-#pragma unroll 1
-  for (int token = blockIdx.y; plane == 0 && token < tokens; token += gridDim.y) write_latent_rows(args.latent, first + token);
-#pragma unroll 1
-  for (int i = warp_id() * gridDim.y + blockIdx.y; plane == 1 && i < tokens * args.index.jobs; i += warps * gridDim.y) {
-    const int token = small_quotient(i, args.index.jobs);
-    write_index_rows(args.index, first + token, i - token * args.index.jobs);
-  }
-}
-
 // Formats is the set of formats that the kernel takes. It has:
 //   ring_bytes(args)               the shared memory for a worker's activations
 //   slot_bytes(args), TOKEN_BYTES  the steps in it
@@ -87,7 +75,7 @@ DEVICE void run_gemv(const Product& args) {
   __shared__ __align__(16) Routed routing[32];
   // By slot, only the epilogue warp's routing has to wait. That warp then lets the next kernel start, as it does one that polls.
   if (args.mode != BY_SLOT && args.sum.outbox.members == 0) begin_product(args);
-  if (blockIdx.z >= gridDim.z - args.extra_planes) return write_cache_rows(args, blockIdx.z - (gridDim.z - args.extra_planes));
+  if (is_extra(args)) return write_cache_rows(args);
   const Work work = find_work(args);
   if (work.empty(args)) return;
 

@@ -3,7 +3,7 @@
 #include "index_rows.cuh"
 #include "wgmma.cuh"
 
-// A block for each token, and a warp for each job. For few tokens gemv does this instead, beside the absorption of the queries.
+// A block for each token, and a warp for each job. For few tokens the absorption of the queries does this instead, in extra blocks.
 KERNEL_FITTING(4, 32 * INDEX_JOBS, cache_index, IndexRows) {
   pdl_launch_dependents();
   // The queries can be on their way while the rotations are computed.

@@ -76,30 +76,35 @@ KERNEL(1024, merge_attention_few, Merge) {
   const int rows_apart = warps * args.heads, means_apart = rows_apart * args.value_size / 4;
   const float* exponents = args.partial_weight + first_row + lane * rows_apart;
   const uint2* means = reinterpret_cast<const uint2*>(args.partial + first_row * args.value_size + min(column, args.value_size - 4));
-  int left = small_quotient(item.parts - warp + warps - 1, warps);
+  const int own_parts = small_quotient(item.parts - warp + warps - 1, warps);
   const Destination to(args, item.token, head, column);
-  pdl_wait();
-  if (item.parts == 0) return;
-  SoftmaxMerge merged;
-  float4 sum = {};
+  // A first turn, which has no parts and writes no result, brings the code to the instruction cache.
 #pragma unroll 1
-  for (; left > 0; left -= FEW_MERGE_LOADS, exponents += FEW_MERGE_LOADS * rows_apart, means += FEW_MERGE_LOADS * means_apart) {
-    const float exponent = lane < min(left, FEW_MERGE_LOADS) ? *exponents : -INFINITY;
-    uint2 loaded[FEW_MERGE_LOADS];
+  for (int turn = 0; turn < 2; turn++) {
+    if (turn) pdl_wait();
+    SoftmaxMerge merged;
+    float4 sum = {};
+    int left = turn * own_parts;
+#pragma unroll 1
+    do {
+      const float exponent = lane < min(left, FEW_MERGE_LOADS) ? *exponents : -INFINITY;
+      uint2 loaded[FEW_MERGE_LOADS];
 #pragma unroll
-    for (int i = 0; i < FEW_MERGE_LOADS; i++) loaded[i] = i < left ? means[i * means_apart] : uint2{};
-    sum = merged.with_all<FEW_MERGE_LOADS>(sum, exponent, 1, [&](int i) { return widen(loaded[i]); });
-  }
-  sums[warp][lane] = sum, weights[warp] = {merged.largest, merged.total};
-  __syncthreads();
-  if (warp > 0) return;
-  merged = {}, sum = {};
+      for (int i = 0; i < FEW_MERGE_LOADS; i++) loaded[i] = i < left ? means[i * means_apart] : uint2{};
+      sum = merged.with_all<FEW_MERGE_LOADS>(sum, exponent, 1, [&](int i) { return widen(loaded[i]); });
+      exponents += turn * FEW_MERGE_LOADS * rows_apart, means += turn * FEW_MERGE_LOADS * means_apart;
+    } while ((left -= FEW_MERGE_LOADS) > 0);
+    sums[warp][lane] = sum, weights[warp] = {merged.largest, merged.total};
+    __syncthreads();
+    merged = {}, sum = {};
 #pragma unroll 1
-  for (int first = 0; first < warps; first += FEW_MERGE_LOADS) {
-    const float2 weight = lane < min(warps - first, FEW_MERGE_LOADS) ? weights[first + lane] : float2{-INFINITY, 0};
-    sum = merged.with_all<FEW_MERGE_LOADS>(sum, weight.x, weight.y, [&](int i) { return sums[min(first + i, warps - 1)][lane]; });
+    for (int first = 0; warp == 0 && first < warps; first += FEW_MERGE_LOADS) {
+      const float2 weight = lane < min(warps - first, FEW_MERGE_LOADS) ? weights[first + lane] : float2{-INFINITY, 0};
+      sum = merged.with_all<FEW_MERGE_LOADS>(sum, weight.x, weight.y, [&](int i) { return sums[min(first + i, warps - 1)][lane]; });
+    }
+    if (turn && warp == 0 && item.parts > 0 && column < args.value_size) to.write(args, sum, merged);
+    __syncthreads();
   }
-  if (column < args.value_size) to.write(args, sum, merged);
 }
 
 // Gives the bits of merge_attention, but sooner when there are many parts. Only the chain of additions

@@ -65,7 +65,7 @@ struct Product {
   Router router;
   int* experts;         // [slot], as the next: what BY_SLOT chose, for SUMMED
   float* weights;
-  int extra_planes;     // of gemv's blocks along z: the first writes `latent`, and a second `index`
+  int first_extra;      // unless 0, the blocks from here on along y write `latent`, and then `index` if that has jobs
   int grid_bytes;       // for gemv_batch_general: the room for a grid
   int ahead;            // for GEMV: unless 0, a warp that starts on a chunk brings to L2 the one so many after it
   int later_jobs;       // some of its workers have more than one
@@ -109,6 +109,19 @@ DEVICE Work find_work(const Product& args) {
   work.first_tile = (blockIdx.y - args.first_blocks[work.segment]) * args.block_tiles;
   work.first = blockIdx.x * args.capacity, work.count = min(args.capacity, args.tokens - work.first);
   return work;
+}
+
+DEVICE bool is_extra(const Product& args) { return args.first_extra > 0 && blockIdx.y >= args.first_extra; }
+
+// The work of the extra blocks, which would otherwise be launches of their own. A run of tokens has a block for each one's latent, and
+// then a warp for each job of the indexer's.
+DEVICE void write_cache_rows(const Product& args) {
+  const int first = blockIdx.x * args.capacity, tokens = min(args.capacity, args.tokens - first);
+  const int block = (blockIdx.y - args.first_extra) * gridDim.z + blockIdx.z, job = (block - tokens) * (blockDim.x / 32) + warp_id();
+  if (block < tokens) return write_latent_rows(args.latent, first + block);
+  if (job >= tokens * args.index.jobs) return;
+  const int token = small_quotient(job, args.index.jobs);
+  write_index_rows(args.index, first + token, job - token * args.index.jobs);
 }
 
 // The gated product of experts depends on the routing for everything, so it waits first. It lets the next product

@@ -8,12 +8,13 @@ struct Routing {
   int tokens, slots;
 };
 
-// Run by a warp, which awaits the inputs.
-DEVICE void route_token(const Routing& args, int token) {
-  if (token >= args.tokens) return pdl_wait();
+// Run by a warp, which awaits the inputs. Returns the expert of this lane's slot.
+DEVICE int route_token(const Routing& args, int token) {
+  if (token >= args.tokens) return pdl_wait(), ELSEWHERE;
   const Routed routed = choose_experts(args.router, token, args.router.used);
   const int slot = token * args.slots + lane_id();
-  if (lane_id() < args.slots) args.experts[slot] = routed.expert, args.weights[slot] = routed.weight;
+  if (lane_id() >= args.slots) return ELSEWHERE;
+  return args.weights[slot] = routed.weight, args.experts[slot] = routed.expert;
 }
 
 // A warp for each token.
@@ -30,9 +31,10 @@ struct Grouping {
   int slots, run, max_groups;  // slots of all tokens; the most slots in a group
 };
 
-// Calls visit(slot, expert) for this thread's share of the slots that are on this rank.
+// Calls visit(slot, expert) for this thread's share of the slots that are on this rank. If the block has routed, that is the lane's own.
 template <class Visit>
-DEVICE void each_slot(const Grouping& args, Visit visit) {
+DEVICE void each_slot(const Grouping& args, int own, Visit visit) {
+  if (args.routing.tokens > 0) return own == ELSEWHERE ? void() : visit(threadIdx.x / 32 * args.routing.slots + lane_id(), own);
   constexpr int LOADS = 9;  // in flight together
 #pragma unroll 1
   for (int first = threadIdx.x; first < args.slots; first += LOADS * 1024) {
@@ -52,9 +54,9 @@ KERNEL(1024, group_slots, Grouping) {
   __shared__ int counts[1024];
   counts[threadIdx.x] = 0;
   pdl_launch_dependents();
-  route_token(args.routing, warp_id());
   __syncthreads();
-  each_slot(args, [&](int, int expert) { atomicAdd(&counts[expert], 1); });
+  const int own = route_token(args.routing, warp_id());
+  each_slot(args, own, [&](int, int expert) { atomicAdd(&counts[expert], 1); });
   for (int i = threadIdx.x; i < args.max_groups && blockIdx.x == 0; i += blockDim.x) args.groups[i] = {}, args.gated_tiles[i] = 0;
   __syncthreads();
   const int expert = 1023 - threadIdx.x;  // The shared one's groups are the fullest, so they come first.
@@ -64,7 +66,7 @@ KERNEL(1024, group_slots, Grouping) {
     args.groups[first_group + i] = {expert, first + i * args.run, min(args.run, count - i * args.run)};
   counts[expert] = first;
   __syncthreads();
-  each_slot(args, [&](int slot, int expert) {
+  each_slot(args, own, [&](int slot, int expert) {
     if ((expert & gridDim.x - 1) == blockIdx.x) args.order[atomicAdd(&counts[expert], 1)] = slot;
   });
 }

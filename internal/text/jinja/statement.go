@@ -43,7 +43,8 @@ func (p *parser) statements(until ...string) (statement, string) {
 			if slices.Contains(until, name) {
 				return block, name
 			}
-			all = append(all, p.tag(name, t.line))
+			tag := p.tag(name, t.line)
+			all = append(all, func(r *renderer) flow { r.line = t.line; return tag(r) })
 			p.closeTag()
 		default:
 			if len(until) > 0 {
@@ -152,7 +153,12 @@ func (p *parser) setTag() statement {
 // capturedBlock parses a body whose value is its output, filtered.
 func (p *parser) capturedBlock(filter suffix, until string) expression {
 	body := scoped(p.closedBody(until))
-	return func(r *renderer) Value { return filter(r, r.capture(body)) }
+	return func(r *renderer) Value {
+		line := r.line
+		text := r.capture(body)
+		r.line = line
+		return filter(r, text)
+	}
 }
 
 // target assigns a value to a name, to a namespace's field, or to several of them by unpacking.
@@ -160,6 +166,7 @@ type target func(r *renderer, s *scope, value Value)
 
 func (p *parser) target() target {
 	defer p.nest()()
+	line := p.line
 	targets := []target{p.singleTarget()}
 	if !p.peekIs(",") {
 		return targets[0]
@@ -168,6 +175,7 @@ func (p *parser) target() target {
 		targets = append(targets, p.singleTarget())
 	}
 	return func(r *renderer, s *scope, value Value) {
+		r.line = line
 		items := r.iterate(value)
 		if len(items) != len(targets) {
 			r.fail("cannot unpack %d values into %d names", len(items), len(targets))

@@ -37,3 +37,27 @@ func TestAPageOnItsWayToDiskIsCopiedBeforeAnythingElseUsesIt(t *testing.T) {
 		}
 	}
 }
+
+// A listedStore has the records that it is told to have.
+type listedStore struct {
+	emptyStore
+	names map[Name]bool
+}
+
+func (s *listedStore) Has(n *Name) bool { return s.names[*n] }
+
+func TestATableWaitsUntilADamagedSnapshotsReadHasEnded(t *testing.T) {
+	c, table := New(backend.Pools{Pages: 1, Slots: 1, HostSlots: 1, SlotBytes: 1}), NewTable("", make([]int32, program.PageSize))
+	snapshot := table.names[0].OfSnapshot()
+	store := &listedStore{names: map[Name]bool{table.names[0]: true, snapshot: true}}
+	c.UseDisk(store, 4)
+	c.FetchSnapshot(&table, program.PageSize)
+	delete(store.names, snapshot)
+	if resume, _ := c.Resumable(&table, program.PageSize); resume != program.PageSize || store.begun != 1 {
+		t.Errorf("with %d reads under way it would resume at %d", store.begun, resume)
+	}
+	c.End(Transfer{Name: snapshot, SnapshotAt: program.PageSize, Failed: true}, time.Time{})
+	if resume, _ := c.Resumable(&table, program.PageSize); resume != 0 {
+		t.Errorf("after the read has failed it would resume at %d", resume)
+	}
+}

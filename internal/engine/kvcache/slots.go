@@ -125,7 +125,8 @@ func (c *Cache) Resumable(t *Table, positions int) (resume, matched int) {
 	}
 	deepest := c.slots.deepest(t.names[:pages])
 	for i := pages; i > deepest && c.storesSnapshots(); i-- {
-		if n := t.names[i-1].OfSnapshot(); c.onDisk(&n) {
+		// A damaged one leaves the disk before its read ends, and until then it would keep a new one from being taken.
+		if n, x := t.names[i-1].OfSnapshot(), c.slots.find(&t.names[i-1]); c.onDisk(&n) || x != nil && x.reading {
 			deepest = i
 		}
 	}

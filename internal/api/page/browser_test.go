@@ -139,11 +139,16 @@ type browser struct {
 	tabs      []string
 	used      int // tabs, by the test that is running
 	sites     []string
+	// polled are the statistics of earlier tests' servers. A request for them can be reported after its tab has been left.
+	polled []string
 }
 
 // run fails a test whose pages had a script fail, or fetched from outside its sites.
 func (b *browser) run(name string, test func(*testing.T, *browser)) {
 	b.owner.Run(name, func(t *testing.T) {
+		for _, site := range b.sites {
+			b.polled = append(b.polled, site+"/page/stats")
+		}
 		b.t, b.used, b.sites, b.complaints, b.requests, b.prompts = t, 0, nil, nil, nil, 0
 		defer func() {
 			for _, id := range b.tabs[:b.used] {
@@ -153,7 +158,7 @@ func (b *browser) run(name string, test func(*testing.T, *browser)) {
 		test(t, b)
 		for _, address := range b.requests {
 			within := func(site string) bool { return strings.HasPrefix(strings.TrimPrefix(address, "blob:"), site+"/") }
-			if !slices.ContainsFunc(b.sites, within) && !strings.HasPrefix(address, "data:font/") { // that font is in Firefox's own controls
+			if !slices.ContainsFunc(b.sites, within) && !slices.Contains(b.polled, address) && !strings.HasPrefix(address, "data:font/") { // that font is in Firefox's own controls
 				t.Error("it fetched " + address)
 			}
 		}

@@ -259,6 +259,7 @@ func (p *attentionPlan) lowerMerge(l *launch.List, args *kernels.MergeArgs) {
 	case parts > kernels.FewMergeLoads:
 		kernel, grid = kernels.MergeAttentionFew, byHead
 		grid.Threads = 32 * min(kernels.CeilDiv(parts, kernels.FewMergeLoads), 32)
+		grid.SharedBytes = driver.SizeOf[float32](4 * grid.Threads)
 	}
 	launch.AddKernel(l, kernel, grid, args)
 }

@@ -18,8 +18,8 @@ func memberHeads(own int, split *program.SplitAttention) int {
 	return slices.Max(split.Heads)
 }
 
-// stripeMergeColumns are those of a block of merge_stripes.
-const stripeMergeColumns = 1024
+// These are the columns of a block of merge_stripes, and of one that polls, which leaves registers for a chain beside it.
+const stripeMergeColumns, polledMergeColumns = 1024, 512
 
 // A groupAttention is the exchanges around attention over a split cache. See [program.SplitAttention].
 type groupAttention struct {
@@ -57,7 +57,7 @@ func (c *compiler) newGroupAttention(split *program.SplitAttention, valueSize in
 func (g *groupAttention) lowerQueries(l *launch.List, st *step, args *kernels.AttentionArgs) {
 	args.Queries = g.queries.Receive(l, st.rows)
 	box, bytes := collective.Results, st.rows*int(g.merge.Layout.TokenBytes)
-	if st.replayable && stripeMergeColumns%g.merge.Layout.ValueSize == 0 && g.collectives.Polls(box, bytes) {
+	if st.replayable && polledMergeColumns%g.merge.Layout.ValueSize == 0 && g.collectives.Polls(box, bytes) {
 		box = collective.PolledResults
 	}
 	g.results, g.merge.Layout.Polled = g.collectives.Send(l, box, bytes, false), kernels.Flag(box == collective.PolledResults)
@@ -65,14 +65,14 @@ func (g *groupAttention) lowerQueries(l *launch.List, st *step, args *kernels.At
 }
 
 func (g *groupAttention) lowerMerge(l *launch.List, st *step) {
-	kernel, heads := kernels.MergeStripes, g.merge.Heads
+	kernel, heads, columns := kernels.MergeStripes, g.merge.Heads, stripeMergeColumns
 	if g.merge.Layout.Polled != 0 {
-		kernel, heads = kernels.MergePolledStripes, g.merge.Layout.MemberHeads
+		kernel, heads, columns = kernels.MergePolledStripes, g.merge.Layout.MemberHeads, polledMergeColumns
 	}
 	if heads == 0 {
 		g.results.Receive(l, 0)
 		return
 	}
 	g.merge.Inbox = g.results.Receive(l, st.rows)
-	launch.AddKernel(l, kernel, launch.Grid{X: st.rows, Y: kernels.CeilDiv(int(heads*g.merge.Layout.ValueSize), stripeMergeColumns), Threads: 256}, &g.merge)
+	launch.AddKernel(l, kernel, launch.Grid{X: st.rows, Y: kernels.CeilDiv(int(heads*g.merge.Layout.ValueSize), columns), Threads: columns / 4}, &g.merge)
 }

@@ -33,6 +33,7 @@ type Backend struct {
 	name            string
 	log             *slog.Logger
 	multiprocessors int
+	driverCUDA      int
 	modules         *kernels.Modules
 
 	path    collective.Path
@@ -46,6 +47,8 @@ type Backend struct {
 	alwaysFuse bool
 	// unfused lets a test run steps without [fuse], [slicing] or polled results.
 	unfused bool
+	// fewestChained lets a test replace usualFewestChained.
+	fewestChained int
 	// alwaysExpand lets a test give every prompt an [expandedRun].
 	alwaysExpand bool
 	// mostGraphs lets a test replace usualGraphs.
@@ -103,7 +106,7 @@ func OpenDevice(ordinal int, options Options) (*Backend, error) {
 		return nil, fmt.Errorf("%s has compute capability %d.%d, and lucid needs 8.0 (Ampere) or later", d.Name, d.Capability/10, d.Capability%10)
 	}
 	b := &Backend{
-		name: d.Name, multiprocessors: d.Multiprocessors, modules: kernels.NewModules(d.Capability, d.SharedBytes),
+		name: d.Name, multiprocessors: d.Multiprocessors, driverCUDA: d.DriverCUDA, modules: kernels.NewModules(d.Capability, d.SharedBytes),
 		path: options.Path, timeout: cmp.Or(options.Timeout, DefaultTimeout), log: cmp.Or(options.Log, slog.New(slog.DiscardHandler)),
 	}
 	if os.Getenv(baselineVariable) == "1" {

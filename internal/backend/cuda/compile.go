@@ -136,6 +136,7 @@ func (c *compiler) compile(least Memory, room int) error {
 // compileOps takes all the GPU's memory but that of the weights and the cache.
 func (c *compiler) compileOps() {
 	c.sampled = driver.Allocate[int32](c.memory, c.limits.Outputs)
+	c.chainer = c.newChainer()
 	c.layOutSlots()
 	c.sizeDraftBuffers()
 	c.sizeGatheredBuffers()

@@ -25,6 +25,7 @@ type executor struct {
 	cache       cache
 	slots       slots
 	copier      copier
+	chainer     chainer
 	stripe      program.Stripe // of the cache
 	collectives *collective.Communicator
 	offload     *offload.Experts // nil if all experts are on the GPU
@@ -146,6 +147,7 @@ func (e *executor) Close() error {
 func (e *executor) release() error {
 	e.collectives.Drain()
 	e.copier.release(e.stream)
+	defer e.chainer.release()
 	for _, g := range e.graphs {
 		e.runner.Destroy(g.Graph)
 	}

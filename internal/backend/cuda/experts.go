@@ -73,8 +73,7 @@ func (c *compiler) newMoE(r *router, in kernels.Source, routed program.GatedMLP,
 	m.gated.args.Experts, m.gated.args.Weights, m.summed.args.Experts, m.summed.args.Weights = m.experts, m.weights, m.experts, m.weights
 	if c.options.Deterministic && c.stream.Err == nil {
 		m.gated.fixSplit(m.gatedJob(1))
-		m.summed.fixSplit(m.summedJob(1))
-		m.down.fixedSplit = m.summed.fixedSplit
+		m.summed.fixedSplit, m.down.fixedSplit = 1, 1
 	}
 	m.combination = kernels.CombinationArgs{
 		Results: results.sink.Staged, Experts: m.experts, Weights: m.weights, Sink: residual.sink,

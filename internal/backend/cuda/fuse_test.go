@@ -35,6 +35,7 @@ func transcript(t *testing.T, device backend.Backend, prog *program.Program, opt
 	}
 	sequence := backend.Sequence{Pages: []int32{0, 1, 2, 3, 4, 5, 6, 7}}
 	for _, sequence.Count = range steps {
+		sequence.Settled = sequence.Position + sequence.Count
 		batch := &backend.Batch{Sequences: []backend.Sequence{sequence}, Outputs: []backend.Output{{Token: sequence.Count - 1, Top: 8}}}
 		for i := range sequence.Count {
 			batch.Tokens = append(batch.Tokens, int32((sequence.Position+i)*37%prog.Vocabulary))
@@ -113,6 +114,7 @@ func TestALoneRankSumsRowsOfAnyWidth(t *testing.T) {
 
 func TestADecodeStepsSmallLaunchesAreFused(t *testing.T) {
 	c := dryRanks(t, synthModel(t, evenShape).Program.WithCacheDegree(2), 2)[0]
+	c.backend.fewestChained = math.MaxInt
 	batch := &backend.Batch{Tokens: []int32{1}, Sequences: []backend.Sequence{{Position: 5000, Count: 1, Pages: make([]int32, 128)}}, Outputs: []backend.Output{{}}}
 	var layer []string
 	for _, r := range lowerStep(c, batch) {

@@ -21,18 +21,10 @@ func fewBitTypes() []quant.Type {
 func TestOneTokenMeetsFewBitsAsIntegers(t *testing.T) {
 	// At worst, one value sets the unit at 2^-13 of itself, and 255 others are rounded to it: 255/12 * 2^-26.
 	const width, limit = 6400, 3.2e-7
-	inputs := map[string][]float32{
-		"usual": normalRow(width, 1), "tiny": normalRow(width, 1e-25), "huge": normalRow(width, 1e25),
-		"outliers": normalRow(width, 1), "uniform": slices.Repeat([]float32{-255. / 128}, width), "sparse": make([]float32, width),
-	}
-	for i := 5; i < width; i += 701 {
-		inputs["outliers"][i] *= 1 << 14
-		inputs["sparse"][i] = 255
-	}
 	eachVariant(t, func(t *testing.T, device *Backend) {
 		for _, kind := range fewBitTypes() {
 			m := randomMatrix(kind, width, 133)
-			for name, x := range inputs {
+			for name, x := range hardRows(width) {
 				got := projectOneToken(t, device, m, x)
 				if e := relativeError(got, exactProduct(m, x)); !(e < limit) {
 					t.Errorf("%s, %s: NMSE %.1e", kind, name, e)
@@ -124,6 +116,19 @@ func TestARoutersNaNReachesTheResults(t *testing.T) {
 			}
 		}
 	})
+}
+
+// hardRows returns inputs of the kinds that integers could get wrong, by name.
+func hardRows(width int) map[string][]float32 {
+	rows := map[string][]float32{
+		"usual": normalRow(width, 1), "tiny": normalRow(width, 1e-25), "huge": normalRow(width, 1e25),
+		"outliers": normalRow(width, 1), "uniform": slices.Repeat([]float32{-255. / 128}, width), "sparse": make([]float32, width),
+	}
+	for i := 5; i < width; i += 701 {
+		rows["outliers"][i] *= 1 << 14
+		rows["sparse"][i] = 255
+	}
+	return rows
 }
 
 // normalRow returns values that bfloat16 holds exactly.

@@ -14,7 +14,9 @@ func (e *executor) lowerPrologue(batch *backend.Batch, f *flight) []launch.Recor
 	e.lowerCopies(l, batch)
 	e.slots.lowerRestarts(l, batch)
 	if f.tops = f.tops[:0]; len(batch.Tokens) > 0 {
-		e.collectives.LowerStep(l)
+		if e.collectives.LowerStep(l); len(batch.Tokens) == 1 {
+			e.chainer.lowerStep(l)
+		}
 		if l.AddCopy(e.description, e.describe(batch, f)); e.offload != nil {
 			e.offload.LowerBalancing(l)
 		}
@@ -39,6 +41,9 @@ func (e *executor) lowerBody() []launch.Record {
 		if (!e.step.replayable || e.offload != nil) && (op+1-first)%kernels.CeilDiv(end-first, beatsInAStep) == 0 {
 			e.collectives.LowerBeat(&e.body)
 		}
+	}
+	if e.step.tokenCount == 1 {
+		e.body.Records = e.chainer.link(e.body.Records, e.step.traced || e.step.profiled || e.backend.unfused)
 	}
 	if e.traffic = e.collectives.Traffic(); !e.backend.unfused {
 		e.body.Records = fuse(e.body.Records)

@@ -1,7 +1,6 @@
 package cuda
 
 import (
-	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 )
@@ -14,7 +13,7 @@ func (p *product) isNarrow() bool {
 	}
 	for i := range p.segments() {
 		s := &p.args.Segments[i]
-		if floats := int(s.Matrices[0].ChunkBytes) == driver.SizeOf[bf16](kernels.TileRows*kernels.SliceColumns); !floats || s.Sink.Staged != 0 || s.Sink.Add != 0 {
+		if !s.Matrices[0].HasFloats() || s.Sink.Staged != 0 || s.Sink.Add != 0 {
 			return false
 		}
 	}
@@ -22,9 +21,9 @@ func (p *product) isNarrow() bool {
 }
 
 func (p *product) lowerNarrow(l *launch.List) {
-	args, blocks := kernels.ProductArgs{SegmentCount: p.args.SegmentCount, In: p.args.In}, 0
+	args, blocks := kernels.ProductArgs{Tokens: 1, SegmentCount: p.args.SegmentCount, In: p.args.In}, 0
 	for i, s := range p.segments() {
-		args.Segments[i], args.FirstBlocks[i] = kernels.Segment{Matrices: s.Matrices, Sink: s.Sink}, int32(blocks)
+		args.Segments[i], args.FirstBlocks[i] = kernels.Segment{Matrices: s.Matrices, Sink: s.Sink, Columns: s.Columns}, int32(blocks)
 		blocks += s.Matrices[0].Tiles() * kernels.NarrowTileBlocks
 	}
 	workers := min(kernels.CeilDiv(p.mostChunks(), kernels.NarrowWorkerChunks), kernels.NarrowWorkers)

@@ -40,8 +40,10 @@ type step struct {
 	replayable bool
 	// sliced says that it takes the ways of [slicing], and traced that taps read each operation's results.
 	sliced, traced bool
-	longest        int // positions in a sequence
-	expanded       expandedRun
+	// profiled says that each operation is timed.
+	profiled bool
+	longest  int // positions in a sequence
+	expanded expandedRun
 	// rows and cache are those of the operation being lowered: its tokens, or its outputs once those are kept, and its state.
 	rows  int
 	cache driver.Address

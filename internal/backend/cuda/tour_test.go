@@ -39,12 +39,16 @@ func TestTour(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		chained, err := program.Shard(synthModel(t, chainShape).Program.WithCacheDegree(2), 0, 2)
+		if err != nil {
+			t.Fatal(err)
+		}
 		for _, stop := range []struct {
 			program *program.Program
 			options backend.Options
 		}{
 			{latent, backend.Options{}}, {latent, backend.Options{Deterministic: true}}, {share, backend.Options{FP8Cache: true}},
-			{share, backend.Options{Deterministic: true}}, {headless, backend.Options{}},
+			{share, backend.Options{Deterministic: true}}, {headless, backend.Options{}}, {chained, backend.Options{}},
 			{latent, backend.Options{Offload: &backend.Offload{All: true, Threads: 2}}},
 			{grouped, backend.Options{}}, {grouped, backend.Options{Deterministic: true}},
 			{wideProgram(), backend.Options{}}, {synthModel(t, "flash,hidden=256,heads=2,dense=1,moe=0,dense-width=256,vocabulary=512").Program, backend.Options{}},

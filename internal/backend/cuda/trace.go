@@ -99,6 +99,7 @@ func (t taps) Routing(b program.Buffer) (experts []int32, weights []float32) {
 // Profile runs one step as [launch.Runner.Profile] does, and reports the time of each of its operations' kernels.
 func (e *executor) Profile(batch *backend.Batch, record func(op int, kernel string, elapsed time.Duration)) error {
 	_, err := e.runAlone(batch, func() error {
+		e.step.profiled = true
 		e.runner.Profile(e.lowerBody(), e.collectives.Barrier, func(r *launch.Record, elapsed time.Duration) { record(r.Op, r.Kernel.String(), elapsed) })
 		return nil
 	})

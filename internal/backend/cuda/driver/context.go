@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"sync"
 	"unsafe"
 )
 
@@ -12,9 +13,10 @@ type Device struct {
 	Name            string
 	MemoryBytes     int
 	Multiprocessors int
-	Capability      int // 10*major + minor
-	SharedBytes     int // the most that a block can have
-	DriverCUDA      int // the version that its driver offers, as 1000*major + 10*minor
+	Capability      int  // 10*major + minor
+	SharedBytes     int  // the most that a block can have
+	DriverCUDA      int  // the version that its driver offers, as 1000*major + 10*minor
+	MPS             bool // other processes' kernels may run beside this one's
 
 	api *api
 	id  int32
@@ -53,7 +55,7 @@ func Devices() ([]Device, error) {
 }
 
 func (d *api) describe(ordinal int) (Device, error) {
-	const multiprocessorCount, capabilityMajor, capabilityMinor, mostSharedBytes = 16, 75, 76, 97
+	const multiprocessorCount, capabilityMajor, capabilityMinor, mostSharedBytes, mpsEnabled = 16, 75, 76, 97, 133
 	var name [256]byte
 	device := Device{api: d}
 	err := errors.Join(
@@ -68,6 +70,7 @@ func (d *api) describe(ordinal int) (Device, error) {
 	}
 	device.Name, device.Multiprocessors, device.SharedBytes = goString(&name[0]), attribute(multiprocessorCount), attribute(mostSharedBytes)
 	device.Capability = 10*attribute(capabilityMajor) + attribute(capabilityMinor)
+	device.MPS = attribute(mpsEnabled) != 0
 	return device, err
 }
 
@@ -76,6 +79,7 @@ func (d *api) describe(ordinal int) (Device, error) {
 type Context struct {
 	Device
 	Handle Handle
+	claims int
 }
 
 // Open takes a reference to the GPU's context.
@@ -85,6 +89,25 @@ func (d Device) Open() (*Context, error) {
 		return nil, fmt.Errorf("%s cannot be used, perhaps because another program holds it: %w", d.Name, err)
 	}
 	return c, nil
+}
+
+// claimants holds a [Context] for each claimed handle. It belongs to the process, as the handles do.
+var claimants sync.Map
+
+// Claim says whether this is the one opening of the GPU that holds claims, and if so adds one. Under MPS none is.
+func (c *Context) Claim() bool {
+	if claimant, _ := claimants.LoadOrStore(c.Handle, c); claimant != c || c.MPS {
+		return false
+	}
+	c.claims++
+	return true
+}
+
+// Unclaim undoes a successful [Context.Claim].
+func (c *Context) Unclaim() {
+	if c.claims--; c.claims == 0 {
+		claimants.Delete(c.Handle)
+	}
 }
 
 // Close gives the reference back.

@@ -31,15 +31,15 @@ type Stream struct {
 	api    *api
 	events []Handle
 	// What Launch passes to the driver lives here, so that it allocates nothing.
-	config    launchConfig
-	pdl       launchAttribute
-	arguments [1]unsafe.Pointer
+	config     launchConfig
+	attributes [2]launchAttribute
+	arguments  [1]unsafe.Pointer
 }
 
 // NewStream makes a stream. With no context it is a dry run: it does nothing, and its [Arena] only counts.
 func NewStream(c *Context) *Stream {
-	const nonBlocking, programmaticSerialization = 1, 6
-	s := &Stream{Context: c, pdl: launchAttribute{id: programmaticSerialization, value: [8]uint64{1}}}
+	const nonBlocking = 1
+	s := &Stream{Context: c}
 	if c != nil {
 		s.api = c.api
 		s.Err = s.api.createStream.call(uintptr(unsafe.Pointer(&s.Handle)), nonBlocking)
@@ -86,16 +86,32 @@ func (s *Stream) Reached(event Handle) bool {
 	return uint32(result) == 0
 }
 
-// Launch queues a kernel of one argument, which the driver copies at once. With pdl it is a programmatic dependent
-// launch: the kernel starts early, and waits for its inputs itself.
-func (s *Stream) Launch(function Handle, blocks [3]uint32, threads, sharedBytes int, argument []byte, pdl bool) {
+// LaunchOptions say when and where a kernel's blocks start.
+type LaunchOptions struct {
+	// PDL makes it a programmatic dependent launch: the kernel starts early, and waits for its inputs itself.
+	PDL bool
+	// AllShared replaces the kernel's preferred carveout by the largest.
+	AllShared bool
+}
+
+// AllSharedSince is the first [Device.DriverCUDA] that takes that option.
+const AllSharedSince = 12050
+
+// Launch queues a kernel of one argument, which the driver copies at once.
+func (s *Stream) Launch(function Handle, blocks [3]uint32, threads, sharedBytes int, argument []byte, options LaunchOptions) {
+	const programmaticSerialization, preferredCarveout = 6, 14
 	if !s.Live() {
 		return
 	}
 	s.config = launchConfig{grid: blocks, block: [3]uint32{uint32(threads), 1, 1}, sharedBytes: uint32(sharedBytes), stream: s.Handle}
-	if pdl {
-		s.config.attributes, s.config.attributeCount = &s.pdl, 1
+	attributes := s.attributes[:0]
+	if options.PDL {
+		attributes = append(attributes, launchAttribute{id: programmaticSerialization, value: [8]uint64{1}})
 	}
+	if options.AllShared {
+		attributes = append(attributes, launchAttribute{id: preferredCarveout, value: [8]uint64{100}})
+	}
+	s.config.attributes, s.config.attributeCount = &s.attributes[0], uint32(len(attributes))
 	s.arguments[0] = unsafe.Pointer(&argument[0])
 	s.Err = s.api.launch.call(uintptr(unsafe.Pointer(&s.config)), function, uintptr(unsafe.Pointer(&s.arguments)), 0)
 }

@@ -2,8 +2,7 @@
 //
 // An all-reduce takes parts in bfloat16, adds them in float32 in rank order, and rounds the sum to bfloat16, whichever
 // kernels do it, so every way gives the same bits. Its last kernel also applies the residual and the next norm.
-#include "activations.cuh"
-#include "peers.cuh"
+#include "polling.cuh"
 
 struct Wait {
   Barrier barrier;
@@ -17,45 +16,9 @@ KERNEL(32, wait_for_ranks, Wait) {
 
 DEVICE int my_column() { return 4 * (blockIdx.y * COLLECTIVE_THREADS + threadIdx.x); }
 
-// An all-reduce of few rows in one kernel, with no barrier.
-struct Polling {
-  PolledSum sum;
-  char* slots;
-  uint64_t slot_bytes;
-  Watchdog watchdog;
-  const bf16* part;
-  Sink sink;
-  int stride, width;
-  int sent;  // The last kernel sends the part as it makes it, which it does once it has read all its inputs.
-};
-
-// Waits for the values at a place in the slots of some ranks, clears them, and returns their sum.
-template <int LOADS>  // in flight together
-DEVICE float4 poll_sum(const Polling& args, int place, int first_rank, int end_rank) {
-  const auto slot = [&](int rank) { return reinterpret_cast<uint2*>(args.slots + rank * args.slot_bytes) + place; };
-  float4 sum = {};
-  Watchdog::Patience patience;
-  for (int first = first_rank; first < end_rank; first += LOADS) {
-    uint2 parts[LOADS];
-    for (int late = 0; late >= 0;) {
-#pragma unroll
-      for (int i = 0; i < LOADS; i++) parts[i] = poll(slot(min(first + i, end_rank - 1)));
-      late = -1;
-#pragma unroll
-      for (int i = LOADS - 1; i >= 0; i--) late = parts[i].x && parts[i].y ? late : min(first + i, end_rank - 1);
-      if (late >= 0 && args.watchdog.expired(patience, late)) break;
-    }
-#pragma unroll
-    for (int i = 0; i < LOADS; i++)
-      if (first + i < end_rank) sum = sum + widen(parts[i]), *slot(first + i) = {};
-  }
-  return sum;
-}
-
 // Grid: rows, runs of 1,024 columns; at most POLLING_BLOCKS. A block waits only for the same block of the other ranks.
 KERNEL(COLLECTIVE_THREADS, polling_all_reduce, Polling) {
-  const Outbox& outbox = args.sum.outbox;
-  const int row = blockIdx.x, column = my_column(), owner = args.sum.owner(column), slice = args.sum.slice;
+  const int row = blockIdx.x, column = my_column();
   const bool there = column < args.width;
   pdl_launch_dependents();
   if (args.sink.norm && there) prefetch_l2(args.sink.norm + column);
@@ -64,17 +27,8 @@ KERNEL(COLLECTIVE_THREADS, polling_all_reduce, Polling) {
   const uint32_t round = args.sum.round(row, column);
   const uint2 mine = there && !args.sent ? *reinterpret_cast<const uint2*>(args.part + static_cast<size_t>(row) * args.stride + column) : uint2{};
   const Sink::Operands operands = args.sink.operands(row, column, args.width - column);
-  const int place = args.sum.place(row, column, round);
-  float4 sum = {};
   if (there && !args.sent) args.sum.send(row, column, round, mine);
-  if (slice) {
-    if (there && owner == outbox.own) outbox.broadcast(place + slice, never_zero(narrow(poll_sum<8>(args, place, 0, outbox.members))));
-    __syncwarp();
-    if (there) sum = poll_sum<1>(args, place + slice, owner, owner + 1);
-  } else if (there) {
-    sum = poll_sum<8>(args, place, 0, outbox.members);
-  }
-  args.sink.write(row, column, widen(narrow(sum)), args.width - column, operands);
+  args.sink.write(row, column, receive_sum(args, row, column, round), args.width - column, operands);
   __syncthreads();
   if (threadIdx.x == 0) args.sum.state->rounds[args.sum.block(row, column)] = round + 1;
 }

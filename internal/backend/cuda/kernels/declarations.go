@@ -50,49 +50,50 @@ const (
 	GEMMThinFew               Kernel[ProductArgs]         = 37
 	GEMV                      Kernel[ProductArgs]         = 38
 	GEMVBatchGeneral          Kernel[ProductArgs]         = 39
-	GEMVGeneral               Kernel[ProductArgs]         = 40
-	GEMVNarrow                Kernel[ProductArgs]         = 41
-	NormaliseRows             Kernel[NormalisationArgs]   = 42
-	CacheIndex                Kernel[IndexRowsArgs]       = 43
-	ScorePositions            Kernel[ScoringArgs]         = 44
-	ScoreTokenPositions       Kernel[ScoringArgs]         = 45
-	ScorePromptPositions      Kernel[ScoringArgs]         = 46
-	MergeAttention            Kernel[MergeArgs]           = 47
-	MergeAttentionFew         Kernel[MergeArgs]           = 48
-	MergeAttentionInOrder     Kernel[MergeArgs]           = 49
-	MergeStripes              Kernel[StripeMergeArgs]     = 50
-	MergePolledStripes        Kernel[StripeMergeArgs]     = 51
-	SendToHost                Kernel[HostRequestArgs]     = 52
-	AddHostResults            Kernel[HostResultsArgs]     = 53
-	PackMatrix                Kernel[PackingArgs]         = 54
-	CopyPages                 Kernel[PageCopyArgs]        = 55
-	PoolBlocks                Kernel[PoolingArgs]         = 56
-	ExpandBlocks              Kernel[BlockExpansionArgs]  = 57
-	Route                     Kernel[RoutingArgs]         = 58
-	GroupSlots                Kernel[GroupingArgs]        = 59
-	ScatterRows               Kernel[RowSlicesArgs]       = 60
-	BroadcastSlice            Kernel[RowSlicesArgs]       = 61
-	ReceiveSlices             Kernel[RowSlicesArgs]       = 62
-	Embed                     Kernel[EmbeddingArgs]       = 63
-	CopyRows                  Kernel[RowCopyArgs]         = 64
-	GateHeads                 Kernel[HeadGatingArgs]      = 65
-	CombineExperts            Kernel[CombinationArgs]     = 66
-	Timestamp                 Kernel[ClockArgs]           = 67
-	Sample                    Kernel[SamplingArgs]        = 68
-	ShortlistPositions        Kernel[SelectingArgs]       = 69
-	SelectPositions           Kernel[SelectingArgs]       = 70
-	ProposeHeads              Kernel[HeadProposingArgs]   = 71
-	MergeHeads                Kernel[HeadMergingArgs]     = 72
-	ProposePositions          Kernel[ProposingArgs]       = 73
-	MergeProposals            Kernel[MergingArgs]         = 74
-	KeepWinners               Kernel[MergingArgs]         = 75
-	SpreadStreams             Kernel[StreamsArgs]         = 76
-	ReadStreams               Kernel[StreamsArgs]         = 77
-	WriteStreams              Kernel[StreamsArgs]         = 78
+	GEMVChain                 Kernel[ChainArgs]           = 40
+	GEMVGeneral               Kernel[ProductArgs]         = 41
+	GEMVNarrow                Kernel[ProductArgs]         = 42
+	NormaliseRows             Kernel[NormalisationArgs]   = 43
+	CacheIndex                Kernel[IndexRowsArgs]       = 44
+	ScorePositions            Kernel[ScoringArgs]         = 45
+	ScoreTokenPositions       Kernel[ScoringArgs]         = 46
+	ScorePromptPositions      Kernel[ScoringArgs]         = 47
+	MergeAttention            Kernel[MergeArgs]           = 48
+	MergeAttentionFew         Kernel[MergeArgs]           = 49
+	MergeAttentionInOrder     Kernel[MergeArgs]           = 50
+	MergeStripes              Kernel[StripeMergeArgs]     = 51
+	MergePolledStripes        Kernel[StripeMergeArgs]     = 52
+	SendToHost                Kernel[HostRequestArgs]     = 53
+	AddHostResults            Kernel[HostResultsArgs]     = 54
+	PackMatrix                Kernel[PackingArgs]         = 55
+	CopyPages                 Kernel[PageCopyArgs]        = 56
+	PoolBlocks                Kernel[PoolingArgs]         = 57
+	ExpandBlocks              Kernel[BlockExpansionArgs]  = 58
+	Route                     Kernel[RoutingArgs]         = 59
+	GroupSlots                Kernel[GroupingArgs]        = 60
+	ScatterRows               Kernel[RowSlicesArgs]       = 61
+	BroadcastSlice            Kernel[RowSlicesArgs]       = 62
+	ReceiveSlices             Kernel[RowSlicesArgs]       = 63
+	Embed                     Kernel[EmbeddingArgs]       = 64
+	CopyRows                  Kernel[RowCopyArgs]         = 65
+	GateHeads                 Kernel[HeadGatingArgs]      = 66
+	CombineExperts            Kernel[CombinationArgs]     = 67
+	Timestamp                 Kernel[ClockArgs]           = 68
+	Sample                    Kernel[SamplingArgs]        = 69
+	ShortlistPositions        Kernel[SelectingArgs]       = 70
+	SelectPositions           Kernel[SelectingArgs]       = 71
+	ProposeHeads              Kernel[HeadProposingArgs]   = 72
+	MergeHeads                Kernel[HeadMergingArgs]     = 73
+	ProposePositions          Kernel[ProposingArgs]       = 74
+	MergeProposals            Kernel[MergingArgs]         = 75
+	KeepWinners               Kernel[MergingArgs]         = 76
+	SpreadStreams             Kernel[StreamsArgs]         = 77
+	ReadStreams               Kernel[StreamsArgs]         = 78
+	WriteStreams              Kernel[StreamsArgs]         = 79
 )
 
 // Count is the number of kernels.
-const Count = 79
+const Count = 80
 
 var table = [Count]entry{
 	{"attend_latent", "attention", reflect.TypeFor[AttentionArgs]()},
@@ -135,6 +136,7 @@ var table = [Count]entry{
 	{"gemm_thin_few", "gemm_thin", reflect.TypeFor[ProductArgs]()},
 	{"gemv", "gemv", reflect.TypeFor[ProductArgs]()},
 	{"gemv_batch_general", "gemv_batch_general", reflect.TypeFor[ProductArgs]()},
+	{"gemv_chain", "gemv_chain", reflect.TypeFor[ChainArgs]()},
 	{"gemv_general", "gemv_general", reflect.TypeFor[ProductArgs]()},
 	{"gemv_narrow", "gemv_narrow", reflect.TypeFor[ProductArgs]()},
 	{"normalise_rows", "hidden", reflect.TypeFor[NormalisationArgs]()},
@@ -203,6 +205,24 @@ const (
 	LatentPromptSharedBytes = 28 * PromptPanelBytes
 	HeadsPromptSharedBytes  = 24 * PromptPanelBytes
 	HeadsPromptQueries      = 128
+)
+
+// From chain.cuh.
+const (
+	ChainWorkers    = 12
+	ChainThreads    = 512
+	ChainStages     = 16
+	ChainSums       = 2
+	ChainBlockTiles = 8
+	ChainJobs       = 96
+	ChainMailBytes  = 128 << 10
+	ChainJobBytes   = 48
+	StageByHead     = 0
+	StageByPart     = 1
+	StageByExpert   = 2
+	StageAllSlots   = 3
+	StageRouting    = 4
+	StageRanksSum   = 5
 )
 
 // From collective.cu.
@@ -491,7 +511,7 @@ type WaitArgs struct {
 	Barrier Barrier
 }
 
-// PollingArgs is struct Polling in collective.cu.
+// PollingArgs is struct Polling in polling.cuh.
 type PollingArgs struct {
 	Sum       PolledSum
 	Slots     driver.Address `access:"write"`
@@ -655,6 +675,25 @@ type PartialProductArgs struct {
 	PartColumns int32
 }
 
+// ChainArgs is struct Chain in chain.cuh.
+type ChainArgs struct {
+	FirstBlocks     [ChainStages]int32
+	EndBlocks       [ChainStages]int32
+	Jobs            [ChainStages]int32
+	MostJobs        int32
+	ActivationBytes int32
+	RingBytes       int32
+	OverhangBytes   int32
+	FlightBytes     int32
+	SumCount        int32
+	Prefetches      int32
+	RoutingStage    int32
+	SpentMail       driver.Address `access:"write"`
+	Router          Router
+	Sums            [ChainSums]PollingArgs
+	Stages          [ChainStages]ChainStage
+}
+
 // NormalisationArgs is struct Normalisation in hidden.cu.
 type NormalisationArgs struct {
 	Parts [2]NormalisedPart
@@ -725,6 +764,7 @@ type StripeMergeArgs struct {
 	DenominatorStride int32
 	Heads             int32
 	Degree            int32
+	Mailed            int32
 }
 
 // HostRequestArgs is struct HostRequest in offload.cu.
@@ -1147,6 +1187,26 @@ type Scatter struct {
 	Outbox  Outbox
 	Rows    int32
 	Columns int32
+}
+
+// ChainStage is struct ChainStage in chain.cuh.
+type ChainStage struct {
+	Matrices    [2]Matrix
+	In          Source
+	Sink        Sink
+	Mail        driver.Address `access:"write"`
+	MailSquares driver.Address `access:"write"`
+	Kind        int32
+	CopyBlocks  int32
+	BlockTiles  int32
+	Streams     int32
+	Split       int32
+	CopyChunks  int32
+	Columns     int32
+	Polled      int32
+	Integers    int32
+	Sum         int32
+	Clamp       float32
 }
 
 // NormalisedPart is struct NormalisedPart in hidden.cu.

@@ -79,7 +79,7 @@ struct WeightRing {
   int left;          // to ask for; only the first lane does
 
   DEVICE void ask(int slot, int bytes) {
-    if (left > 0) landed[slot].copy_weights(shared_address(slots + slot * bytes), next, bytes);
+    if (left > 0) landed[slot].arrive_expecting(bytes), landed[slot].copy_weights(shared_address(slots + slot * bytes), next, bytes);
     next += bytes, left--;
   }
 };

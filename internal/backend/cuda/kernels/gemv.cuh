@@ -56,6 +56,7 @@ DEVICE void work_on(const Product& args, const Formats& formats, Work work, cons
   if (any && lane < min(args.segments[work.segment].prefetched, chunks - 1)) prefetch_bytes(weights + (1 + lane) * matrix.chunk_bytes, matrix.chunk_bytes);
   float sums[4] = {};
   if (any) formats.multiply_by(args, matrix.type, weights, chunks, loader, work.count, first_chunk, sums);
+  if (args.mode == SUMMED) sums[0] = weighted(sums[0], routing[stream]), sums[2] = weighted(sums[2], routing[stream]);
 #pragma unroll
   for (int i = 0; i < 4; i++) {
     const int token = 2 * (lane % 4) + i % 2;

@@ -15,6 +15,9 @@ constexpr int ROUTED = 1, SUMMED_UP = 2;
 
 DEVICE bool routes(const Product& args, const Work& work) { return args.mode == SUMMED || (args.mode == BY_SLOT && work.segment == 0); }
 
+// A slot's part of a token's result. It rounds as on the way through combine_experts, so with whole columns the two give the same bits.
+DEVICE float weighted(float sum, const Routed& slot) { return slot.expert == ELSEWHERE ? 0 : first_of(make_pair(sum, 0)) * slot.weight; }
+
 // Four results of one token, which one lane of the epilogue warp writes. What can be known about them before the workers are
 // done is gathered here, since every instruction after that adds to the step's time.
 struct Quad {
@@ -40,12 +43,12 @@ struct Quad {
 };
 
 // As PolledSum::send, but the step does not wait for the arguments to be read: lane i of the epilogue warp has member i's slot.
-DEVICE void send_part(const PolledSum& sum, const Quad& quad, float4 results, uint64_t slot, bool wanted) {
-  const int place = sum.place(quad.row, quad.column, quad.round), copies = sum.slice ? 1 : sum.outbox.members;
+DEVICE void send_part(const PolledSum& sum, int row, int column, uint32_t round, float4 results, uint64_t slot, bool wanted) {
+  const int place = sum.place(row, column, round), copies = sum.slice ? 1 : sum.outbox.members;
   const uint2 part = never_zero(narrow(results));
 #pragma unroll 4
   for (int turn = 0; turn < copies; turn++) {
-    uint2* to = reinterpret_cast<uint2*>(__shfl_sync(ALL_LANES, slot, sum.slice ? sum.owner(quad.column) : sum.outbox.member(turn)));
+    uint2* to = reinterpret_cast<uint2*>(__shfl_sync(ALL_LANES, slot, sum.slice ? sum.owner(column) : sum.outbox.member(turn)));
     if (wanted) asm volatile("st.relaxed.sys.global.v2.u32 [%0], {%1,%2};" ::"l"(to + place), "r"(part.x), "r"(part.y) : "memory");
   }
 }
@@ -63,20 +66,6 @@ DEVICE float4 sum_of_jobs(const float* sums, int jobs, int step) {
     for (int i = 0; i < LOADS; i++) v = v + loaded[i];
   }
   return v;
-}
-
-// For the one token and tile of a block that sums slots. Every four lanes weigh a slot, since the step waits for this. It rounds as the
-// way through combine_experts does, so the two give the same bits.
-DEVICE float4 add_up_slots(const Product& args, const float* sums, int step, const Routed* routing) {
-  __shared__ float4 terms[MOST_SLOTS][TILE_ROWS / 4];
-  __syncwarp();
-#pragma unroll 1
-  for (int slot = lane_id() / 4; slot < args.slots; slot += 8) {
-    const float4 v = sum_of_jobs(sums + slot * args.split * step + 4 * (lane_id() % 4), args.split, step);
-    terms[slot][lane_id() % 4] = routing[slot].expert == ELSEWHERE ? float4{} : widen(narrow(v)) * routing[slot].weight;
-  }
-  __syncwarp();
-  return sum_of_jobs(&terms[0][lane_id() % 4].x, args.slots, TILE_ROWS);
 }
 
 // Run with a slot in each lane. A worker would ask for the weights of its second job only after its first.
@@ -110,7 +99,7 @@ DEVICE void epilogue(const Product& args, const Work& work, const float* sums, R
   if (routes(args, work)) route_token(args, work, routing);
   const Sink sink = args.segments[work.segment].sink;
   const float clamp = args.segments[work.segment].clamp;
-  const int total = 4 * args.block_tiles * work.count;
+  const int total = 4 * args.block_tiles * work.count, parts = args.mode == SUMMED ? args.slots * args.split : args.split;
   Quad quad(args, work, sums, lane_id());
   if (sink.norm && quad.valid > 0) prefetch_l2(sink.norm + quad.column);
   const int input = args.in.input_of(work.output_row(min(lane_id() / 4, work.count - 1)));
@@ -124,11 +113,11 @@ DEVICE void epilogue(const Product& args, const Work& work, const float* sums, R
     if (first == 0) scales = work.count == 1 ? args.in.scale<32>(input) : args.in.scale(input);
     const float scale = __shfl_sync(ALL_LANES, scales, 4 * quad.token);
     const int valid = rehearses ? 0 : quad.valid, step = rehearses ? 0 : args.capacity * TILE_ROWS;
-    const float* const from = rehearses ? reinterpret_cast<const float*>(routing) : args.mode == SUMMED ? sums : quad.sums;
+    const float* const from = rehearses ? reinterpret_cast<const float*>(routing) : quad.sums;
     if (first == 0) barrier_sync(SUMMED_UP, blockDim.x);
-    float4 results = args.mode == SUMMED ? add_up_slots(args, from, step, routing) : sum_of_jobs(from, args.split, step) * scale;
+    float4 results = sum_of_jobs(from, parts, step) * scale;
     if (args.gated) results = gate(results, sum_of_jobs(from + args.split * step, args.split, step) * scale, clamp);
-    if (args.sum.outbox.members > 0) send_part(args.sum, quad, results, slot, valid > 0);
+    if (args.sum.outbox.members > 0) send_part(args.sum, quad.row, quad.column, quad.round, results, slot, valid > 0);
     sink.write(quad.row, quad.column, results, valid, quad.operands);
     if ((first += 32) >= total) break;
     if (first > 0) quad = Quad(args, work, sums, first + lane_id());

@@ -70,16 +70,19 @@ DEVICE void prefetch_range(const char* first, int bytes) {
 #define LOAD_WEIGHTS(type, targets, address, wanted, policy) \
   "{ .reg .pred p; setp.ne.b32 p, " wanted ", 0; @p ld.global.L1::no_allocate.L2::cache_hint." type " " targets ", [" address "], " policy "; }"
 
-// In a module that defines WEIGHTS_ARE_READ_ONCE they also leave L2 first, which keeps the kernels' code and the activations there.
-DEVICE uint64_t weights_policy() {
+// What is read once should leave L2 first, which keeps the kernels' code and the activations there.
+DEVICE uint64_t l2_policy(bool once) {
   uint64_t policy;
-#ifdef WEIGHTS_ARE_READ_ONCE
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-#else
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
-#endif
+  if (once) asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  else asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
   return policy;
 }
+
+#ifdef WEIGHTS_ARE_READ_ONCE
+DEVICE uint64_t weights_policy() { return l2_policy(true); }
+#else
+DEVICE uint64_t weights_policy() { return l2_policy(false); }
+#endif
 
 DEVICE void load_weights(uint4& v, const char* from, int wanted) {
   asm volatile(LOAD_WEIGHTS("v4.u32", "{%0,%1,%2,%3}", "%4", "%5", "%6") : "+r"(v.x), "+r"(v.y), "+r"(v.z), "+r"(v.w) : "l"(from), "r"(wanted), "l"(weights_policy()));
@@ -97,6 +100,13 @@ DEVICE void load_weights(uint32_t& v, const char* from, int wanted) {
 DEVICE uint4 load_early(const void* from) {
   uint4 v;
   asm volatile("ld.global.v4.u32 {%0,%1,%2,%3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(from) : "memory");
+  return v;
+}
+
+// As that, for what is read once.
+DEVICE uint4 load_once(const void* from) {
+  uint4 v;
+  asm volatile("ld.global.L2::cache_hint.v4.u32 {%0,%1,%2,%3}, [%4], %5;" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(from), "l"(l2_policy(true)) : "memory");
   return v;
 }
 
@@ -144,12 +154,20 @@ struct SplitBarrier {
   DEVICE void arrive() { asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(shared_address(this)) : "memory"); }
 
 #if __CUDA_ARCH__ >= 900
-  // Run by one thread, for which this counts as arriving once the weights have landed. The range is aligned to 16 bytes at both ends.
-  DEVICE void copy_weights(uint32_t to, const char* from, int bytes) {
+  // This thread arrives, and the phase also waits for so many bytes of `copy_weights`.
+  DEVICE void arrive_expecting(int bytes) {
     asm volatile("{ .reg .b64 state; mbarrier.arrive.expect_tx.shared.b64 state, [%0], %1; }" ::"r"(shared_address(this)), "r"(bytes) : "memory");
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "r"(bytes), "r"(shared_address(this)) : "memory");
+  }
+
+  // Run by one thread. The range is aligned to 16 bytes at both ends.
+  DEVICE void copy_weights(uint32_t to, const char* from, int bytes) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
+                 ::"r"(to), "l"(from), "r"(bytes), "r"(shared_address(this)), "l"(weights_policy()) : "memory");
   }
 #endif
+
+  // This thread arrives once the copies that it has started by copy_async have landed.
+  DEVICE void arrive_after_copies() { asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(this)) : "memory"); }
 
   DEVICE void await(int phase) {
 #if __CUDA_ARCH__ >= 900
@@ -158,6 +176,20 @@ struct SplitBarrier {
 #define TEST_BARRIER "mbarrier.test_wait.parity.shared.b64"
 #endif
     asm volatile("{ .reg .pred done; again: " TEST_BARRIER " done, [%0], %1; @!done bra again; }" ::"r"(shared_address(this)), "r"(phase % 2) : "memory");
+  }
+
+  // Says at once whether a phase has ended.
+  DEVICE bool ended(int phase) {
+    uint32_t done;
+    asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }" : "=r"(done) : "r"(shared_address(this)), "r"(phase % 2) : "memory");
+    return done;
+  }
+
+  // Run by a warp, which the assembler can then see to stay together.
+  DEVICE void await_together(int phase) {
+    uint32_t done;
+    do asm volatile("{ .reg .pred p; " TEST_BARRIER " p, [%1], %2; selp.u32 %0, 1, 0, p; }" : "=r"(done) : "r"(shared_address(this)), "r"(phase % 2) : "memory");
+    while (!__all_sync(ALL_LANES, done));
   }
 };
 
@@ -197,6 +229,15 @@ DEVICE void mma(int* c, const uint32_t* a, uint32_t b0, uint32_t b1) {
   asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+// As that, for an unsigned `a`, and with nothing to add to.
+DEVICE int4 mma_of_codes(uint2 first, uint2 second, uint2 b) {
+  int4 c;
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%10,%10,%10,%10};"
+      : "=r"(c.x), "=r"(c.y), "=r"(c.z), "=r"(c.w)
+      : "r"(first.x), "r"(first.y), "r"(second.x), "r"(second.y), "r"(b.x), "r"(b.y), "r"(0));
+  return c;
 }
 
 // A pair is two bfloat16 values in a word, the first in the low half.

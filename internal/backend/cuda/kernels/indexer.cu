@@ -53,9 +53,13 @@ struct HeldKeys {
 
   DEVICE const bf16* row(const Scoring& args, int n) const { return args.cache + static_cast<size_t>(rows[n]) * INDEX_SIZE; }
 
+  template <bool ONCE>
   DEVICE void load(const Scoring& args) {
 #pragma unroll
-    for (int n = 0; n < 16; n++) keys[n / 4][n % 4] = load_early(row(args, n / 4) + 8 * (lane_id() % 4) + n % 4 * 32);
+    for (int n = 0; n < 16; n++) {
+      const bf16* const from = row(args, n / 4) + 8 * (lane_id() % 4) + n % 4 * 32;
+      keys[n / 4][n % 4] = ONCE ? load_once(from) : load_early(from);
+    }
   }
 
   // Writes their scores for one token.
@@ -100,7 +104,7 @@ KERNEL_FITTING(2, 256, score_positions, Scoring) {
   for (int index = first_token, loaded_table = -1; index < end_token; index++) {
     const int count = __shfl_sync(ALL_LANES, my_count, index - first_token), table = __shfl_sync(ALL_LANES, mine.table, index - first_token);
     if (count <= first_key) continue;
-    if (table != loaded_table) held.find(args, table, first_key, __reduce_max_sync(ALL_LANES, mine.table == table ? my_count : 0) - 1), held.load(args);
+    if (table != loaded_table) held.find(args, table, first_key, __reduce_max_sync(ALL_LANES, mine.table == table ? my_count : 0) - 1), held.load<false>(args);
     loaded_table = table;
     held.score(args, queries_of(args, index), weights_of(args, index), index, first_key, count);
   }
@@ -133,7 +137,7 @@ KERNEL_FITTING(2, 256, score_token_positions, Scoring) {
   commit_copies();
 #pragma unroll 1
   for (bool met = false; first_key < count || !met; first_key += step, met = true) {
-    if (first_key < count) held.load(args), find(first_key + step);
+    if (first_key < count) held.load<true>(args), find(first_key + step);
     if (!met) await_copies<0>(), __syncthreads();
     if (first_key < count) held.score(args, staged, reinterpret_cast<const float*>(staged + pieces), index, first_key, count);
   }

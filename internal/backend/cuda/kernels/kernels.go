@@ -91,6 +91,11 @@ func after[T any](first driver.Address, rows int, stride int32) driver.Address {
 // Tiles returns the number of tiles in one matrix of the stack.
 func (m *Matrix) Tiles() int { return CeilDiv(int(m.Rows), TileRows) }
 
+// HasFloats reports whether the weights of a matrix in the common layout are bfloat16.
+func (m *Matrix) HasFloats() bool {
+	return int(m.ChunkBytes) == driver.SizeOf[uint16](TileRows*SliceColumns)
+}
+
 // TileBytes returns the size of a tile.
 func (m *Matrix) TileBytes() int { return int(m.Chunks) * int(m.ChunkBytes) }
 

@@ -9,6 +9,7 @@ struct StripeMerge {
   float* denominators;  // [token][head][stripe]: their natural logarithms
   int out_stride, denominator_stride;
   int heads, degree;
+  int mailed;  // The next kernel polls for `out`.
 };
 
 // A thread's four columns of one head, in each stripe's message.
@@ -18,7 +19,7 @@ struct Partials {
   char *first_mean, *first_exponent;
 
   DEVICE explicit Partials(const StripeMerge& args) : args(args), token(blockIdx.x) {
-    column = 4 * (blockIdx.y * 256 + threadIdx.x), head = small_quotient(column, args.layout.value_size), column -= head * args.layout.value_size;
+    column = 4 * (blockIdx.y * blockDim.x + threadIdx.x), head = small_quotient(column, args.layout.value_size), column -= head * args.layout.value_size;
     char* slots = const_cast<char*>(args.inbox.slots);
     first_mean = slots + args.layout.mean(token, head) + 2 * column, first_exponent = slots + args.layout.exponent(token, head);
   }
@@ -75,10 +76,11 @@ DEVICE void merge(const StripeMerge& args, const Partials& from) {
     }
   }
   if (from.head >= args.heads) return;
-  *reinterpret_cast<uint2*>(args.out + static_cast<size_t>(from.token) * args.out_stride + from.head * args.layout.value_size + from.column) = narrow(sum * merged.normaliser());
+  const uint2 means = narrow(sum * merged.normaliser());
+  *reinterpret_cast<uint2*>(args.out + static_cast<size_t>(from.token) * args.out_stride + from.head * args.layout.value_size + from.column) = POLLED && args.mailed ? never_zero(means) : means;
 }
 
-// Grid: tokens, runs of 1,024 columns.
+// Grid: tokens, runs of four columns for each thread.
 KERNEL_FITTING(4, 256, merge_stripes, StripeMerge) {
   pdl_launch_dependents();
   const Partials from(args);
@@ -88,7 +90,7 @@ KERNEL_FITTING(4, 256, merge_stripes, StripeMerge) {
 }
 
 // The same for polled messages. A block has whole heads, and clears those that are padding too.
-KERNEL(256, merge_polled_stripes, StripeMerge) {
+KERNEL(128, merge_polled_stripes, StripeMerge) {
   pdl_launch_dependents();
   const Partials from(args);
   const bool there = from.head < args.layout.member_heads;

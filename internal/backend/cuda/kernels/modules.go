@@ -53,7 +53,7 @@ func NewModules(capability, sharedBytes int) *Modules {
 // can be on one together only if they divide it alike.
 func (m *Modules) Carveout(id ID) int {
 	switch id {
-	case ID(GEMMThin): // Its blocks are to run in pairs.
+	case ID(GEMMThin), ID(GEMVChain): // The blocks of the first are to run in pairs.
 		return m.MultiprocessorBytes
 	case ID(ScorePromptPositions), ID(BroadcastBeside):
 		return min(196<<10, m.MultiprocessorBytes)
@@ -131,6 +131,10 @@ func (m *Modules) SharedBytes(id ID) int {
 		return MaxSharedBytes
 	case ID(ShortlistPositions), ID(SelectPositions), ID(ProposePositions), ID(MergeProposals), ID(ProposeHeads), ID(MergeHeads):
 		return SelectionBytes(MaxTopK)
+	case ID(GEMVChain): // The rest is its static part, and room for its neighbours.
+		return m.Carveout(id) - 24<<10
+	case ID(MergeAttentionFew):
+		return driver.SizeOf[float32](4 * 1024)
 	case ID(DeltaRuleChunks):
 		return DeltaChunksSharedBytes
 	}

@@ -121,6 +121,16 @@ DEVICE uint4 poll(const uint4* at) {
   return words;
 }
 
+// These leave the words as they were unless they are wanted. The second is for what this GPU writes.
+DEVICE void poll_if(uint2& words, const uint2* at, int wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.relaxed.sys.global.v2.u32 {%0,%1}, [%2]; }" : "+r"(words.x), "+r"(words.y) : "l"(at), "r"(wanted) : "memory");
+}
+
+DEVICE void poll_if(uint4& words, const uint4* at, int wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.relaxed.gpu.global.v4.u32 {%0,%1,%2,%3}, [%4]; }"
+               : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w) : "l"(at), "r"(wanted) : "memory");
+}
+
 // Where the parts of a polled sum go. A thread of polling_all_reduce has four columns. The slots have two halves, which each of its
 // blocks uses in turn. A half is written again two sums later at the earliest, when its reader has long cleared it.
 struct PolledSum {

@@ -92,13 +92,16 @@ DEVICE Routed choose_among(const Router& router, int token, int wanted) {
 // Run by a warp. Lane i gets the token's i-th expert, for i below `wanted`. The others get the shared expert, which
 // is numbered after the last routed one. There are weights only if all the experts are wanted.
 // It awaits the logits itself, after a turn without them that brings its code to the instruction cache.
-DEVICE Routed choose_experts(const Router& router, int token, int wanted) {
+template <class Await>
+DEVICE Routed choose_experts(const Router& router, int token, int wanted, Await await) {
 #pragma unroll 1
   for (int current = -1;; current = token) {
-    if (current >= 0) pdl_wait();
+    if (current >= 0) await();
     const Routed routed = router.experts <= 64    ? choose_among<2>(router, current, wanted)
                           : router.experts <= 256 ? choose_among<8>(router, current, wanted)
                                                   : choose_among<MAX_EXPERTS / 32>(router, current, wanted);
     if (current >= 0) return routed;
   }
 }
+
+DEVICE Routed choose_experts(const Router& router, int token, int wanted) { return choose_experts(router, token, wanted, [] { pdl_wait(); }); }

@@ -23,6 +23,12 @@ func Describe(m *program.Matrix, general bool) kernels.Matrix {
 	}
 }
 
+// ChunkColumns returns those of a matrix's chunk, in the common layout.
+func ChunkColumns(m *kernels.Matrix) int {
+	columns, _ := chunkOf(quant.Type(m.Type))
+	return columns
+}
+
 // IsCommon says whether the common layout holds a type.
 func IsCommon(kind quant.Type) bool {
 	return slices.Contains([]quant.Type{quant.F32, quant.F16, quant.BF16, quant.Q8_0, quant.Q4_K, quant.Q5_K, quant.Q6_K}, kind)

@@ -72,12 +72,13 @@ API cuDeviceTotalMem_v2(size_t* bytes, int device) { DEVICE(device); return *byt
 
 API cuDeviceGetAttribute(int* value, int attribute, int device) {
   DEVICE(device);
-  enum { MULTIPROCESSOR_COUNT = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97 };
+  enum { MULTIPROCESSOR_COUNT = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97, MPS_ENABLED = 133 };
   switch (attribute) {
     case MULTIPROCESSOR_COUNT: return *value = card.multiprocessors, SUCCESS;
     case CAPABILITY_MAJOR: return *value = card.capability / 10, SUCCESS;
     case CAPABILITY_MINOR: return *value = card.capability % 10, SUCCESS;
     case MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return *value = card.shared_bytes, SUCCESS;
+    case MPS_ENABLED: return *value = 0, SUCCESS;
   }
   return misuse(INVALID_VALUE, __func__, "attribute " + std::to_string(attribute) + " is not imitated");
 }

@@ -65,8 +65,11 @@ API cuLaunchKernelEx(const LaunchConfig* c, Function* f, char** arguments, void*
   REQUIRE(c->grid.x > 0 && c->grid.x <= INT32_MAX && c->grid.y > 0 && c->grid.y <= 65535 && c->grid.z > 0 && c->grid.z <= 65535, INVALID_VALUE);
   REQUIRE(c->block.x > 0 && c->block.x <= std::min<size_t>(f->most_threads, 1024) && c->block.y == 1 && c->block.z == 1, INVALID_VALUE);
   REQUIRE(c->shared_bytes <= f->dynamic_shared, INVALID_VALUE);
-  constexpr int PROGRAMMATIC_STREAM_SERIALIZATION = 6;
-  for (unsigned i = 0; i < c->attribute_count; i++) REQUIRE(c->attributes[i].id == PROGRAMMATIC_STREAM_SERIALIZATION && card.capability >= 90, NOT_SUPPORTED);
+  constexpr int PROGRAMMATIC_STREAM_SERIALIZATION = 6, LAUNCH_CARVEOUT = 14;
+  for (unsigned i = 0; i < c->attribute_count; i++) {
+    const LaunchAttribute& a = c->attributes[i];
+    REQUIRE(a.id == LAUNCH_CARVEOUT ? a.value[0] <= 100 : a.id == PROGRAMMATIC_STREAM_SERIALIZATION && card.capability >= 90, NOT_SUPPORTED);
+  }
   for (const size_t offset : f->addresses)
     if (const char* at = *as<char*>(arguments[0] + offset); at && !reaches(at, 0))
       return misuse(ILLEGAL_ADDRESS, __func__, f->name + " is given memory that its GPU cannot reach, at offset " + std::to_string(offset));

@@ -5,7 +5,7 @@
 
 // A chunk is one slice, and there are no scales.
 struct Unscaled {
-  static constexpr int SLICES = 1, BYTES = 4 * 512;
+  static constexpr int SLICES = 1, BYTES = 4 * 512, GROUP = 0;
   static constexpr float GAIN = 1;
   struct Header {};
   struct Scales {};

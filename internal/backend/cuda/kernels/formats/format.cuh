@@ -12,7 +12,10 @@
 //   Header, load_header the chunk's scales as stored; Scales, decode_scales: ready for use
 //   Slice, load_slice   this lane's part of a slice
 //   unpack(slice, scales, index, a)  the 16 registers, as bfloat16 pairs of weight / GAIN
-// The loads take a pointer to the chunk, or SharedBytes.
+// The loads take a pointer to the chunk, or SharedBytes. For products in integers, it has:
+//   GROUP                            the columns that share a scale; 0 for floats, which have none of the rest
+//   bytes(slices, quarter, run)      for each row, a lane's four codes among 16 columns of a quarter of the chunk
+//   affine(header, group, row)       what those codes stand for, in quarter l%4
 #pragma once
 
 #include "../hardware.cuh"
@@ -24,6 +27,11 @@ constexpr int CHUNK_COLUMNS = 4 * SLICE_COLUMNS;  // of the widest
 // A code below 256, read as a bfloat16, is code * 2^-133. So one multiply-add makes it a weight, with no conversion.
 // Scales have no room for all of 2^133: they take LIFT, and the weights come out small by SHRINK, until the sums end.
 constexpr float LIFT = 0x1p101f, SHRINK = 0x1p-32f;
+
+// weight = step * code + offset.
+struct Dequantiser {
+  float step, offset;
+};
 
 // The two rows of the file that a lane packs, and where in them the chunk starts.
 struct PackSource {
@@ -80,6 +88,12 @@ DEVICE uint32_t word_of(const uint4& v, int i) { return i == 0 ? v.x : i == 1 ? 
 // The four lanes that share two rows each decode a quarter of a chunk's scales, and pass them round.
 template <class T>
 DEVICE T from_quad(T value, int member) { return __shfl_sync(ALL_LANES, value, member, 4); }
+
+// As that, but the compiler may merge calls that are alike.
+DEVICE float from_quad_once(float value, int member) {
+  asm("shfl.sync.idx.b32 %0, %0, %1, 0x1c1f, 0xffffffff;" : "+f"(value) : "r"(member));
+  return value;
+}
 
 // Constant pairs. 128 is the bfloat16 whose last mantissa bit is worth 1: a code below 128 put there adds to it.
 constexpr uint32_t PAIR_128 = 0x43004300, PAIR_MINUS_ZERO = 0x80008000;

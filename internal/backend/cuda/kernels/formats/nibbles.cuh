@@ -15,7 +15,7 @@ struct Nibbles {
   template <class Format>
   static DEVICE void pack(const PackSource& source, int slice, char* to) {
     store_by_lane(to, source.gather4<Format, 4>(slice, 0, [](int i, uint32_t code) { return (i % 2 ? code >> MORE : code % 16) << 4 * i; }));
-    const auto other_bits = [](int i, uint32_t code) { return (i % 2 ? code % (1 << MORE) : code / 16 << MORE) << 2 * MORE * (i / 2); };
+    const auto other_bits = [](int i, uint32_t code) { return (i % 2 ? code % (1 << MORE) : code / 16 << MORE) << (8 * (i / 2 % 2) + 2 * MORE * (i / 4)); };
     if (MORE == 1) store_by_lane(to + 512, source.gather<Format, 16>(slice, 0, other_bits));
     if (MORE == 2) store_by_lane(to + 512, uint2{source.gather<Format, 8>(slice, 0, other_bits), source.gather<Format, 8>(slice, 8, other_bits)});
   }
@@ -28,10 +28,16 @@ struct Nibbles {
   }
 
   // The codes of register i.
-  DEVICE uint32_t codes(int i) const {
-    const uint32_t four = word_of(fours, i / 4) >> 8 * (i / 2 % 2) & (i % 2 ? 0x00f000f0 : 0x000f000f);
+  DEVICE uint32_t codes(int i) const { return fields(i / 4, 8 * (i / 2 % 2), i % 2, 0x00010001); }
+
+  // Those of a run of 16 columns in each row, as bytes.
+  DEVICE uint2 bytes(int run) const { return {fields(run, 0, 0, 0x01010101), fields(run, 0, 1, 0x01010101)}; }
+
+  // A row's codes in the bytes that `ones` marks, of a word from some bit on.
+  DEVICE uint32_t fields(int word, int from, int row, uint32_t ones) const {
+    const uint32_t four = word_of(fours, word) >> from & ones * (row ? 0xf0 : 0x0f);
     if (MORE == 0) return four;
-    const uint32_t others = moved(MORE == 2 && i >= 8 ? more.y : more.x, 2 * MORE * (i / 2) % 16, 4 - MORE);
-    return insert_bits(others, ((1 << MORE) - 1) * 0x00010001 << (i % 2 ? 4 - MORE : 4), four);
+    const uint32_t others = moved(MORE == 2 && word >= 2 ? more.y : more.x, from + 2 * MORE * word % 8, 4 - MORE);
+    return insert_bits(others, ((1 << MORE) - 1) * ones << (row ? 4 - MORE : 4), four);
   }
 };

@@ -86,4 +86,13 @@ struct AffineK {
       a[i] = fma_pair(centred, both(mine, false), both(mine, true));
     }
   }
+
+  static constexpr int GROUP = 32;
+  static DEVICE uint2 bytes(const Slice* slices, int quarter, int run) { return slices[quarter].bytes(run); }
+
+  static DEVICE Dequantiser affine(const Header& header, int group, int row) {
+    const uint32_t f = (header.x | static_cast<uint64_t>(header.y) << 32) >> 12 * (2 * group + row);
+    const float mine = half_value(header.y >> 16);
+    return {from_quad_once(mine, row) * (row ? 1.0f / Slice::SECOND : 1) * (f & 63), -from_quad_once(mine, 2 + row) * (f >> 6 & 63)};
+  }
 };

@@ -66,4 +66,12 @@ struct Q6K {
       for (int i = 4 * group; i < 4 * group + 4; i++) a[i] = fma_pair(slice.codes(i), both(steps, i % 2), both(offsets, i % 2));
     }
   }
+
+  static constexpr int GROUP = 16;
+  static DEVICE uint2 bytes(const Slice* slices, int quarter, int run) { return slices[quarter].bytes(run); }
+
+  static DEVICE Dequantiser affine(const Header& header, int group, int row) {
+    const float step = half_value(header.d >> 16 * row) * (row ? 1.0f / Slice::SECOND : 1) * static_cast<int8_t>((row ? header.scales.y : header.scales.x) >> 8 * group);
+    return {step, step * (row ? -32 * Slice::SECOND : -32)};
+  }
 };

@@ -51,4 +51,13 @@ struct Q80 {
       }
     }
   }
+
+  static constexpr int GROUP = 32;
+
+  static DEVICE uint2 bytes(const Slice* slices, int quarter, int run) {
+    const uint4& block = slices[quarter / 2].blocks[quarter % 2];
+    return {__byte_perm(word_of(block, 2 * run), word_of(block, 2 * run + 1), 0x6240), __byte_perm(word_of(block, 2 * run), word_of(block, 2 * run + 1), 0x7351)};
+  }
+
+  static DEVICE Dequantiser affine(Header d, int, int row) { return {half_value(d >> 16 * row), -128 * half_value(d >> 16 * row)}; }
 };

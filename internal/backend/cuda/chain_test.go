@@ -1,0 +1,129 @@
+package cuda
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/lucid/lucid/internal/backend"
+	"github.com/lucid/lucid/internal/backend/cuda/kernels"
+	"github.com/lucid/lucid/internal/program"
+	"github.com/lucid/lucid/internal/weights/quant"
+)
+
+// chainShape gives one or two ranks products with no padding, which can be chained.
+const chainShape = "tiny,hidden=512,heads=4,query-rank=256,value=128,dense=1,moe=2,dense-width=512,expert-width=512,experts=16,used=2,vocabulary=512"
+
+// eachChainedProgram has each family's chains, with the true widths.
+func eachChainedProgram(t *testing.T, test func(*testing.T, *program.Program)) {
+	for _, c := range []struct {
+		shape string
+		ranks int
+	}{
+		{chainShape, 1}, {chainShape, 2}, {"glm5,dense=1,moe=2,experts=16,vocabulary=512", 8}, {"flash,dense=1,moe=2,experts=16,vocabulary=512", 1},
+		{"qwen3.5-35b,moe=4,experts=16,vocabulary=512", 1},
+	} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			share, err := program.Shard(synthModel(t, c.shape).Program.WithCacheDegree(c.ranks), 0, c.ranks)
+			if err != nil {
+				t.Fatal(err)
+			}
+			dry := dryRun(t, share, backend.Options{}, nil)
+			if lowerStep(dry, sampleBatches(share)[1]); len(dry.chainer.made.Records) == 0 {
+				t.Fatal("a token's step has no chain")
+			}
+			test(t, share)
+		})
+	}
+}
+
+// Deterministic chains match plain launches. Others match the chains of single operations, which traces check.
+func TestChainsChangeNoBit(t *testing.T) {
+	eachVariant(t, func(t *testing.T, device *Backend) {
+		eachChainedProgram(t, func(t *testing.T, prog *program.Program) {
+			run := func(deterministic, unfused bool, fewestChained int) []uint32 {
+				device.unfused, device.fewestChained = unfused, fewestChained
+				return transcript(t, device, prog, backend.Options{Deterministic: deterministic}, false, 5, 1, 1, 2, 1)
+			}
+			compareTranscripts(t, run(true, false, 0), run(true, false, math.MaxInt))
+			compareTranscripts(t, run(false, false, 0), run(false, true, 0))
+		})
+	})
+}
+
+func TestRanksChainsExchangeTheirSums(t *testing.T) {
+	prog := synthModel(t, chainShape).Program.WithCacheDegree(2)
+	run := func(fewestChained ...int) []uint32 {
+		ranks := sharedRanks(t, 2, func(rank int, b *Backend) { b.alwaysFuse, b.fewestChained = true, fewestChained[rank] })
+		return transcript(t, ranks, prog, backend.Options{Deterministic: true}, false, 5, 1, 1, 2, 1)
+	}
+	plain := run(math.MaxInt, math.MaxInt)
+	compareTranscripts(t, run(0, 0), plain)
+	compareTranscripts(t, run(0, math.MaxInt), plain)
+}
+
+// A chain wants every multiprocessor, so only one of the models has chains. Deterministic sums give both the same bits.
+func TestTwoModelsShareAGPU(t *testing.T) {
+	prog, steps := synthModel(t, chainShape).Program, slices.Repeat([]int{1}, 200)
+	options := backend.Options{MaxPages: 8, Deterministic: true}
+	want := transcript(t, openGPU(t), prog, options, false, steps...)
+	var both sync.WaitGroup
+	for range 2 {
+		both.Go(func() {
+			t.Run("", func(t *testing.T) {
+				compareTranscripts(t, transcript(t, openGPU(t), prog, options, false, steps...), want)
+			})
+		})
+	}
+	both.Wait()
+}
+
+func TestAChainMultipliesBlocksAsIntegers(t *testing.T) {
+	// At worst, one value sets the unit at 2^-13 of itself, and 31 others are rounded to it: 31/12 * 2^-26.
+	const width, limit = 6400, 3.9e-8
+	eachVariant(t, func(t *testing.T, device *Backend) {
+		device.fewestChained = 1
+		for _, kind := range []quant.Type{quant.Q4_K, quant.Q5_K, quant.Q6_K, quant.Q8_0} {
+			m := randomMatrix(kind, width, 144)
+			for name, x := range hardRows(width) {
+				if e := relativeError(projectOneToken(t, device, m, x), exactProduct(m, x)); !(e < limit) {
+					t.Errorf("%s, %s: NMSE %.1e", kind, name, e)
+				}
+			}
+			for _, bad := range []float64{math.NaN(), math.Inf(-1)} {
+				x := normalRow(width, 1)
+				x[301] = float32(bad)
+				if slices.ContainsFunc(projectOneToken(t, device, m, x), func(y float32) bool { return math.Abs(float64(y)) <= math.MaxFloat32 }) {
+					t.Errorf("%s: an activation of %v leaves a finite result", kind, bad)
+				}
+			}
+		}
+	})
+}
+
+// A layer's chain reaches from its attention's results to the next one's queries.
+func TestARanksLayerHasOneChain(t *testing.T) {
+	share, err := program.Shard(synthModel(t, "glm5,dense=0,moe=3,experts=16,vocabulary=512").Program.WithCacheDegree(8), 0, 8)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, change := range []func(*Backend){nil, asSM120} {
+		c := dryRun(t, share, backend.Options{}, change)
+		batch := &backend.Batch{Tokens: []int32{1}, Sequences: []backend.Sequence{{Position: 5000, Count: 1, Pages: make([]int32, 128)}}, Outputs: []backend.Output{{}}}
+		records := lowerStep(c, batch)
+		var layer []string
+		for i, r := range records {
+			if argsAt(records, i, kernels.GEMVChain) != nil && layer != nil {
+				break
+			} else if layer != nil || argsAt(records, i, kernels.GEMVChain) != nil {
+				layer = append(layer, r.Kernel.String())
+			}
+		}
+		want := []string{"gemv_chain", "gemv", "score_token_positions", "propose_heads", "merge_heads", "attend_latent_decode", "merge_attention_few", "merge_polled_stripes"}
+		if !slices.Equal(layer, want) {
+			t.Errorf("on sm_%d a layer launches %v, want %v", c.backend.modules.Capability, layer, want)
+		}
+	}
+}

@@ -3,6 +3,7 @@ package kernels
 import (
 	"bytes"
 	"fmt"
+	"io/fs"
 	"os"
 	"regexp"
 	"strconv"
@@ -63,5 +64,34 @@ func TestTypesAreNumberedAsInPackageQuant(t *testing.T) {
 		if line := fmt.Sprintf("TYPE_%s = %d,", name, int(kind)); !bytes.Contains(header, []byte(line)) {
 			t.Errorf("formats/types.cuh lacks %s", line)
 		}
+	}
+}
+
+// nvcc 12.4 can drop the sum that makes an address and keep its use, and the assembler then takes any register for it.
+func TestEveryRegisterThatIsReadIsWritten(t *testing.T) {
+	instruction := regexp.MustCompile(`(?m)(?:^|[{;]) *(@\S+ )?([a-z][\w.:]*)\s+(\{[^}]*\}|[^,;\n]*)([^;\n]*)`)
+	register := regexp.MustCompile(`%(?:r[ds]?|fd?|p)\d+`)
+	files, err := fs.Glob(ptx, "ptx/*.ptx")
+	if err != nil || len(files) == 0 {
+		t.Fatal(files, err)
+	}
+	for _, file := range files {
+		t.Run(file, func(t *testing.T) {
+			t.Parallel()
+			text, _ := ptx.ReadFile(file)
+			for kernel := range strings.SplitSeq(string(text), ".entry ") {
+				written := map[string]bool{}
+				for _, m := range instruction.FindAllStringSubmatch(kernel, -1) {
+					for _, name := range register.FindAllString(m[3], -1) {
+						written[name] = written[name] || m[3][0] != '['
+					}
+				}
+				for _, name := range register.FindAllString(kernel, -1) {
+					if !written[name] {
+						t.Fatalf("%s reads %s, which nothing writes: compute it another way", kernel[:strings.Index(kernel, "(")], name)
+					}
+				}
+			}
+		})
 	}
 }

@@ -7,8 +7,10 @@ import (
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
+	"github.com/lucid/lucid/internal/backend/cuda/packing"
 	"github.com/lucid/lucid/internal/errs"
 	"github.com/lucid/lucid/internal/program"
+	"github.com/lucid/lucid/internal/weights/quant"
 )
 
 func (c *compiler) latentAttention(op *program.LatentAttention) {
@@ -50,6 +52,7 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 	})
 
 	layout := headLayout{heads: room, groups: 1, valueSize: kernels.Latent, rowColumns: kernels.LatentRow, rowBytes: rowBytes, allowsFew: true, hasWGMMA: c.backend.modules.Hopper()}
+	layout.precedesChain = c.chainer.blocks > 0 && c.runner.PDL && packing.AllCommon([]quant.Type{op.ValueUp.Type})
 	if c.takesPromptKernels() && !c.options.FP8Cache {
 		layout.promptQueries = manyQueries
 	}
@@ -184,8 +187,7 @@ func (c *compiler) attend(variants attentionKernels, layout headLayout, selected
 		args.PlannedTiles = int32(layout.selectedKeys() / kernels.TileKeys)
 	}
 	plan := c.attentionPlan(layout)
-	args.Partial, args.PartialWeight = plan.partial, plan.partialWeight
-	merge := &kernels.MergeArgs{Partial: plan.partial, PartialWeight: plan.partialWeight, Out: args.Out, OutStride: args.OutStride, Heads: args.Heads, ValueSize: args.ValueSize}
+	merge := &kernels.MergeArgs{Out: args.Out, OutStride: args.OutStride, Heads: args.Heads, ValueSize: args.ValueSize}
 
 	device := c.backend
 	c.add(func(l *launch.List, st *step) {
@@ -197,6 +199,11 @@ func (c *compiler) attend(variants attentionKernels, layout headLayout, selected
 			group.lowerQueries(l, st, args)
 			merge.Partials = args.Partials
 		}
+		merge.Partial, merge.PartialWeight, merge.Polled = plan.partial, plan.partialWeight, 0
+		if st.replayable && plan.decodes() && plan.mergeWarps() > 1 {
+			merge.Partial, merge.PartialWeight, merge.Polled = plan.polled, plan.polledWeight, 1
+		}
+		args.Partial, args.PartialWeight, args.MergePolls, args.HoldsNext = merge.Partial, merge.PartialWeight, merge.Polled, merge.Polled|args.Partials.Layout.Polled
 		device.lowerAttention(l, st, plan, variants, args)
 		if plan.lowerMerge(l, merge); group != nil {
 			group.lowerMerge(l, st)
@@ -209,6 +216,9 @@ func (c *compiler) attentionPlan(layout headLayout) *attentionPlan {
 		plan := newAttentionPlan(layout, c.backend.multiprocessors, c.limits, c.options.Deterministic)
 		plan.partial = c.memory.Reserve(driver.SizeOf[bf16](plan.maxParts * layout.heads * layout.valueSize))
 		plan.partialWeight = c.memory.Reserve(driver.SizeOf[float32](plan.maxParts * layout.heads))
+		if rows := plan.maxPolledParts * layout.heads; rows > 0 {
+			plan.polled, plan.polledWeight = driver.Allocate[bf16](c.memory, rows*layout.valueSize), driver.Allocate[float32](c.memory, rows*layout.valueSize/128*kernels.PolledWeightStep)
+		}
 		c.plans = append(c.plans, plan)
 		return plan
 	})
@@ -238,27 +248,36 @@ func (b *Backend) lowerAttention(l *launch.List, st *step, plan *attentionPlan, 
 	launch.AddKernel(l, chosen, grid, args)
 }
 
+// fewMerges is the most tokens whose merges need more than a thread for every four columns to fill the GPU.
+const fewMerges = 16
+
+// mergeWarps returns how many warps share a token's parts. The fewer the tokens, the more parts each can have.
+func (p *attentionPlan) mergeWarps() int {
+	if len(p.merges) == 0 || len(p.merges) > fewMerges {
+		return 1
+	}
+	parts := p.maxSplits() / len(p.merges)
+	if p.topK > 0 {
+		parts = min(parts, p.selectedKeys()/kernels.TileKeys)
+	}
+	return min(kernels.CeilDiv(parts, kernels.FewMergeLoads), 32)
+}
+
 // lowerMerge adds the joining of the partial results, if the step has any.
 func (p *attentionPlan) lowerMerge(l *launch.List, args *kernels.MergeArgs) {
 	tokens := len(p.merges)
 	if tokens == 0 {
 		return
 	}
-	const fewTokens = 16
 	kernel, grid := kernels.MergeAttention, launch.RowGrid(tokens, int32(p.heads*p.valueSize))
 	byHead := launch.Grid{X: tokens, Y: p.heads, Z: kernels.CeilDiv(p.valueSize, 128), Threads: 128}
-	// The fewer the tokens, the more parts each can have, and the more warps share them.
-	parts := p.maxSplits() / tokens
-	if p.topK > 0 {
-		parts = min(parts, p.selectedKeys()/kernels.TileKeys)
-	}
 	switch args.Items = p.mergesAt; {
-	case tokens > fewTokens: // They fill the GPU as they are.
+	case tokens > fewMerges:
 	case p.ordered:
 		kernel, grid = kernels.MergeAttentionInOrder, byHead
-	case parts > kernels.FewMergeLoads:
+	case p.mergeWarps() > 1:
 		kernel, grid = kernels.MergeAttentionFew, byHead
-		grid.Threads = 32 * min(kernels.CeilDiv(parts, kernels.FewMergeLoads), 32)
+		grid.Threads = 32 * p.mergeWarps()
 		grid.SharedBytes = driver.SizeOf[float32](4 * grid.Threads)
 	}
 	launch.AddKernel(l, kernel, grid, args)

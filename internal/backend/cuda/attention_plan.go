@@ -25,6 +25,8 @@ type headLayout struct {
 	// allowsFew says that decode steps may use blocks of fewQueries.
 	allowsFew bool
 	hasWGMMA  bool
+	// precedesChain says that a chain can start beside a lone token's attention, on the multiprocessors that this leaves.
+	precedesChain bool
 	// promptQueries, unless 0, is the size of the blocks of kernels/attention_prompt.cu, which then takes all other steps.
 	promptQueries int
 	takes         runChoice
@@ -53,9 +55,11 @@ func (h headLayout) selectedKeys() int {
 type attentionPlan struct {
 	headLayout
 	multiprocessors int
+	// blocks is the most that the keys are spread over.
+	blocks int
 	// ordered cuts keys only between segments, and gives each segment of a split run a partial result.
-	ordered  bool
-	maxParts int // partial results
+	ordered                  bool
+	maxParts, maxPolledParts int // partial results
 
 	items        []kernels.AttentionItem
 	merges       []kernels.MergeItem
@@ -67,6 +71,8 @@ type attentionPlan struct {
 	// These are on the GPU.
 	itemsAt, mergesAt      driver.Address
 	partial, partialWeight driver.Address
+	// polled and polledWeight take their place if the merge polls for them, and are zero between its launches.
+	polled, polledWeight driver.Address
 }
 
 // A tokenRun is the tokens that share blocks.
@@ -76,7 +82,7 @@ type tokenRun struct {
 }
 
 func newAttentionPlan(layout headLayout, multiprocessors int, limits backend.Limits, ordered bool) *attentionPlan {
-	p := &attentionPlan{headLayout: layout, multiprocessors: multiprocessors, ordered: ordered, runs: make([]tokenRun, 0, limits.Tokens)}
+	p := &attentionPlan{headLayout: layout, multiprocessors: multiprocessors, blocks: multiprocessors, ordered: ordered, runs: make([]tokenRun, 0, limits.Tokens)}
 	items := 0
 	forPrompts := max(layout.promptQueries, manyQueries)
 	for _, blocks := range []struct {
@@ -86,6 +92,9 @@ func newAttentionPlan(layout headLayout, multiprocessors int, limits backend.Lim
 		p.blockQueries, p.packed = blocks.queries, blocks.packed
 		// A run that is split has more than one share of the keys, so rounding up at most doubles its parts.
 		items, p.maxParts = max(items, (limits.Tokens+p.maxSplits())*p.headBlocks()), max(p.maxParts, 2*p.maxSplits()*p.runTokens())
+		if layout.allowsFew && p.decodes() && !p.packed {
+			p.maxPolledParts = p.maxParts
+		}
 	}
 	if ordered {
 		// Runs that find no room are not split, which is slower and gives the same bits.
@@ -127,7 +136,7 @@ func (p *attentionPlan) headBlocks() int {
 }
 
 // maxSplits is the number of parts that the keys of all runs are cut into, before each run's is rounded up.
-func (p *attentionPlan) maxSplits() int { return max(p.multiprocessors/p.headBlocks(), 1) }
+func (p *attentionPlan) maxSplits() int { return max(p.blocks/p.headBlocks(), 1) }
 
 // maxItems is the length that a step's items are padded to. With few tokens [attentionPlan.share] makes them all run at once, and
 // further blocks, which would wait for room, would hold back the start of the next kernels.
@@ -145,6 +154,9 @@ func (p *attentionPlan) suitsFewQueries(tokens int, manyKeys bool) bool {
 	return blocks == 1 || blocks == 2 && !p.hasWGMMA || !manyKeys && tokens*blocks <= mostBlocks
 }
 
+// decodes says that the step takes kernels/attention_decode.cu.
+func (p *attentionPlan) decodes() bool { return p.blockQueries == fewQueries && !p.ordered }
+
 // update plans a batch. In a replayable step the lists' lengths depend only on its shape.
 func (p *attentionPlan) update(batch *backend.Batch, st *step) {
 	tokens, fixed, expanded := len(batch.Tokens), st.replayable, st.expanded
@@ -155,6 +167,11 @@ func (p *attentionPlan) update(batch *backend.Batch, st *step) {
 		p.blockQueries = p.promptQueries
 	}
 	p.packed = !fixed && tokens*p.heads >= p.blockQueries*p.multiprocessors
+	if p.blocks = p.multiprocessors; p.precedesChain && fixed && tokens == 1 && !st.manyKeys && p.decodes() {
+		if p.blocks /= 2; p.topK > 0 {
+			p.blocks = min(p.blocks, kernels.CeilDiv(p.selectedKeys(), kernels.TileKeys)*p.headBlocks())
+		}
+	}
 	p.findRuns(batch, expanded)
 	p.items, p.merges = p.items[:0], p.merges[:0]
 	share, part := p.share(), 0
@@ -183,7 +200,7 @@ func (p *attentionPlan) split(run tokenRun, blocks, firstPart int) (parts int) {
 		}
 	}
 	tiles := kernels.CeilDiv(run.keys, kernels.TileKeys)
-	if p.blockQueries == fewQueries && !p.ordered { // Those blocks take the tiles in turn.
+	if p.decodes() { // Those blocks take the tiles in turn.
 		for block := range blocks {
 			p.addItems(run, block*kernels.TileKeys, run.keys, firstPart+block, parts)
 		}

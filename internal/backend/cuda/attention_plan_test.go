@@ -21,6 +21,7 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 			groups: groups, heads: groups * rapid.SampledFrom([]int{1, 3, 20, 64, 96}).Draw(t, "heads"), valueSize: 512,
 			topK: rapid.SampledFrom([]int{0, 8, 2048}).Draw(t, "topK"), allowsFew: rapid.Bool().Draw(t, "allows few"),
 		}
+		layout.precedesChain = rapid.Bool().Draw(t, "precedes a chain")
 		if !ordered {
 			layout.promptQueries = rapid.SampledFrom([]int{0, 64, 128}).Draw(t, "prompt queries")
 		}
@@ -46,10 +47,13 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 			t.Fatalf("%d items are more than the %d that there is room for", len(p.items), room)
 		}
 
-		merges, end := map[int32]kernels.MergeItem{}, int32(0)
+		merges, end, parts := map[int32]kernels.MergeItem{}, int32(0), p.maxParts
+		if longest == 1 && p.decodes() {
+			parts = p.maxPolledParts
+		}
 		for _, merge := range slices.DeleteFunc(p.merges, func(m kernels.MergeItem) bool { return m.Parts == 0 }) {
-			if merges[merge.Token] = merge; merge.Part < end || int(merge.Part+merge.Parts) > p.maxParts {
-				t.Fatalf("%+v overlaps the parts up to %d, or passes the %d that there is room for", merge, end, p.maxParts)
+			if merges[merge.Token] = merge; merge.Part < end || int(merge.Part+merge.Parts) > parts {
+				t.Fatalf("%+v overlaps the parts up to %d, or passes the %d that there is room for", merge, end, parts)
 			}
 			end = merge.Part + merge.Parts
 		}

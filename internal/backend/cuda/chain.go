@@ -60,7 +60,8 @@ func (c *chainer) link(records []launch.Record, byOp bool) []launch.Record {
 	c.made.Reset()
 	kept := records[:0]
 	for i := 0; i < len(records); {
-		whole := c.longest(records[i:], len(records)-i)
+		early := c.besideAttention(kept, records[i].Op)
+		whole := c.longest(records[i:], len(records)-i, early)
 		if whole.records < cmp.Or(c.backend.fewestChained, usualFewestChained) {
 			kept, i = append(kept, records[i]), i+1
 			continue
@@ -70,15 +71,18 @@ func (c *chainer) link(records []launch.Record, byOp bool) []launch.Record {
 			for i+n < end && (!byOp || records[i+n].Op == records[i].Op) {
 				n++
 			}
-			part, r := c.longest(records[i:], n), records[i]
+			part, r := whole, records[i]
+			if n < whole.records {
+				part = c.longest(records[i:], n, early)
+			}
 			if part.records > 0 {
-				if merge := argsAt(kept, max(len(kept)-1, 0), kernels.MergePolledStripes); merge != nil && !byOp {
-					part.follow(merge)
+				if !byOp {
+					part.follow(kept, r.Op)
 				}
-				c.made.Op, part.args.SpentMail = r.Op, c.half(len(c.made.Records)+1)
+				c.made.Op = r.Op
 				r = *launch.AddKernel(&c.made, kernels.GEMVChain, launch.Grid{X: c.blocks, Threads: kernels.ChainThreads, SharedBytes: part.sharedBytes}, &part.args)
 			}
-			kept, i = append(kept, r), i+max(part.records, 1)
+			kept, i, early.records = append(kept, r), i+max(part.records, 1), early.records-max(part.records, 1)
 		}
 	}
 	// A chain's neighbours can share its multiprocessors only if they divide the memory alike, and so must theirs.
@@ -93,8 +97,10 @@ func (c *chainer) half(chain int) driver.Address {
 }
 
 // longest returns the next chain, of up to so many of the first records.
-func (c *chainer) longest(records []launch.Record, most int) chain {
-	ch := chain{blocks: c.blocks, mail: c.half(len(c.made.Records))}
+func (c *chainer) longest(records []launch.Record, most int, early earlyStart) chain {
+	ch := chain{blocks: c.blocks, early: early, mailWords: mailLineWords}
+	ch.args.Mail, ch.args.SpentMail = c.half(len(c.made.Records)), c.half(len(c.made.Records)+1)
+	ch.args.FirstFlightBytes = kernels.ChainFlightBytes
 	for ch.records < most && c.blocks > 0 {
 		longer := ch
 		if !longer.add(records[ch.records:]) || !longer.fit(c.sharedBytes) {
@@ -110,9 +116,9 @@ type chain struct {
 	args                         kernels.ChainArgs
 	records, stages, sharedBytes int
 	blocks                       int
+	early                        earlyStart
 	widths                       [kernels.ChainStages]int // of each stage's results
-	mail                         driver.Address
-	mailBytes                    int
+	mailWords                    int
 	// branched says that the last record has several segments, of which the next reads one.
 	branched bool
 	// unsettled is an input that such a record has read, and that later stages therefore must not write.
@@ -162,7 +168,7 @@ func (ch *chain) addPlain(p *kernels.ProductArgs, heads int) bool {
 
 // addRouter cuts the columns over blocks, since a router has few tiles.
 func (ch *chain) addRouter(p *kernels.ProductArgs, router *kernels.Router) bool {
-	const usualParts = 4
+	const usualParts = 2
 	stage := [1]kernels.ChainStage{productStage(p, &p.Segments[0], kernels.StageByPart)}
 	s, parts := &stage[0], int32(usualParts)
 	if p.Deterministic != 0 {
@@ -178,17 +184,15 @@ func (ch *chain) addRouter(p *kernels.ProductArgs, router *kernels.Router) bool 
 	if s.Polled != 0 {
 		routing.In.Staged = s.In.Staged
 	}
-	routing.Mail, routing.MailSquares = ch.reserveMail(driver.SizeOf[float32](int(parts*router.Experts))), ch.reserveMail(4)
-	s.Mail, s.MailSquares, s.Sink = routing.Mail, routing.MailSquares, kernels.Sink{HeadStep: router.Experts}
+	routing.Mail.Values, routing.Mail.Scale = ch.reserveMail(driver.SizeOf[float32](int(parts*router.Experts))), ch.reserveMail(driver.SizeOf[float32](4))
+	s.Mail, s.Sink = routing.Mail, kernels.Sink{HeadStep: router.Experts}
 	s.CopyChunks, s.Columns, s.In.HeadStep = s.CopyChunks/parts, s.Columns/parts, s.Columns/parts
 	ch.args.Router = *router
 	return ch.addProducts(p, stage[:], int(parts)) && ch.addRouting(&routing)
 }
 
-// addRouting gives the stage no blocks, since no worker takes part.
 func (ch *chain) addRouting(stage *kernels.ChainStage) bool {
-	ch.args.RoutingStage = int32(ch.stages)
-	return ch.addStage(stage, 0, 0, 0, 0)
+	return ch.addStage(stage, 0, ch.blocks, 0, 0)
 }
 
 // addExperts puts the shared expert before the routing, beside the router.
@@ -211,13 +215,13 @@ func (ch *chain) addExperts(gated, summed *kernels.ProductArgs) bool {
 	if summed.SegmentCount > 1 {
 		down.Matrices[1], down.Columns = summed.Segments[1].Matrices[0], down.Columns+summed.Segments[1].Columns
 	}
-	down.In.Staged = ch.reserveMail(driver.SizeOf[bf16](int(down.Columns)))
+	hidden := ch.reserveMail(driver.SizeOf[bf16](int(down.Columns)))
+	down.In.Staged = ch.mailAt(hidden)
 	for i := int(gated.SegmentCount) - 1; i >= 0; i-- {
 		stage, copies := [1]kernels.ChainStage{productStage(gated, &gated.Segments[i], kernels.StageByExpert)}, int(router.Used)
 		s := &stage[0]
-		if s.Sink, s.Mail = (kernels.Sink{HeadStep: width}), down.In.Staged; i > 0 {
-			s.Kind, s.Mail, copies = kernels.StageByHead, s.Mail.Plus(driver.SizeOf[bf16](int(router.Used*width))), 1
-			ch.branched = true
+		if s.Sink, s.Mail.Staged = (kernels.Sink{HeadStep: width}), hidden; i > 0 {
+			s.Kind, s.Mail.Staged, copies = kernels.StageByHead, hidden+router.Used*width/2, 1
 		} else if !ch.addRouting(&routing) {
 			return false
 		}
@@ -230,74 +234,32 @@ func (ch *chain) addExperts(gated, summed *kernels.ProductArgs) bool {
 
 // addSum has the last product send its results to the ranks.
 func (ch *chain) addSum(polling *kernels.PollingArgs) bool {
-	a := &ch.args
-	if ch.stages == 0 || ch.branched || a.SumCount == kernels.ChainSums || a.SumCount > 0 && polling.Sum != a.Sums[0].Sum || int(polling.Sum.RowBlocks) > min(ch.blocks, 32) {
+	a, warps := &ch.args, kernels.CeilDiv(int(polling.Width), 4*32)
+	common := *polling // A chain's sums differ only in what they read and write.
+	common.Part, common.Sink = 0, kernels.Sink{}
+	if ch.stages == 0 || ch.branched || a.SumCount == kernels.ChainSums || a.SumCount > 0 && common != a.Polling || warps > ch.blocks {
 		return false
 	}
 	maker := &a.Stages[ch.stages-1]
-	if maker.Kind >= kernels.StageRouting || !maker.Sink.Sets(polling.Part) || ch.widths[ch.stages-1] != int(polling.Width) {
+	if maker.Kind >= kernels.StageRouting || !maker.Sink.Sets(polling.Part) || maker.Mail.Old != 0 || ch.widths[ch.stages-1] != int(polling.Width) {
 		return false
 	}
 	maker.Sum, maker.Sink = a.SumCount, kernels.Sink{HeadStep: maker.Sink.HeadStep}
-	a.Sums[a.SumCount], a.SumCount, ch.records = *polling, a.SumCount+1, ch.records+1
-	a.Sums[maker.Sum].Part = 0
-	return ch.addStage(&kernels.ChainStage{Kind: kernels.StageRanksSum, Sink: polling.Sink, Sum: maker.Sum}, 0, int(polling.Sum.RowBlocks), 0, int(polling.Width))
+	a.Polling, a.SumCount, ch.records = common, a.SumCount+1, ch.records+1
+	return ch.addStage(&kernels.ChainStage{Kind: kernels.StageRanksSum, Sink: polling.Sink, Sum: maker.Sum}, 0, warps, 0, int(polling.Width))
 }
 
-// addStage fails if other threads have written the stage's sink, since nothing would order the two writes.
 func (ch *chain) addStage(stage *kernels.ChainStage, firstBlock, blocks, jobs, width int) bool {
 	a, n := &ch.args, ch.stages
 	if n == kernels.ChainStages || ch.unsettled != 0 && stage.Sink.Staged == ch.unsettled {
 		return false
 	}
 	for i := range n {
-		earlier := &a.Stages[i]
-		overlaps := stage.Sink.Values != 0 && stage.Sink.Values == earlier.Sink.Values || stage.Sink.Staged != 0 && stage.Sink.Staged == earlier.Sink.Staged
-		if overlaps && (int(a.FirstBlocks[i]) != firstBlock || earlier.BlockTiles != stage.BlockTiles || earlier.Sink.HeadStep != stage.Sink.HeadStep) {
+		if !ch.takeOver(stage, &a.Stages[i], width, ch.widths[i]) {
 			return false
 		}
 	}
 	a.Stages[n], a.FirstBlocks[n], a.EndBlocks[n], a.Jobs[n], ch.widths[n] = *stage, int32(firstBlock), int32(firstBlock+blocks), int32(jobs), width
 	ch.stages, ch.branched = n+1, false
 	return true
-}
-
-// connect has a product poll for its input, if an earlier stage makes that. It fails if the two do not agree.
-func (ch *chain) connect(stage *kernels.ChainStage) bool {
-	in := &stage.In
-	for i := ch.stages - 1; i >= 0; i-- {
-		maker := &ch.args.Stages[i]
-		if maker.Sink.Staged != in.Staged {
-			continue
-		}
-		if ch.widths[i] != int(stage.Columns) || in.Squares != 0 && (in.Squares != maker.Sink.Squares || in.Parts*16 != stage.Columns) {
-			return false
-		}
-		if maker.Mail == 0 {
-			maker.Mail = ch.reserveMail(driver.SizeOf[bf16](ch.widths[i]))
-		}
-		if in.Squares != 0 && maker.MailSquares == 0 {
-			maker.MailSquares = ch.reserveMail(driver.SizeOf[float32](int(in.Parts)))
-		}
-		if in.Staged, stage.Polled = maker.Mail, 1; in.Squares != 0 {
-			in.Squares = maker.MailSquares
-		}
-		break
-	}
-	return true
-}
-
-// follow has the kernel before the chain mail its results to the first stage.
-func (ch *chain) follow(merge *kernels.StripeMergeArgs) {
-	first, bytes := &ch.args.Stages[0], driver.SizeOf[bf16](int(merge.Heads*merge.Layout.ValueSize))
-	if first.In.Staged == merge.Out && first.Columns == merge.Layout.ValueSize && ch.mailBytes+bytes <= kernels.ChainMailBytes {
-		merge.Out, merge.Mailed = ch.reserveMail(bytes), 1
-		first.In.Staged, first.Polled = merge.Out, 1
-	}
-}
-
-func (ch *chain) reserveMail(bytes int) driver.Address {
-	at := ch.mail.Plus(ch.mailBytes)
-	ch.mailBytes += kernels.RoundUp(bytes, 128)
-	return at
 }

@@ -9,9 +9,6 @@ import (
 // mostChainedBytes bounds a block's part of one product. A larger one keeps the memory busy as a launch of its own.
 const mostChainedBytes = 256 << 10
 
-// A block has so much in flight, or so many jobs on their way to L2 while it waits. See kernels/chain_loader.cuh.
-const flightBytes, prefetchedJobs = 40 << 10, 2
-
 func productStage(p *kernels.ProductArgs, s *kernels.Segment, kind int32) kernels.ChainStage {
 	stage := kernels.ChainStage{Matrices: s.Matrices, In: p.In, Sink: s.Sink, Kind: kind, Streams: 1 + p.Gated, CopyChunks: s.Matrices[0].Chunks, Sum: -1, Clamp: s.Clamp}
 	if p.Gated == 0 {
@@ -35,10 +32,17 @@ func hasWholeChunks(s *kernels.Segment) bool {
 
 // addProducts shares the blocks among some stages, which each have so many copies.
 func (ch *chain) addProducts(p *kernels.ProductArgs, stages []kernels.ChainStage, copies int) bool {
-	blocks, ok := ch.shareTiles(stages, copies)
-	// Products lie at the top, and sums at the bottom. Segments that the next product does not read may still be at work at the top.
+	blocks, ok := 0, false
+	if ch.records <= ch.early.records && stages[0].Kind == kernels.StageByHead {
+		blocks, ok = shareTiles(stages, copies, ch.early.blocks)
+	}
+	early := ok
+	if !early {
+		blocks, ok = shareTiles(stages, copies, ch.blocks)
+	}
+	// Most products take the last blocks. The shared expert runs beside the router, and a product beside the last one's other segments.
 	first := ch.blocks - blocks
-	if ch.branched {
+	if shared := p.Mode == kernels.ModeBySlot && stages[0].Kind == kernels.StageByHead; early || shared || ch.branched {
 		first = 0
 	}
 	for i := 0; i < len(stages) && ok; i++ {
@@ -54,8 +58,8 @@ func (ch *chain) addProducts(p *kernels.ProductArgs, stages []kernels.ChainStage
 	return ok
 }
 
-// shareTiles gives blocks as few bytes as they can have, and returns their number. It fails if those are too many.
-func (ch *chain) shareTiles(stages []kernels.ChainStage, copies int) (blocks int, ok bool) {
+// shareTiles gives up to so many blocks as few bytes as they can have, and returns their number. It fails if those are too many.
+func shareTiles(stages []kernels.ChainStage, copies, most int) (blocks int, ok bool) {
 	bytes := func(s *kernels.ChainStage, tiles int32) int {
 		return int(tiles*s.Streams*s.CopyChunks) * int(s.Matrices[0].ChunkBytes)
 	}
@@ -75,7 +79,7 @@ func (ch *chain) shareTiles(stages []kernels.ChainStage, copies int) (blocks int
 				least = s
 			}
 		}
-		if blocks <= ch.blocks {
+		if blocks <= most {
 			return blocks, true
 		}
 		least.BlockTiles++
@@ -111,7 +115,7 @@ func splitStage(s *kernels.ChainStage, fixedSplit int) int {
 // fit divides a block's shared memory, and says whether that and the mail have room.
 func (ch *chain) fit(room int) bool {
 	a, largestJob := &ch.args, 0
-	a.MostJobs, a.ActivationBytes, a.FlightBytes, a.Prefetches = 0, 0, flightBytes, prefetchedJobs
+	a.MostJobs, a.ActivationBytes = 0, 0
 	for i := range ch.stages {
 		jobs := int32(0) // of this stage's first block, since one of those has the most
 		for j := range ch.stages {
@@ -128,5 +132,5 @@ func (ch *chain) fit(room int) bool {
 	rest := int(a.ActivationBytes) + largestJob + int(a.MostJobs)*kernels.ChainJobBytes
 	a.RingBytes = int32((room - rest) / 128 * 128)
 	ch.sharedBytes = rest + int(a.RingBytes)
-	return int(a.RingBytes) >= largestJob && ch.mailBytes <= kernels.ChainMailBytes
+	return int(a.RingBytes) >= largestJob && ch.spareMailBytes() >= 0
 }

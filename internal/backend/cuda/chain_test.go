@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/lucid/lucid/internal/backend"
+	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/program"
 	"github.com/lucid/lucid/internal/weights/quant"
@@ -45,7 +46,7 @@ func TestChainsChangeNoBit(t *testing.T) {
 		eachChainedProgram(t, func(t *testing.T, prog *program.Program) {
 			run := func(deterministic, unfused bool, fewestChained int) []uint32 {
 				device.unfused, device.fewestChained = unfused, fewestChained
-				return transcript(t, device, prog, backend.Options{Deterministic: deterministic}, false, 5, 1, 1, 2, 1)
+				return transcript(t, device, prog, backend.Options{Deterministic: deterministic}, false, 5, 1, 1, 2, 1, 100, 100, 100, 1, 1, 1)
 			}
 			compareTranscripts(t, run(true, false, 0), run(true, false, math.MaxInt))
 			compareTranscripts(t, run(false, false, 0), run(false, true, 0))
@@ -103,6 +104,58 @@ func TestAChainMultipliesBlocksAsIntegers(t *testing.T) {
 	})
 }
 
+func loneToken(position int) *backend.Batch {
+	return &backend.Batch{Tokens: []int32{1}, Sequences: []backend.Sequence{{Position: position, Count: 1, Settled: position + 1, Pages: make([]int32, 128)}}, Outputs: []backend.Output{{}}}
+}
+
+// Nothing orders the writes of a chain's blocks.
+func TestAChainWritesEachPlaceOnce(t *testing.T) {
+	eachChainedProgram(t, func(t *testing.T, prog *program.Program) {
+		records := lowerStep(dryRun(t, prog, backend.Options{}, nil), loneToken(0))
+		for i := range records {
+			chain, writers := argsAt(records, i, kernels.GEMVChain), map[driver.Address]int{}
+			for n := 0; chain != nil && n < len(chain.Stages); n++ {
+				s := chain.Stages[n]
+				if s.Mail.Values != 0 {
+					s.Sink.Values = 0
+				}
+				for _, place := range []driver.Address{s.Sink.Values, s.Sink.Staged, s.Sink.Squares} {
+					if earlier, ok := writers[place]; ok && place != 0 {
+						t.Errorf("stages %d and %d of launch %d write the same place", earlier, n, i)
+					}
+					writers[place] = n
+				}
+			}
+		}
+	})
+}
+
+func TestAChainStartsBesideAttention(t *testing.T) {
+	for shape, ranks := range map[string]int{"glm5,dense=0,moe=3,experts=16,vocabulary=512": 8, "flash,dense=0,moe=3,experts=16,vocabulary=512": 1} {
+		share, err := program.Shard(synthModel(t, shape).Program.WithCacheDegree(ranks), 0, ranks)
+		if err != nil {
+			t.Fatal(err)
+		}
+		c, layers := dryRun(t, share, backend.Options{}, nil), 0
+		records := lowerStep(c, loneToken(5000))
+		for i := range records {
+			chain, at := argsAt(records, i, kernels.GEMVChain), lastAttention(records[:i], records[i].Op)
+			if chain == nil || at < 0 {
+				continue
+			}
+			if free := c.backend.multiprocessors - records[at].Grid.X; int(max(chain.EndBlocks[0], chain.EndBlocks[1])) > free || chain.Stages[0].Polled == 0 {
+				t.Errorf("%s: the first products end at blocks %v, of %d that are free, and polling is %d", shape, chain.EndBlocks[:2], free, chain.Stages[0].Polled)
+			}
+			if layers++; layers > 1 && argsAt(records, at, kernels.AttendLatentDecode).HoldsNext != 0 {
+				t.Errorf("%s: attention %d holds back the chain", shape, layers)
+			}
+		}
+		if layers < 2 {
+			t.Errorf("%s: %d chains follow attention", shape, layers)
+		}
+	}
+}
+
 // A layer's chain reaches from its attention's results to the next one's queries.
 func TestARanksLayerHasOneChain(t *testing.T) {
 	share, err := program.Shard(synthModel(t, "glm5,dense=0,moe=3,experts=16,vocabulary=512").Program.WithCacheDegree(8), 0, 8)
@@ -111,8 +164,7 @@ func TestARanksLayerHasOneChain(t *testing.T) {
 	}
 	for _, change := range []func(*Backend){nil, asSM120} {
 		c := dryRun(t, share, backend.Options{}, change)
-		batch := &backend.Batch{Tokens: []int32{1}, Sequences: []backend.Sequence{{Position: 5000, Count: 1, Pages: make([]int32, 128)}}, Outputs: []backend.Output{{}}}
-		records := lowerStep(c, batch)
+		records := lowerStep(c, loneToken(5000))
 		var layer []string
 		for i, r := range records {
 			if argsAt(records, i, kernels.GEMVChain) != nil && layer != nil {

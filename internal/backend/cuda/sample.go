@@ -16,13 +16,17 @@ func (c *compiler) sample(op *program.Sample) {
 	adjusted := shared(c, "adjusted logits", func() *driver.Address {
 		return new(c.memory.Reserve(driver.SizeOf[float32](c.maxRows() * logits.stride)))
 	})
+	surveys := shared(c, "surveys of logits", func() *driver.Address {
+		return new(driver.Allocate[kernels.Survey](c.memory, c.maxRows()*kernels.SurveyParts))
+	})
 	args := &kernels.SamplingArgs{
-		Logits: logits.values, Adjusted: *adjusted, Sampled: c.sampled,
+		Logits: logits.values, Adjusted: *adjusted, Surveys: *surveys, Sampled: c.sampled,
 		Stride: int32(logits.stride), Vocabulary: int32(logits.width),
 	}
 	c.samples = true
 	c.add(func(l *launch.List, st *step) {
 		args.Outputs = st.outputs
+		launch.AddKernel(l, kernels.SurveyLogits, launch.Grid{X: st.rows, Y: kernels.SurveyParts, Threads: kernels.SurveyThreads}, args)
 		launch.AddKernel(l, kernels.Sample, launch.Grid{X: st.rows, Threads: 1024}, args)
 	})
 }

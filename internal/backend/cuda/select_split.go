@@ -125,7 +125,7 @@ func (s *groupSelector) end(l *launch.List, st *step) {
 	a.Tokens, a.Winners.Tables, a.Count, a.Inbox, a.Outbox = st.tokens, st.tables, int32(st.rows), s.proposals.Receive(l, st.rows), kernels.Outbox{}
 	grid := topKGrid(merged, s.degree*int(a.Proposals.Head), int(a.Winners.TopK), s.multiprocessors)
 	if s.heads.Outbox.Members > 0 {
-		grid.X, grid.SharedBytes = 1+st.rows, s.mergeBytes()
+		grid.X, grid.SharedBytes, grid.Threads = 1+st.rows, s.mergeBytes(), min(grid.Threads, kernels.MergeHeadsThreads)
 		launch.AddKernel(l, kernels.MergeHeads, grid, &kernels.HeadMergingArgs{Merging: *a, Proposing: s.proposing, Heads: s.heads})
 		return
 	}

@@ -35,7 +35,7 @@ struct Source {
   DEVICE int input_of(int output_row) const { return small_quotient(output_row, slots); }
 
   // 1/rms of a row, computed by 4 or 32 neighbouring lanes. Both add in the same order.
-  template <int LANES = 4, bool PAST_L1 = false>
+  template <int LANES = 4>
   DEVICE float scale(int row) const {
     if (!squares) return 1;
     constexpr int SUMS = 32 / LANES, LOADS = 8;  // the second are in flight together
@@ -45,7 +45,7 @@ struct Source {
     for (int first = lane_id() % LANES; first < parts / 4; first += LOADS * LANES) {
       float4 loaded[LOADS];
 #pragma unroll
-      for (int i = 0; i < LOADS; i++) loaded[i] = first + i * LANES < parts / 4 ? PAST_L1 ? __ldcg(mine + first + i * LANES) : mine[first + i * LANES] : float4{};
+      for (int i = 0; i < LOADS; i++) loaded[i] = first + i * LANES < parts / 4 ? mine[first + i * LANES] : float4{};
 #pragma unroll
       for (int i = 0; i < LOADS; i++) sums[i % SUMS] += loaded[i].x + loaded[i].y + (loaded[i].z + loaded[i].w);
     }

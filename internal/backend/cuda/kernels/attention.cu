@@ -45,7 +45,7 @@ template <bool ORDERED, int ROW, int KEY, int VALUE_AT, int VALUE, class Warp = 
 DEVICE void attend(const Attention& args) {
   constexpr int TILE_BYTES = ROW / 64 * PANEL_BYTES, EXCHANGE_BYTES = 8 * 16 * TILE_KEYS * sizeof(float);
   extern __shared__ __align__(1024) char memory[];  // two tiles, then the scores' exchange
-  if (!args.partials.layout.polled) pdl_launch_dependents();
+  if (!args.holds_next) pdl_launch_dependents();
   AttentionItem item = args.items[blockIdx.x];
   if (item.tokens == 0) return pdl_wait();
   const Token token = args.tokens[item.token];

@@ -35,6 +35,8 @@ struct Attention {
   int heads, groups, value_size, fp8;
   int row_bytes;         // of a group; a latent with no rotated key is shorter than its row of a tile
   int item_count;
+  int merge_polls;       // for the partial results, whose weights then lie as partial_attention.cuh says
+  int holds_next;        // The next kernels poll, and must not start until earlier ones have cleared their messages.
   int unpaged;           // a key is its row of `cache`
   float scale;           // includes log2(e)
 

@@ -120,8 +120,8 @@ DEVICE void add_values(float (&sums)[32], const DecodeMemory& m, uint32_t panel)
   }
 }
 
-// The results pass through the warp's panel, so that they leave in long runs.
-DEVICE void write_panel(const float (&sums)[32], const DecodeMemory& m, char* panel, bool polled) {
+// The results pass through the warp's panel, so that they leave in long runs. They may be polled for.
+DEVICE void write_panel(const float (&sums)[32], const DecodeMemory& m, char* panel) {
   constexpr int PITCH = 128 + 16;
   const int lane = lane_id();
   const float normalisers[2] = {m.factors[lane / 4].y, m.factors[lane / 4 + 8].y};
@@ -136,10 +136,8 @@ DEVICE void write_panel(const float (&sums)[32], const DecodeMemory& m, char* pa
   uint4 pieces[4];
 #pragma unroll
   for (int i = 0; i < 4; i++) pieces[i] = *reinterpret_cast<const uint4*>(panel + lane / 8 * PITCH + 16 * (lane % 8) + 4 * i * PITCH);
-  if (polled) {
 #pragma unroll
-    for (uint4& p : pieces) p = {never_zero(p.x), never_zero(p.y), never_zero(p.z), never_zero(p.w)};
-  }
+  for (uint4& p : pieces) p = {never_zero(p.x), never_zero(p.y), never_zero(p.z), never_zero(p.w)};
 #pragma unroll
   for (int i = 0; i < 4; i++)
     if (to[i]) to[i][threadIdx.x / 32 * 8 + lane % 8] = pieces[i];
@@ -149,8 +147,8 @@ KERNEL(DECODE_THREADS, attend_latent_decode, Attention) {
   extern __shared__ __align__(1024) char memory[];
   DecodeMemory& m = *reinterpret_cast<DecodeMemory*>(memory);
   const AttentionItem item = args.items[blockIdx.x];
-  const bool sends = item.parts == 1 && args.partials.used(), polled = sends && args.partials.layout.polled;
-  if (!args.partials.layout.polled) pdl_launch_dependents();
+  const bool sends = item.parts == 1 && args.partials.used();
+  if (!args.holds_next) pdl_launch_dependents();
   if (item.tokens == 0) return blockIdx.x == 0 ? pdl_wait() : void();
   const Token token = args.tokens[item.token];
   const int lane = lane_id(), warp = warp_id(), step = item.parts * TILE_KEYS;
@@ -159,6 +157,9 @@ KERNEL(DECODE_THREADS, attend_latent_decode, Attention) {
   const Query own(item, threadIdx.x / 16);
   const size_t part = static_cast<size_t>(item.part + own.token * item.parts) * args.heads + own.head;
   const bool reports = threadIdx.x % 16 == 0 && warp < VALUE_PANELS, real = own.token < item.tokens;
+  const int copies = args.merge_polls ? LATENT / 128 : 1;
+  const bool weighs = threadIdx.x % 16 < copies && warp < VALUE_PANELS && real && item.parts > 1;
+  float* const weight = args.partial_weight + (args.merge_polls ? (part * copies + threadIdx.x % 16) * POLLED_WEIGHT_STEP : part);
   if (reports)
     m.results[threadIdx.x / 16] = !real ? nullptr : sends ? args.partials.mean(item.token + own.token, own.head) : item.parts > 1 ? args.partial + part * LATENT
                                   : args.out + static_cast<size_t>(item.token + own.token) * args.out_stride + own.head * LATENT;
@@ -204,10 +205,10 @@ KERNEL(DECODE_THREADS, attend_latent_decode, Attention) {
     __syncthreads();
     const float exponent = warp < VALUE_PANELS ? softmax.advance(m, args.scale, min(visible, end_key) - first_key, last) : 0;
     __syncthreads();
-    if (last && reports && real && item.parts > 1) args.partial_weight[part] = exponent;
+    store_if(weight, never_zero(__float_as_uint(exponent)), last && weighs);
     if (warp < VALUE_PANELS) add_values(sums, m, shared_address(columns));
     if (!last) continue;
-    if (warp < VALUE_PANELS) write_panel(sums, m, columns, polled);
+    if (warp < VALUE_PANELS) write_panel(sums, m, columns);
     if (reports && real && sends) args.partials.send_exponent(item.token + own.token, own.head, exponent);
     return;
   }

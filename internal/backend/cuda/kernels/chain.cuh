@@ -17,15 +17,22 @@ EXPORT enum Stage {
   BY_EXPERT,  // A copy is a routed slot.
   ALL_SLOTS,  // as SUMMED; the second matrix is the shared expert's
   ROUTING,    // In every block a warp adds up the router's parts, and chooses the experts. Its input is the router's, if that is mail.
-  RANKS_SUM,  // Blocks do the work of polling_all_reduce.
+  RANKS_SUM,  // A warp of each block is one of polling_all_reduce.
+};
+
+// Places in the chain's mail, as words from its start, or 0 for none.
+struct StageMail {
+  int staged, squares;  // where later stages poll for the sink's
+  int values;           // in place of the sink's, if a later stage adds to them or routes by them
+  int scale;            // of a router's norm, four times
+  int old;              // what the results are added to, if an earlier stage makes that
 };
 
 struct ChainStage {
   Matrix matrices[2];
   Source in;
   Sink sink;
-  // Where later stages poll for the sink's `staged` and `squares`, or null. ROUTING reads them.
-  uint32_t *mail, *mail_squares;
+  StageMail mail;
   int kind;
   int copy_blocks, block_tiles, streams, split;
   int copy_chunks;  // of a tile
@@ -41,13 +48,11 @@ struct Chain {
   int first_blocks[CHAIN_STAGES], end_blocks[CHAIN_STAGES], jobs[CHAIN_STAGES];
   int most_jobs, activation_bytes, ring_bytes;  // of a block
   int overhang_bytes;  // A job that starts in the ring may end past it.
-  int flight_bytes;  // the most that a block has asked memory for
+  int first_flight_bytes;  // the most that a block has asked memory for, until the routing
   int sum_count;
-  int prefetches;
-  int routing_stage;
-  char* spent_mail;  // the last chain's, to be cleared
+  uint32_t *mail, *spent_mail;  // The second is the last chain's, to be cleared.
   Router router;
-  Polling sums[CHAIN_SUMS];
+  Polling polling;  // of all its sums, with no part or sink
   ChainStage stages[CHAIN_STAGES];
 };
 
@@ -72,7 +77,8 @@ struct JobBarriers {
 };
 
 struct ChainState {
-  SplitBarrier routed, sums_read;  // The second has a phase for each product.
+  SplitBarrier routed;
+  SplitBarrier multiplied, sums_read;  // These have a phase for each product.
   int stalled_at;  // the job that the loader cannot ask for yet, or -1
   Routed routing[32];
   alignas(16) float sums[CHAIN_JOBS][TILE_ROWS];
@@ -104,20 +110,3 @@ struct Portion {
     copy = small_quotient(block, stage.copy_blocks), first_tile = (block - copy * stage.copy_blocks) * stage.block_tiles;
   }
 };
-
-// The hardware barriers. They are the workers', whom the finishing warp joins at the second.
-constexpr int STAGED = 1, MULTIPLIED = 2, SUM_RECEIVED = 3;
-
-DEVICE void post(uint32_t* to, uint32_t word) { asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(to), "r"(word) : "memory"); }
-DEVICE void post(uint32_t* to, uint2 words) { asm volatile("st.relaxed.gpu.global.v2.u32 [%0], {%1,%2};" ::"l"(to), "r"(words.x), "r"(words.y) : "memory"); }
-
-// A float as mail, where zero becomes minus zero.
-DEVICE uint32_t as_mail(float value) { return __float_as_uint(value) ? __float_as_uint(value) : 0x80000000; }
-
-// As Sink::write for the token, which the mail precedes.
-DEVICE void deliver(const ChainStage& stage, int column, float4 v, int valid, const Sink::Operands& o) {
-  if (stage.mail && valid > 0) post(stage.mail + column / 2, never_zero(narrow((v + o.old) * o.weights)));
-  const float squares = warp_sum<4>(sum_of_squares(v + o.old));
-  if (stage.mail_squares && valid > 0 && lane_id() % 4 == 0) post(stage.mail_squares + column / 16, as_mail(squares));
-  stage.sink.write(0, column, v, valid, o);
-}

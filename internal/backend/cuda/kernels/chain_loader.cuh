@@ -9,6 +9,10 @@
 #include "chain.cuh"
 #include "wgmma.cuh"
 
+// A block has at most so much in flight, or so many jobs on their way to L2 while it waits.
+EXPORT constexpr int CHAIN_FLIGHT_BYTES = 40 << 10;
+constexpr int PREFETCHED_JOBS = 2;
+
 // Only Hopper takes the copy engine. Later GPUs would need a newer PTX to use it well.
 #if HAS_WGMMA
 constexpr int LANDED_ARRIVALS = 1;
@@ -70,7 +74,7 @@ DEVICE void load_jobs(const Chain& args, const ChainMemory& m, ChainState& state
     const int watched = (lane < WINDOW ? landed : freed) + lane % WINDOW;
     SplitBarrier& barrier = lane < WINDOW ? m.barriers[watched].landed : m.barriers[watched].freed;
     const uint32_t ended = __ballot_sync(ALL_LANES, lane < 2 * WINDOW && watched < next && barrier.ended(0));
-    routed = routed || __all_sync(ALL_LANES, state.routed.ended(0));
+    if (!routed && __all_sync(ALL_LANES, state.routed.ended(0))) state.routed.await_together(0), routed = true;  // racecheck follows only a wait.
     const JobSource source = m.sources[min(next + lane, jobs - 1)];
     const int bytes = source.bytes;
     int through = bytes;
@@ -82,7 +86,7 @@ DEVICE void load_jobs(const Chain& args, const ChainMemory& m, ChainState& state
     landed += __ffs(~ended | 1 << WINDOW) - 1, freed += __ffs(~ended >> WINDOW | 1 << WINDOW) - 1;
     const auto bytes_since = [&](int job) { return through + (job < next ? asked_bytes - m.uses[job].start : 0); };
     const bool possible = bytes_since(freed) <= args.ring_bytes && (routed || source.expert_bytes == 0);
-    const bool timely = bytes_since(landed) <= args.flight_bytes || next + lane == landed;
+    const bool timely = bytes_since(landed) <= (routed ? CHAIN_FLIGHT_BYTES : args.first_flight_bytes) || next + lane == landed;
     const int count = __ffs(~__ballot_sync(ALL_LANES, lane < min(WINDOW, jobs - next) && possible && timely)) - 1;
     if (count > 0) {
       const auto wrapped = [&](int place) { return place < args.ring_bytes ? place : place - args.ring_bytes; };
@@ -100,7 +104,7 @@ DEVICE void load_jobs(const Chain& args, const ChainMemory& m, ChainState& state
 }
 
 // Run by a warp, which brings later jobs' weights to L2 while the loader waits for room or for the routing.
-DEVICE void prefetch_jobs(const Chain& args, const ChainMemory& m, ChainState& state, int jobs) {
+DEVICE void prefetch_jobs(const ChainMemory& m, ChainState& state, int jobs) {
 #pragma unroll 1
   for (int next = 0; next < jobs;) {
     const int stalled_at = __shfl_sync(ALL_LANES, lane_id() == 0 ? atomicOr(&state.stalled_at, 0) : 0, 0);
@@ -112,12 +116,12 @@ DEVICE void prefetch_jobs(const Chain& args, const ChainMemory& m, ChainState& s
     next = max(next, stalled_at);
     const JobSource source = m.sources[min(next + lane_id(), jobs - 1)];
     uint32_t word = 0;
-    if (lane_id() < args.prefetches && source.bytes > 0 && source.expert_bytes == 0) {
+    if (lane_id() < PREFETCHED_JOBS && source.bytes > 0 && source.expert_bytes == 0) {
       prefetch_bytes(source.from, source.bytes);
       word = poll(reinterpret_cast<const uint32_t*>(source.from + source.bytes) - 1);
     }
     // The vote waits for the last word, and so paces the next turn.
     asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0; vote.sync.any.pred p, p, 0xffffffff; @p nanosleep.u32 0; }" ::"r"(word));
-    next += args.prefetches;
+    next += PREFETCHED_JOBS;
   }
 }

@@ -16,7 +16,7 @@ KERNEL(32, wait_for_ranks, Wait) {
 
 DEVICE int my_column() { return 4 * (blockIdx.y * COLLECTIVE_THREADS + threadIdx.x); }
 
-// Grid: rows, runs of 1,024 columns; at most POLLING_BLOCKS. A block waits only for the same block of the other ranks.
+// Grid: rows, runs of 1,024 columns; at most POLLING_BLOCKS. A warp waits only for the same warp of the other ranks.
 KERNEL(COLLECTIVE_THREADS, polling_all_reduce, Polling) {
   const int row = blockIdx.x, column = my_column();
   const bool there = column < args.width;
@@ -29,8 +29,7 @@ KERNEL(COLLECTIVE_THREADS, polling_all_reduce, Polling) {
   const Sink::Operands operands = args.sink.operands(row, column, args.width - column);
   if (there && !args.sent) args.sum.send(row, column, round, mine);
   args.sink.write(row, column, receive_sum(args, row, column, round), args.width - column, operands);
-  __syncthreads();
-  if (threadIdx.x == 0) args.sum.state->rounds[args.sum.block(row, column)] = round + 1;
+  if (lane_id() == 0 && there) args.sum.round(row, column) = round + 1;
 }
 
 DEVICE uint4 piece_of(const Sending& args, int index, int first_piece) {

@@ -79,21 +79,22 @@ const (
 	GateHeads                 Kernel[HeadGatingArgs]      = 66
 	CombineExperts            Kernel[CombinationArgs]     = 67
 	Timestamp                 Kernel[ClockArgs]           = 68
-	Sample                    Kernel[SamplingArgs]        = 69
-	ShortlistPositions        Kernel[SelectingArgs]       = 70
-	SelectPositions           Kernel[SelectingArgs]       = 71
-	ProposeHeads              Kernel[HeadProposingArgs]   = 72
-	MergeHeads                Kernel[HeadMergingArgs]     = 73
-	ProposePositions          Kernel[ProposingArgs]       = 74
-	MergeProposals            Kernel[MergingArgs]         = 75
-	KeepWinners               Kernel[MergingArgs]         = 76
-	SpreadStreams             Kernel[StreamsArgs]         = 77
-	ReadStreams               Kernel[StreamsArgs]         = 78
-	WriteStreams              Kernel[StreamsArgs]         = 79
+	SurveyLogits              Kernel[SamplingArgs]        = 69
+	Sample                    Kernel[SamplingArgs]        = 70
+	ShortlistPositions        Kernel[SelectingArgs]       = 71
+	SelectPositions           Kernel[SelectingArgs]       = 72
+	ProposeHeads              Kernel[HeadProposingArgs]   = 73
+	MergeHeads                Kernel[HeadMergingArgs]     = 74
+	ProposePositions          Kernel[ProposingArgs]       = 75
+	MergeProposals            Kernel[MergingArgs]         = 76
+	KeepWinners               Kernel[MergingArgs]         = 77
+	SpreadStreams             Kernel[StreamsArgs]         = 78
+	ReadStreams               Kernel[StreamsArgs]         = 79
+	WriteStreams              Kernel[StreamsArgs]         = 80
 )
 
 // Count is the number of kernels.
-const Count = 80
+const Count = 81
 
 var table = [Count]entry{
 	{"attend_latent", "attention", reflect.TypeFor[AttentionArgs]()},
@@ -165,6 +166,7 @@ var table = [Count]entry{
 	{"gate_heads", "rows", reflect.TypeFor[HeadGatingArgs]()},
 	{"combine_experts", "rows", reflect.TypeFor[CombinationArgs]()},
 	{"timestamp", "rows", reflect.TypeFor[ClockArgs]()},
+	{"survey_logits", "sample", reflect.TypeFor[SamplingArgs]()},
 	{"sample", "sample", reflect.TypeFor[SamplingArgs]()},
 	{"shortlist_positions", "select", reflect.TypeFor[SelectingArgs]()},
 	{"select_positions", "select", reflect.TypeFor[SelectingArgs]()},
@@ -223,6 +225,11 @@ const (
 	StageAllSlots   = 3
 	StageRouting    = 4
 	StageRanksSum   = 5
+)
+
+// From chain_loader.cuh.
+const (
+	ChainFlightBytes = 40 << 10
 )
 
 // From collective.cu.
@@ -371,11 +378,17 @@ const (
 	PageCopyThreads = 256
 )
 
+// From partial_attention.cuh.
+const (
+	PolledWeightStep = 32
+)
+
 // From peers.cuh.
 const (
 	MaxRanks          = 16
 	PollingBlocks     = 384
 	CollectiveThreads = 256
+	PollingWarps      = 3072
 )
 
 // From pooled_keys.cu.
@@ -415,12 +428,19 @@ const (
 
 // From sample.cu.
 const (
-	MaxTop = 20
+	MaxTop        = 20
+	SurveyParts   = 32
+	SurveyThreads = 320
 )
 
 // From select.cu.
 const (
 	OneStageScores = 2 * 1024 * HeldScores
+)
+
+// From select_polled.cu.
+const (
+	MergeHeadsThreads = 512
 )
 
 // From streams.cu.
@@ -470,6 +490,8 @@ type AttentionArgs struct {
 	FP8           int32
 	RowBytes      int32
 	ItemCount     int32
+	MergePolls    int32
+	HoldsNext     int32
 	Unpaged       int32
 	Scale         float32
 }
@@ -677,21 +699,20 @@ type PartialProductArgs struct {
 
 // ChainArgs is struct Chain in chain.cuh.
 type ChainArgs struct {
-	FirstBlocks     [ChainStages]int32
-	EndBlocks       [ChainStages]int32
-	Jobs            [ChainStages]int32
-	MostJobs        int32
-	ActivationBytes int32
-	RingBytes       int32
-	OverhangBytes   int32
-	FlightBytes     int32
-	SumCount        int32
-	Prefetches      int32
-	RoutingStage    int32
-	SpentMail       driver.Address `access:"write"`
-	Router          Router
-	Sums            [ChainSums]PollingArgs
-	Stages          [ChainStages]ChainStage
+	FirstBlocks      [ChainStages]int32
+	EndBlocks        [ChainStages]int32
+	Jobs             [ChainStages]int32
+	MostJobs         int32
+	ActivationBytes  int32
+	RingBytes        int32
+	OverhangBytes    int32
+	FirstFlightBytes int32
+	SumCount         int32
+	Mail             driver.Address `access:"write"`
+	SpentMail        driver.Address `access:"write"`
+	Router           Router
+	Polling          PollingArgs
+	Stages           [ChainStages]ChainStage
 }
 
 // NormalisationArgs is struct Normalisation in hidden.cu.
@@ -745,13 +766,15 @@ type ScoringArgs struct {
 // MergeArgs is struct Merge in merge.cu.
 type MergeArgs struct {
 	Items         driver.Address `access:"read"`
-	Partial       driver.Address `access:"read"`
-	PartialWeight driver.Address `access:"read"`
+	Partial       driver.Address `access:"write"`
+	PartialWeight driver.Address `access:"write"`
 	Out           driver.Address `access:"write"`
 	Partials      PartialOutbox
 	OutStride     int32
 	Heads         int32
 	ValueSize     int32
+	Polled        int32
+	Mailed        int32
 }
 
 // StripeMergeArgs is struct StripeMerge in merge_stripes.cu.
@@ -920,6 +943,7 @@ type SamplingArgs struct {
 	Outputs    driver.Address `access:"read"`
 	Logits     driver.Address `access:"read"`
 	Adjusted   driver.Address `access:"write"`
+	Surveys    driver.Address `access:"write"`
 	Sampled    driver.Address `access:"write"`
 	Stride     int32
 	Vocabulary int32
@@ -1191,22 +1215,21 @@ type Scatter struct {
 
 // ChainStage is struct ChainStage in chain.cuh.
 type ChainStage struct {
-	Matrices    [2]Matrix
-	In          Source
-	Sink        Sink
-	Mail        driver.Address `access:"write"`
-	MailSquares driver.Address `access:"write"`
-	Kind        int32
-	CopyBlocks  int32
-	BlockTiles  int32
-	Streams     int32
-	Split       int32
-	CopyChunks  int32
-	Columns     int32
-	Polled      int32
-	Integers    int32
-	Sum         int32
-	Clamp       float32
+	Matrices   [2]Matrix
+	In         Source
+	Sink       Sink
+	Mail       StageMail
+	Kind       int32
+	CopyBlocks int32
+	BlockTiles int32
+	Streams    int32
+	Split      int32
+	CopyChunks int32
+	Columns    int32
+	Polled     int32
+	Integers   int32
+	Sum        int32
+	Clamp      float32
 }
 
 // NormalisedPart is struct NormalisedPart in hidden.cu.
@@ -1280,6 +1303,14 @@ type Output struct {
 	AdjustmentCount int32
 }
 
+// Survey is struct Survey in sample.cu.
+type Survey struct {
+	Largest  float32
+	ID       int32
+	Total    float32
+	Likelier int32
+}
+
 // Winners is struct Winners in winners.cuh.
 type Winners struct {
 	Keys   driver.Address `access:"write"`
@@ -1316,7 +1347,7 @@ type Affine struct {
 type PeerState struct {
 	Step   uint32
 	Broken int32
-	Rounds [PollingBlocks]uint32
+	Rounds [PollingWarps]uint32
 }
 
 // Run is struct Run in slots.cuh.
@@ -1329,6 +1360,15 @@ type Run struct {
 	Settled    int32
 	Stepped    int32
 	FirstChunk int32
+}
+
+// StageMail is struct StageMail in chain.cuh.
+type StageMail struct {
+	Staged  int32
+	Squares int32
+	Values  int32
+	Scale   int32
+	Old     int32
 }
 
 // Adjustment is struct Adjustment in sample.cu.

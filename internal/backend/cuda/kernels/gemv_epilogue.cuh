@@ -18,6 +18,28 @@ DEVICE bool routes(const Product& args, const Work& work) { return args.mode == 
 // A slot's part of a token's result. It rounds as on the way through combine_experts, so with whole columns the two give the same bits.
 DEVICE float weighted(float sum, const Routed& slot) { return slot.expert == ELSEWHERE ? 0 : first_of(make_pair(sum, 0)) * slot.weight; }
 
+// As PolledSum::send, with the addresses worked out before the results are there.
+struct PartSender {
+  uint2* owner;  // for two shots, else null
+  int place, members;
+
+  DEVICE PartSender() : owner(nullptr), place(0), members(0) {}
+
+  DEVICE PartSender(const PolledSum& sum, int row, int column, uint32_t round) : place(sum.place(row, column, round)), members(sum.slice ? 0 : sum.outbox.members) {
+    owner = kept(sum.slice ? reinterpret_cast<uint2*>(sum.outbox.to[sum.owner(column)]) + place : nullptr);
+  }
+
+  DEVICE void send(const PolledSum& sum, float4 results, bool wanted) const {
+    const uint2 part = never_zero(narrow(results));
+    store_if(owner, part, wanted && owner);
+#pragma unroll
+    for (int i = 0; i < MAX_RANKS; i++) {
+      if (i == MAX_RANKS / 2 && members <= i) break;
+      store_if(reinterpret_cast<uint2*>(sum.outbox.to[i]) + place, part, wanted && i < members);
+    }
+  }
+};
+
 // Four results of one token, which one lane of the epilogue warp writes. What can be known about them before the workers are
 // done is gathered here, since every instruction after that adds to the step's time.
 struct Quad {
@@ -25,9 +47,9 @@ struct Quad {
   int token;
   const float* sums;       // the first of those to add up
   Sink::Operands operands;
-  uint32_t round;          // of a polled sum
+  PartSender sender;       // of a polled sum
 
-  DEVICE Quad(const Product& args, const Work& work, const float* all, int index) : operands{}, round(0) {
+  DEVICE Quad(const Product& args, const Work& work, const float* all, int index) : operands{} {
     const int quarter = index % 4, local = small_quotient(index / 4, work.count);
     token = index / 4 - local * work.count, row = work.output_row(token);
     const int within = (work.first_tile + local) * TILE_ROWS + 4 * quarter;
@@ -38,33 +60,23 @@ struct Quad {
 
   DEVICE void fetch(const Product& args, const Sink& sink) {
     operands = sink.operands(row, column, valid);
-    if (args.sum.outbox.members > 0 && valid > 0) round = args.sum.round(row, column);
+    if (args.sum.outbox.members > 0 && valid > 0) sender = {args.sum, row, column, args.sum.round(row, column)};
   }
 };
-
-// As PolledSum::send, but the step does not wait for the arguments to be read: lane i of the epilogue warp has member i's slot.
-DEVICE void send_part(const PolledSum& sum, int row, int column, uint32_t round, float4 results, uint64_t slot, bool wanted) {
-  const int place = sum.place(row, column, round), copies = sum.slice ? 1 : sum.outbox.members;
-  const uint2 part = never_zero(narrow(results));
-#pragma unroll 4
-  for (int turn = 0; turn < copies; turn++) {
-    uint2* to = reinterpret_cast<uint2*>(__shfl_sync(ALL_LANES, slot, sum.slice ? sum.owner(column) : sum.outbox.member(turn)));
-    if (wanted) asm volatile("st.relaxed.sys.global.v2.u32 [%0], {%1,%2};" ::"l"(to + place), "r"(part.x), "r"(part.y) : "memory");
-  }
-}
 
 // Adds so many jobs' sums in order.
 DEVICE float4 sum_of_jobs(const float* sums, int jobs, int step) {
   constexpr int LOADS = 6;  // in flight together
   float4 v = {};
 #pragma unroll 1
-  for (; jobs > 0; jobs -= LOADS, sums += LOADS * step) {
+  do {
     float4 loaded[LOADS];
 #pragma unroll
     for (int i = 0; i < LOADS; i++) loaded[i] = i < jobs ? *reinterpret_cast<const float4*>(sums + i * step) : float4{};
 #pragma unroll
     for (int i = 0; i < LOADS; i++) v = v + loaded[i];
-  }
+    sums += LOADS * step;
+  } while ((jobs -= LOADS) > 0);
   return v;
 }
 
@@ -103,7 +115,6 @@ DEVICE void epilogue(const Product& args, const Work& work, const float* sums, R
   Quad quad(args, work, sums, lane_id());
   if (sink.norm && quad.valid > 0) prefetch_l2(sink.norm + quad.column);
   const int input = args.in.input_of(work.output_row(min(lane_id() / 4, work.count - 1)));
-  const uint64_t slot = lane_id() < args.sum.outbox.members ? reinterpret_cast<uint64_t>(args.sum.outbox.to[lane_id()]) : 0;
   float scales = 0;  // by token, four lanes each
 #pragma unroll 1
   for (int first = -32;;) {
@@ -117,7 +128,7 @@ DEVICE void epilogue(const Product& args, const Work& work, const float* sums, R
     if (first == 0) barrier_sync(SUMMED_UP, blockDim.x);
     float4 results = sum_of_jobs(from, parts, step) * scale;
     if (args.gated) results = gate(results, sum_of_jobs(from + args.split * step, args.split, step) * scale, clamp);
-    if (args.sum.outbox.members > 0) send_part(args.sum, quad.row, quad.column, quad.round, results, slot, valid > 0);
+    if (args.sum.outbox.members > 0) quad.sender.send(args.sum, results, valid > 0);
     sink.write(quad.row, quad.column, results, valid, quad.operands);
     if ((first += 32) >= total) break;
     if (first > 0) quad = Quad(args, work, sums, first + lane_id());

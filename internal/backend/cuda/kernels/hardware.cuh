@@ -121,6 +121,13 @@ DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_s
 template <class T>
 DEVICE T* pinned(T* shared) { return static_cast<T*>(__cvta_shared_to_generic(__shfl_sync(ALL_LANES, shared_address(shared), 0))); }
 
+// The compiler would work out an address where it is used, which may be after a wait.
+template <class T>
+DEVICE T* kept(T* address) {
+  asm volatile("" : "+l"(address));
+  return address;
+}
+
 // Starts a 16-byte copy to shared memory, or a fill with zeros if the source is not valid.
 DEVICE void copy_or_clear_async(uint32_t to, const void* from, bool valid) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");

@@ -9,11 +9,13 @@ struct MergeItem {
 
 struct Merge {
   const MergeItem* items;
-  const bf16* partial;
-  const float* partial_weight;
+  bf16* partial;
+  float* partial_weight;
   bf16* out;
   PartialOutbox partials;  // in place of out, with a split cache
   int out_stride, heads, value_size;
+  int polled;  // as merge_polls in attention.cuh; for merge_attention_few
+  int mailed;  // The next kernel polls for `out`.
 };
 
 // Where some columns of a head's result go. With a split cache its first column also sends the denominator.
@@ -31,7 +33,7 @@ struct Destination {
 
   DEVICE void write(const Merge& args, float4 sum, const SoftmaxMerge& merged) const {
     const uint2 pairs = narrow(sum * merged.normaliser());
-    *reinterpret_cast<uint2*>(mean) = {args.partials.word(pairs.x), args.partials.word(pairs.y)};
+    *reinterpret_cast<uint2*>(mean) = args.partials.layout.polled | args.mailed ? never_zero(pairs) : pairs;
     write_exponent(args, merged);
   }
 };
@@ -74,25 +76,40 @@ KERNEL(1024, merge_attention_few, Merge) {
   const int lane = lane_id(), warp = warp_id(), warps = blockDim.x / 32, head = blockIdx.y, column = 128 * blockIdx.z + 4 * lane;
   const size_t first_row = static_cast<size_t>(item.part + warp) * args.heads + head;
   const int rows_apart = warps * args.heads, means_apart = rows_apart * args.value_size / 4;
-  const float* exponents = args.partial_weight + first_row + lane * rows_apart;
-  const uint2* means = reinterpret_cast<const uint2*>(args.partial + first_row * args.value_size + min(column, args.value_size - 4));
+  const int copies = args.polled ? gridDim.z * POLLED_WEIGHT_STEP : 1;
+  uint32_t* exponents = reinterpret_cast<uint32_t*>(args.partial_weight) + (first_row + lane * rows_apart) * copies + args.polled * blockIdx.z * POLLED_WEIGHT_STEP;
+  uint2* means = reinterpret_cast<uint2*>(args.partial + first_row * args.value_size + min(column, args.value_size - 4));
   const int own_parts = small_quotient(item.parts - warp + warps - 1, warps);
   const Destination to(args, item.token, head, column);
   // A first turn, which has no parts and writes no result, brings the code to the instruction cache.
 #pragma unroll 1
   for (int turn = 0; turn < 2; turn++) {
-    if (turn) pdl_wait();
+    if (turn && !args.polled) pdl_wait();
     SoftmaxMerge merged;
     float4 sum = {};
     int left = turn * own_parts;
 #pragma unroll 1
     do {
-      const float exponent = lane < min(left, FEW_MERGE_LOADS) ? *exponents : -INFINITY;
-      uint2 loaded[FEW_MERGE_LOADS];
+      const bool weighs = lane < min(left, FEW_MERGE_LOADS);
+      uint32_t exponent = __float_as_uint(-INFINITY);
+      uint2 loaded[FEW_MERGE_LOADS] = {};
+      uint2* places[FEW_MERGE_LOADS];
 #pragma unroll
-      for (int i = 0; i < FEW_MERGE_LOADS; i++) loaded[i] = i < left ? means[i * means_apart] : uint2{};
-      sum = merged.with_all<FEW_MERGE_LOADS>(sum, exponent, 1, [&](int i) { return widen(loaded[i]); });
-      exponents += turn * FEW_MERGE_LOADS * rows_apart, means += turn * FEW_MERGE_LOADS * means_apart;
+      for (int i = 0; i < FEW_MERGE_LOADS; i++) places[i] = kept(means + i * means_apart);
+      bool late;
+      do {
+#pragma unroll
+        for (int i = 0; i < FEW_MERGE_LOADS; i++) poll_if(loaded[i], places[i], i < left);
+        if (weighs) exponent = poll(exponents);
+        late = exponent == 0;
+#pragma unroll
+        for (int i = 0; i < FEW_MERGE_LOADS; i++) late |= i < left & !has_come(loaded[i]);
+      } while (args.polled && __any_sync(ALL_LANES, late));
+      sum = merged.with_all<FEW_MERGE_LOADS>(sum, __uint_as_float(exponent), 1, [&](int i) { return widen(loaded[i]); });
+      store_if(exponents, 0, args.polled && weighs);
+#pragma unroll
+      for (int i = 0; i < FEW_MERGE_LOADS; i++) store_if(places[i], uint2{}, args.polled && i < left);
+      exponents += turn * FEW_MERGE_LOADS * rows_apart * copies, means += turn * FEW_MERGE_LOADS * means_apart;
     } while ((left -= FEW_MERGE_LOADS) > 0);
     sums[warp][lane] = sum, weights[warp] = {merged.largest, merged.total};
     __syncthreads();
@@ -105,6 +122,8 @@ KERNEL(1024, merge_attention_few, Merge) {
     if (turn && warp == 0 && item.parts > 0 && column < args.value_size) to.write(args, sum, merged);
     __syncthreads();
   }
+  // What has polled knows that attention has read its inputs. But attention may have written a result itself.
+  if (item.parts == 0) pdl_wait();
 }
 
 // Gives the bits of merge_attention, but sooner when there are many parts. Only the chain of additions

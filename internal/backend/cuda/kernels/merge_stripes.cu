@@ -36,10 +36,15 @@ struct Partials {
         const int stripe = min(first + i, args.degree - 1);
         means[i] = POLLED ? poll(mean(stripe)) : __ldcs(mean(stripe)), exponents[i] = POLLED ? poll(exponent(stripe)) : *exponent(stripe);
       }
-      int late = -1;
+      bool all = true;
 #pragma unroll
-      for (int i = LOADS - 1; POLLED && i >= 0; i--) late = means[i].x && means[i].y && exponents[i] ? late : min(first + i, args.degree - 1);
-      if (late < 0 || args.inbox.barrier.watchdog.expired(patience, args.inbox.barrier.first_rank + late)) return;
+      for (int i = 0; POLLED && i < LOADS; i++) all &= has_come(means[i]) & exponents[i] != 0;
+      if (all) return;
+      if (!patience.due()) continue;
+      int late = 0;
+#pragma unroll
+      for (int i = LOADS - 1; i >= 0; i--) late = has_come(means[i]) & exponents[i] != 0 ? late : min(first + i, args.degree - 1);
+      if (args.inbox.barrier.watchdog.overdue(patience, args.inbox.barrier.first_rank + late)) return;
     }
   }
 };
@@ -48,6 +53,8 @@ template <bool POLLED>
 DEVICE void merge(const StripeMerge& args, const Partials& from) {
   constexpr int LOADS = 8;  // in flight together
   constexpr float LN_2 = 0.69314718f;
+  const bool real = from.head < args.heads;
+  uint2* const out = kept(reinterpret_cast<uint2*>(args.out + static_cast<size_t>(from.token) * args.out_stride + from.head * args.layout.value_size + from.column));
   SoftmaxMerge merged;
   float4 sum = {};
 #pragma unroll 1
@@ -59,25 +66,24 @@ DEVICE void merge(const StripeMerge& args, const Partials& from) {
 #pragma unroll
     for (int i = 0; i < LOADS; i++) largest = fmaxf(largest, exponents[i] = first + i < args.degree ? __uint_as_float(bits[i]) : -INFINITY);
     merged.next(largest, 0);
+    sum = sum * merged.shrink;
+#pragma unroll
+    for (int i = 0; i < LOADS; i++) {
+      const float weight = exp2_fast(exponents[i] - merged.largest);
+      if (first + i < args.degree) merged.total += weight, sum = fma(widen(means[i]), {weight, weight, weight, weight}, sum);
+    }
+    const uint2 result = narrow(sum * merged.normaliser());
+    if (real && first + LOADS >= args.degree) *out = POLLED && args.mailed ? never_zero(result) : result;
+#pragma unroll
+    for (int i = 0; POLLED && i < LOADS; i++) store_if(from.mean(first + i), uint2{}, first + i < args.degree);
     // A head's first threads each report a stripe, or several if it has few.
-    for (int stripe = first + from.column / 4; from.head < args.heads && stripe < min(first + LOADS, args.degree); stripe += args.layout.value_size / 4) {
+    for (int stripe = first + from.column / 4; real && stripe < min(first + LOADS, args.degree); stripe += args.layout.value_size / 4) {
       float exponent = exponents[0];
 #pragma unroll
       for (int i = 1; i < LOADS; i++) exponent = stripe == first + i ? exponents[i] : exponent;
       args.denominators[static_cast<size_t>(from.token) * args.denominator_stride + from.head * args.degree + stripe] = exponent * LN_2;
     }
-    sum = sum * merged.shrink;
-#pragma unroll
-    for (int i = 0; i < LOADS; i++) {
-      if (first + i >= args.degree) break;
-      const float weight = exp2_fast(exponents[i] - merged.largest);
-      merged.total += weight, sum = fma(widen(means[i]), {weight, weight, weight, weight}, sum);
-      if (POLLED) *from.mean(first + i) = {};
-    }
   }
-  if (from.head >= args.heads) return;
-  const uint2 means = narrow(sum * merged.normaliser());
-  *reinterpret_cast<uint2*>(args.out + static_cast<size_t>(from.token) * args.out_stride + from.head * args.layout.value_size + from.column) = POLLED && args.mailed ? never_zero(means) : means;
 }
 
 // Grid: tokens, runs of four columns for each thread.
@@ -97,4 +103,5 @@ KERNEL(128, merge_polled_stripes, StripeMerge) {
   if (there) merge<true>(args, from);
   __syncthreads();
   for (int stripe = from.column / 4; there && stripe < args.degree; stripe += args.layout.value_size / 4) *from.exponent(stripe) = 0;
+  pdl_wait();  // The last kernel may still be clearing what it has polled for.
 }

@@ -3,6 +3,10 @@
 
 #include "peers.cuh"
 
+// If a merge polls for a rank's own partial results, each run of 128 columns has a copy of their weights, so that its block can clear it.
+// Writes to a line that others poll are slow, so those are so many words apart.
+EXPORT constexpr int POLLED_WEIGHT_STEP = 32;
+
 // Each member has member_heads of the group's heads, with padding if it really has fewer. For each token a message holds
 // those heads' means, and from exponents_at on the logarithms to base 2 of their denominators.
 struct PartialLayout {

@@ -9,13 +9,14 @@
 
 #include "hardware.cuh"
 
-EXPORT constexpr int MAX_RANKS = 16, POLLING_BLOCKS = 384, COLLECTIVE_THREADS = 256;
+EXPORT constexpr int MAX_RANKS = 16, POLLING_BLOCKS = 384, COLLECTIVE_THREADS = 256, POLLING_WARPS = 3072;
+static_assert(32 * POLLING_WARPS == POLLING_BLOCKS * COLLECTIVE_THREADS);
 
 // What only this rank uses.
 struct PeerState {
   uint32_t step;                     // set before each one
   int broken;                        // a wait has timed out, so later ones need not
-  uint32_t rounds[POLLING_BLOCKS];   // of polling_all_reduce, by block
+  uint32_t rounds[POLLING_WARPS];    // of polling_all_reduce
 };
 
 // Bounds the waits for other ranks.
@@ -28,11 +29,15 @@ struct Watchdog {
   struct Patience {
     uint64_t since = 0;
     uint32_t polls = 0;
+
+    DEVICE bool due() { return ++polls % 256 == 0; }
   };
 
   // Says whether to give up on a rank. It seldom looks, since the clock is slow, and all threads would queue for one flag.
-  DEVICE bool expired(Patience& patience, int rank) const {
-    if (++patience.polls % 256 != 0) return false;
+  DEVICE bool expired(Patience& patience, int rank) const { return patience.due() && overdue(patience, rank); }
+
+  // Looks now.
+  DEVICE bool overdue(Patience& patience, int rank) const {
     if (patience.since == 0) patience.since = nanoseconds();
     if (*static_cast<volatile int*>(&state->broken)) return true;
     if (nanoseconds() - patience.since <= timeout) return false;
@@ -103,6 +108,9 @@ struct Scatter {
 DEVICE uint32_t never_zero(uint32_t word) { return word ? word : 0x80008000; }
 DEVICE uint2 never_zero(uint2 words) { return {never_zero(words.x), never_zero(words.y)}; }
 
+DEVICE bool has_come(uint2 words) { return min(words.x, words.y) != 0; }
+DEVICE bool has_come(uint4 words) { return min(min(words.x, words.y), min(words.z, words.w)) != 0; }
+
 DEVICE uint32_t poll(const uint32_t* at) {
   uint32_t word;
   asm volatile("ld.relaxed.sys.u32 %0, [%1];" : "=r"(word) : "l"(at) : "memory");
@@ -131,8 +139,17 @@ DEVICE void poll_if(uint4& words, const uint4* at, int wanted) {
                : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w) : "l"(at), "r"(wanted) : "memory");
 }
 
+// Stores that cost no branch, and that a poll on any GPU may meet.
+#define STORE_IF(type, values, wanted) "{ .reg .pred p; setp.ne.b32 p, " wanted ", 0; @p st.relaxed.sys.global." type " [%0], " values "; }"
+DEVICE void store_if(void* to, uint32_t word, int wanted) { asm volatile(STORE_IF("u32", "%1", "%2") ::"l"(to), "r"(word), "r"(wanted) : "memory"); }
+DEVICE void store_if(void* to, uint2 words, int wanted) { asm volatile(STORE_IF("v2.u32", "{%1,%2}", "%3") ::"l"(to), "r"(words.x), "r"(words.y), "r"(wanted) : "memory"); }
+
+DEVICE void store_if(void* to, uint4 words, int wanted) {
+  asm volatile(STORE_IF("v4.u32", "{%1,%2,%3,%4}", "%5") ::"l"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(wanted) : "memory");
+}
+
 // Where the parts of a polled sum go. A thread of polling_all_reduce has four columns. The slots have two halves, which each of its
-// blocks uses in turn. A half is written again two sums later at the earliest, when its reader has long cleared it.
+// warps uses in turn. A half is written again two sums later at the earliest, when its reader has long cleared it.
 struct PolledSum {
   Outbox outbox;  // with no members, nothing is sent
   PeerState* state;
@@ -141,7 +158,7 @@ struct PolledSum {
 
   DEVICE int block(int row, int column) const { return row * row_blocks + column / (4 * COLLECTIVE_THREADS); }
   DEVICE int owner(int column) const { return slice ? small_quotient(column / 4 % COLLECTIVE_THREADS, slice) : 0; }
-  DEVICE uint32_t round(int row, int column) const { return state->rounds[block(row, column)]; }
+  DEVICE uint32_t& round(int row, int column) const { return state->rounds[row * row_blocks * (COLLECTIVE_THREADS / 32) + column / 128]; }
 
   DEVICE int place(int row, int column, uint32_t round) const {
     return (2 * block(row, column) + round % 2) * COLLECTIVE_THREADS + column / 4 % COLLECTIVE_THREADS - owner(column) * slice;

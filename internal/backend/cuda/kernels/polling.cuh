@@ -23,23 +23,28 @@ DEVICE float4 poll_sum(const Polling& args, int place, int first_rank, int ranks
   Watchdog::Patience patience;
 #pragma unroll 1
   for (int done = 0; done < ranks; done += LOADS) {
-    char* const first = args.slots + (first_rank + done) * args.slot_bytes + place * sizeof(uint2);
-    const auto slot = [&](int i) { return reinterpret_cast<uint2*>(first + i * static_cast<uint32_t>(args.slot_bytes)); };
+    char* const first = kept(args.slots + (first_rank + done) * args.slot_bytes + place * sizeof(uint2));
+    const auto slot = [&](uint32_t i) { return reinterpret_cast<uint2*>(first + static_cast<uint64_t>(i) * static_cast<uint32_t>(args.slot_bytes)); };
     const int count = wanted ? ranks - done : 0;
-    uint2 parts[LOADS] = {};
-    int late;
+    uint2 parts[LOADS];
+#pragma unroll
+    for (uint2& part : parts) part = never_zero(uint2{});
+    const auto gives_up = [&] {
+      int late = -1;
+#pragma unroll
+      for (int i = LOADS - 1; i >= 0; i--) late = has_come(parts[i]) ? late : i;
+      return __all_sync(ALL_LANES, late < 0 || args.watchdog.overdue(patience, first_rank + done + late));
+    };
+    uint32_t least;
     do {
+      least = 1;
 #pragma unroll
       for (int i = 0; i < LOADS; i++) poll_if(parts[i], slot(i), i < count);
-      late = -1;
 #pragma unroll
-      for (int i = LOADS - 1; i >= 0; i--) late = i >= count || min(parts[i].x, parts[i].y) != 0 ? late : i;
-    } while (__any_sync(ALL_LANES, late >= 0) && __any_sync(ALL_LANES, late >= 0 && !args.watchdog.expired(patience, first_rank + done + late)));
+      for (const uint2& part : parts) least = min(least, min(part.x, part.y));
+    } while (__any_sync(ALL_LANES, least == 0) && !(patience.due() && gives_up()));
 #pragma unroll
-    for (int i = 0; i < LOADS; i++) {
-      sum = sum + widen(parts[i]);
-      if (i < count) *slot(i) = {};
-    }
+    for (int i = 0; i < LOADS; i++) sum = sum + widen(parts[i]), store_if(slot(i), uint2{}, i < count);
   }
   return sum;
 }

@@ -51,18 +51,13 @@ DEVICE void score_experts(const Router& router, int token, float (&scores)[PER_L
   }
 }
 
+// Run by a warp. Lane i gets the expert of the i-th largest key, for i below `wanted`. Of equal keys the lower expert comes first.
 template <int PER_LANE>
-DEVICE Routed choose_among(const Router& router, int token, int wanted) {
+DEVICE int rank_experts(uint32_t (&keys)[PER_LANE], int wanted) {
   const int lane = lane_id();
-  float scores[PER_LANE], bias[PER_LANE];
-  const float shared_logit = router.shared_logits && token >= 0 ? router.shared_logits[static_cast<size_t>(token) * router.shared_stride] : INFINITY;
-  score_experts(router, token, scores, bias);
-  uint32_t keys[PER_LANE];  // 0 marks an expert that is taken or does not exist.
-#pragma unroll
-  for (int i = 0; i < PER_LANE; i++) keys[i] = 32 * i + lane < router.experts ? max(sort_key(scores[i] + bias[i]), 1u) : 0;
-  int mine = router.experts;
+  int mine = 0;
 #pragma unroll 1
-  for (int slot = 0; slot < (token < 0 ? 1 : wanted); slot++) {
+  for (int slot = 0; slot < wanted; slot++) {
     uint32_t best = 0;
 #pragma unroll
     for (int i = 0; i < PER_LANE; i++) best = max(best, keys[i]);
@@ -76,6 +71,43 @@ DEVICE Routed choose_among(const Router& router, int token, int wanted) {
       if (32 * i + lane == winner) keys[i] = 0;
     if (lane == slot) mine = winner;
   }
+  return mine;
+}
+
+// As that in half the time, but it returns -1 in all lanes if any of those keys has an equal. Less the last one taken, the keys below that
+// wrap round to the top, so none has to be struck out.
+template <int PER_LANE>
+DEVICE int rank_distinct_experts(const uint32_t (&keys)[PER_LANE], int wanted) {
+  uint32_t last = 0, own = 0, holders = 0;
+  bool falls = true;
+#pragma unroll 1
+  for (int slot = 0; slot < wanted; slot++) {
+    uint32_t halves[2] = {};
+#pragma unroll
+    for (int i = 0; i < PER_LANE; i++) halves[i % 2] = max(keys[i] - last, halves[i % 2]);
+    const uint32_t best = max(halves[0], halves[1]), step = __reduce_max_sync(ALL_LANES, best), lanes = __ballot_sync(ALL_LANES, best == step);
+    falls &= slot == 0 || last + step < last, last += step;
+    if (lane_id() == slot) own = last, holders = lanes;
+  }
+  const int holder = 31 - __clz(holders);
+  int mine = 0, reached = 0;
+#pragma unroll
+  for (int i = 0; i < PER_LANE; i++) mine = __shfl_sync(ALL_LANES, keys[i], holder) == own ? 32 * i + holder : mine, reached += keys[i] >= last;
+  return falls & __reduce_add_sync(ALL_LANES, reached) == wanted ? mine : -1;
+}
+
+template <int PER_LANE>
+DEVICE Routed choose_among(const Router& router, int token, int wanted) {
+  const int lane = lane_id();
+  float scores[PER_LANE], bias[PER_LANE];
+  const float shared_logit = router.shared_logits && token >= 0 ? router.shared_logits[static_cast<size_t>(token) * router.shared_stride] : INFINITY;
+  score_experts(router, token, scores, bias);
+  uint32_t keys[PER_LANE];  // 0 marks an expert that is taken or does not exist.
+#pragma unroll
+  for (int i = 0; i < PER_LANE; i++) keys[i] = 32 * i + lane < router.experts ? max(sort_key(scores[i] + bias[i]), 1u) : 0;
+  int mine = rank_distinct_experts(keys, token < 0 ? 1 : wanted);
+  if (token >= 0 && __any_sync(ALL_LANES, mine < 0)) mine = rank_experts(keys, wanted);
+  if (lane >= wanted) mine = router.experts;
   const int index = (router.places && token >= 0 && mine < router.experts ? router.places[mine] : mine) - router.first;
   const int expert = mine == router.experts ? mine : index >= 0 && index < router.held ? index : ELSEWHERE;
   if (wanted < router.used) return {expert, 0};

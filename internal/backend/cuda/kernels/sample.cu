@@ -29,10 +29,22 @@ struct Output {
   int top_k, top, score, adjustment_count;
 };
 
+// A row's first pass is shared among so many blocks.
+EXPORT constexpr int SURVEY_PARTS = 32, SURVEY_THREADS = 320;
+
+// What that pass finds in a part.
+struct Survey {
+  float largest;
+  int id;
+  float total;   // of the exponentials, less the largest; NaN if a logit is not finite
+  int likelier;  // than the scored token
+};
+
 struct Sampling {
   const Output* outputs;
   const float* logits;
   float* adjusted;  // scratch of the same shape
+  Survey* surveys;  // [row][part]
   int* sampled;     // the chosen ids, for the next step
   int stride, vocabulary;
 };
@@ -130,27 +142,41 @@ DEVICE Best adjust(const Output& output, const float* logits, float* adjusted, i
   return {best.value, best.id == INT32_MAX ? 0 : best.id};
 }
 
+// Grid: outputs, parts.
+KERNEL(SURVEY_THREADS, survey_logits, Sampling) {
+  pdl_launch_dependents();
+  const int score = args.outputs[blockIdx.x].score, length = (args.vocabulary + 4 * SURVEY_PARTS - 1) / (4 * SURVEY_PARTS) * 4, first = blockIdx.y * length;
+  const float* logits = args.logits + static_cast<size_t>(blockIdx.x) * args.stride;
+  pdl_wait();
+  const float scored = score >= 0 ? logits[score] : INFINITY;
+  Best mine;
+  float total = 0, poison = 0, likelier = 0;
+  for_each_value(logits + first, min(length, args.vocabulary - first), [&](int index, float x) {
+    const float ratio = __expf(-fabsf(x - mine.value));
+    total = x > mine.value ? total * ratio + 1 : total + ratio;
+    mine.offer(first + index, x);
+    poison += x * 0;  // NaN if x is not finite
+    likelier += x > scored;
+  });
+  const Best best = mine.of_block();
+  total = block_sum((total > 0 ? total * __expf(mine.value - best.value) : 0) + poison), likelier = block_sum(likelier);
+  if (threadIdx.x == 0) args.surveys[blockIdx.x * SURVEY_PARTS + blockIdx.y] = {best.value, best.id, total, static_cast<int>(likelier)};
+}
+
 // A block for each output.
 KERNEL(1024, sample, Sampling) {
+  static_assert(SURVEY_PARTS == 32, "a lane has a part");
   pdl_launch_dependents();
   const Output output = args.outputs[blockIdx.x];
   pdl_wait();
   const size_t row = static_cast<size_t>(blockIdx.x) * args.stride;
   const float* logits = args.logits + row;
   const float scored = output.score >= 0 ? logits[output.score] : INFINITY;
-  Best mine;
-  float total = 0, poison = 0, likelier = 0;
-  for_each_value(logits, args.vocabulary, [&](int id, float x) {
-    const float ratio = __expf(-fabsf(x - mine.value));
-    total = x > mine.value ? total * ratio + 1 : total + ratio;
-    mine.offer(id, x);
-    poison += x * 0;  // NaN if x is not finite
-    likelier += x > scored;
-  });
-  Best best = mine.of_block();
-  const float log_total = best.value + logf(block_sum(total * __expf(mine.value - best.value)));
-  const bool finite = !__syncthreads_or(poison != 0);
-  const int rank = output.score >= 0 ? 1 + static_cast<int>(block_sum(likelier)) : 0;
+  const Survey part = args.surveys[blockIdx.x * SURVEY_PARTS + lane_id()];
+  Best best = Best{part.largest, part.id}.of_warp();
+  const float log_total = best.value + logf(warp_sum(part.total * __expf(part.largest - best.value)));
+  const bool finite = !__any_sync(ALL_LANES, part.total != part.total);
+  const int rank = output.score >= 0 ? 1 + __reduce_add_sync(ALL_LANES, part.likelier) : 0;
 
   int id = 0;
   if (finite) {

@@ -62,6 +62,8 @@ KERNEL_FITTING(2, 512, propose_heads, HeadProposing) {
   send_queries(args.proposing.queries, spare, 0, 1);
 }
 
+EXPORT constexpr int MERGE_HEADS_THREADS = 512;  // at most, since with more it would spill
+
 struct HeadMerging {
   Merging merging;
   Proposing proposing;
@@ -92,7 +94,7 @@ DEVICE float receive_heads(const Merging& args, const HeadMessages& heads, int t
 #pragma unroll
         for (int n = 0; n <= LOADS; n++) words[n] = poll(from + (wanted(n) ? index(n) : first));
 #pragma unroll
-        for (const uint4& w : words) late |= min(min(w.x, w.y), min(w.z, w.w)) == 0;
+        for (const uint4& w : words) late |= !has_come(w);
       } while (late && !group.watchdog.expired(patience, group.first_rank + member));
 #pragma unroll
       for (int n = 0; n <= LOADS; n++) {
@@ -124,7 +126,7 @@ DEVICE void await_proposals(const Merging& args, const HeadMessages& heads, int 
 }
 
 // The first block passes a barrier, after which the queries are there. Each other has a token.
-KERNEL(1024, merge_heads, HeadMerging) {
+KERNEL(MERGE_HEADS_THREADS, merge_heads, HeadMerging) {
   pdl_launch_dependents();
   const Merging& merging = args.merging;
   if (blockIdx.x == 0) return pdl_wait(), merging.inbox.barrier.pass();

@@ -130,10 +130,7 @@ func (ch *chain) add(next []launch.Record) bool {
 	if polling := argsAt(next, 0, kernels.PollingAllReduce); polling != nil {
 		return next[0].Grid.X == 1 && ch.addSum(polling)
 	}
-	p := argsAt(next, 0, kernels.GEMV)
-	if p == nil {
-		p = argsAt(next, 0, kernels.GEMVNarrow)
-	}
+	p := cmp.Or(argsAt(next, 0, kernels.GEMV), argsAt(next, 0, kernels.GEMVNarrow))
 	if p == nil || p.FirstExtra != 0 {
 		return false
 	}
@@ -191,6 +188,7 @@ func (ch *chain) addRouter(p *kernels.ProductArgs, router *kernels.Router) bool 
 	return ch.addProducts(p, stage[:], int(parts)) && ch.addRouting(&routing)
 }
 
+// addRouting gives the stage to every block, since each chooses the experts for itself.
 func (ch *chain) addRouting(stage *kernels.ChainStage) bool {
 	return ch.addStage(stage, 0, ch.blocks, 0, 0)
 }

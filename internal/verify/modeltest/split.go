@@ -128,7 +128,7 @@ func checkLevels(t *testing.T, device backend.Backend, topK, ratio int, text []i
 		}
 		batch := &backend.Batch{Tokens: text[sequence.Position:][:sequence.Count], Sequences: []backend.Sequence{sequence}}
 		if _, err := executor.Trace(batch, visit); err != nil {
-			t.Fatal(err)
+			t.Fatalf("a step of %d tokens: %v", sequence.Count, err)
 		}
 		sequence.Position += sequence.Count
 	}

@@ -204,7 +204,7 @@ func (x *Exchange) Receive(l *launch.List, rows int) kernels.Inbox {
 		inbox.Barrier = kernels.Barrier{Watchdog: c.watchdog, FirstRank: int32(c.rank) - x.Outbox.Own}
 	case x.by == byPeerMemory && x.posted && c.lastBarrier > x.postedAt: // They came with another exchange.
 		c.traffic.Exchanges--
-	case rows > 0 && rows <= FewRows && c.kernelsWait():
+	case rows > 0 && rows*max(c.mostOnOneGPU-1, 1) <= FewRows && c.kernelsWait(): // Ranks that share a GPU must leave the last one a multiprocessor.
 		inbox.Barrier = c.barrier(x.box)
 	default:
 		c.wait(l, c.barrier(x.box))

@@ -42,6 +42,9 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 		query := c.input(c.buffer(op.Query), nil)
 		absorb = c.newHeadProduct(query, nope+rope, op.KeyUp, absorbed, kernels.LatentRow)
 		absorb.latentRows, rows.Query, rows.QueryStride = rows, query.Staged, query.Stride
+		if op.Sparse && nope <= partUnit && !absorb.general { // absorb_and_score, which may take its place, sums the columns whole.
+			absorb.fixedSplit = 1
+		}
 	}
 	c.add(func(l *launch.List, st *step) {
 		if rows.Tokens, rows.Cache = st.tokens, st.cache; absorb != nil {

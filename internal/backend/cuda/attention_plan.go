@@ -66,7 +66,9 @@ type attentionPlan struct {
 	blockQueries int
 	// prompt says that the step takes the kernels for prompts, and packed that a token's heads may span two blocks.
 	prompt, packed bool
-	runs           []tokenRun
+	// unsplit says that selections, which bound the keys, fill the GPU well enough without a merge.
+	unsplit bool
+	runs    []tokenRun
 
 	// These are on the GPU.
 	itemsAt, mergesAt      driver.Address
@@ -149,9 +151,8 @@ func (p *attentionPlan) maxItems(tokens int) int {
 
 // suitsFewQueries says that small blocks end sooner. They read a token's keys again for each few heads, which pays only while the GPU has room.
 func (p *attentionPlan) suitsFewQueries(tokens int, manyKeys bool) bool {
-	const mostBlocks = 64
 	blocks := kernels.CeilDiv(p.heads, fewQueries)
-	return blocks == 1 || blocks == 2 && !p.hasWGMMA || !manyKeys && tokens*blocks <= mostBlocks
+	return blocks == 1 || blocks == 2 && !p.hasWGMMA || !manyKeys && tokens*blocks <= p.multiprocessors
 }
 
 // decodes says that the step takes kernels/attention_decode.cu.
@@ -172,6 +173,7 @@ func (p *attentionPlan) update(batch *backend.Batch, st *step) {
 			p.blocks = min(p.blocks, kernels.CeilDiv(p.selectedKeys(), kernels.TileKeys)*p.headBlocks())
 		}
 	}
+	p.unsplit = fixed && p.topK > 0 && p.decodes() && 2*tokens > p.maxSplits()
 	p.findRuns(batch, expanded)
 	p.items, p.merges = p.items[:0], p.merges[:0]
 	share, part := p.share(), 0
@@ -183,7 +185,9 @@ func (p *attentionPlan) update(batch *backend.Batch, st *step) {
 			part += parts
 		}
 	}
-	if fixed && p.takes != onlyExpanded {
+	if p.unsplit {
+		p.items = padded(p.items, tokens*p.headBlocks())
+	} else if fixed && p.takes != onlyExpanded {
 		p.items, p.merges = padded(p.items, p.maxItems(tokens)), padded(p.merges, tokens)
 	}
 }
@@ -191,6 +195,9 @@ func (p *attentionPlan) update(batch *backend.Batch, st *step) {
 // split adds a run's items, with its keys cut over about the given number of blocks. It returns how many partial
 // results each token gets, which are numbered from firstPart.
 func (p *attentionPlan) split(run tokenRun, blocks, firstPart int) (parts int) {
+	if p.unsplit {
+		blocks = 1
+	}
 	blocks = max(blocks, 1) // A stripe may have no key yet, and must still give a result.
 	parts = blocks
 	if p.ordered && blocks > 1 {

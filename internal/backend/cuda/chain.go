@@ -29,7 +29,7 @@ func (c *compiler) newChainer() chainer {
 	b := c.backend
 	ch := chainer{backend: b, mail: c.memory.Reserve(2 * kernels.ChainMailBytes), sharedBytes: b.modules.SharedBytes(kernels.ID(kernels.GEMVChain))}
 	if c.options.Deterministic {
-		ch.sharedBytes -= 36 << 10 // for a block of merge_attention_in_order, beside which a chain starts
+		ch.sharedBytes -= 29 << 10 // for a block of merge_attention_in_order, beside which a chain starts
 	}
 	sharing, context := c.collectives.OnThisGPU(), c.stream.Context
 	ch.claimed = sharing == 1 && context != nil && context.Claim()

@@ -13,7 +13,7 @@ import (
 type earlyStart struct{ records, blocks int }
 
 // unhurriedFlightBytes is for a chain that starts during a selection. It has time, and more would delay the attention.
-const unhurriedFlightBytes = 24 << 10
+const unhurriedFlightBytes = 40 << 10
 
 // lastAttention returns the index of an operation's attention among its records so far, or -1.
 func lastAttention(records []launch.Record, op int) int {

@@ -173,7 +173,7 @@ func TestARanksLayerHasOneChain(t *testing.T) {
 				layer = append(layer, r.Kernel.String())
 			}
 		}
-		want := []string{"gemv_chain", "gemv", "score_token_positions", "propose_heads", "merge_heads", "attend_latent_decode", "merge_attention_few", "merge_polled_stripes"}
+		want := []string{"gemv_chain", "absorb_and_score", "propose_heads", "merge_heads", "attend_latent_decode", "merge_attention_few", "merge_polled_stripes"}
 		if !slices.Equal(layer, want) {
 			t.Errorf("on sm_%d a layer launches %v, want %v", c.backend.modules.Capability, layer, want)
 		}

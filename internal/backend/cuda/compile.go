@@ -137,6 +137,7 @@ func (c *compiler) compile(least Memory, room int) error {
 func (c *compiler) compileOps() {
 	c.sampled = driver.Allocate[int32](c.memory, c.limits.Outputs)
 	c.chainer = c.newChainer()
+	c.fuser.multiprocessors = c.backend.multiprocessors
 	c.layOutSlots()
 	c.sizeDraftBuffers()
 	c.sizeGatheredBuffers()

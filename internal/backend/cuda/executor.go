@@ -26,6 +26,7 @@ type executor struct {
 	slots       slots
 	copier      copier
 	chainer     chainer
+	fuser       fuser
 	stripe      program.Stripe // of the cache
 	collectives *collective.Communicator
 	offload     *offload.Experts // nil if all experts are on the GPU

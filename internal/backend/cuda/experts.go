@@ -24,7 +24,8 @@ const (
 type moe struct {
 	router
 	slots     int
-	ungrouped int // tokens, at most
+	ungrouped int  // tokens, at most
+	small     bool // a routed expert is no larger than smallExpert
 	// gated gives each slot's hidden row. From those, summed adds straight to the residual; down gives each slot's
 	// result, for combine_experts to add.
 	gated, summed, down *product
@@ -39,15 +40,28 @@ func (c *compiler) experts(op *program.Experts) {
 	}
 	m := c.newMoE(c.routerOf(op), c.input(c.buffer(op.In), op.Norm), op.Routed, op.Shared, c.residual(op.Residual, op.Overwrite))
 	m.hold(0, op.First, op.Routed.Gate.Stack)
-	c.add(func(l *launch.List, st *step) { m.lowerGrouping(l, st.rows) })
+	whole := c.newMixture(m)
+	c.add(func(l *launch.List, st *step) {
+		if whole.takes(st.rows) {
+			whole.lowerRouting(l, m)
+		} else {
+			m.lowerGrouping(l, st.rows)
+		}
+	})
 	c.awaitSlices()
-	c.add(func(l *launch.List, st *step) { m.lowerProducts(l, st.rows) })
+	c.add(func(l *launch.List, st *step) {
+		if whole.takes(st.rows) {
+			whole.lower(l)
+		} else {
+			m.lowerProducts(l, st.rows)
+		}
+	})
 }
 
 func (c *compiler) newMoE(r *router, in kernels.Source, routed program.GatedMLP, shared *program.GatedMLP, residual destination) *moe {
 	m := &moe{router: *r, slots: int(r.args.Used)}
-	m.ungrouped = mostUngrouped
-	if (routed.Gate.Bytes()+routed.Up.Bytes()+routed.Down.Bytes())/max(routed.Gate.Stack, 1) <= smallExpert && routed.Down.Cols > partUnit {
+	m.ungrouped, m.small = mostUngrouped, (routed.Gate.Bytes()+routed.Up.Bytes()+routed.Down.Bytes())/max(routed.Gate.Stack, 1) <= smallExpert
+	if m.small && routed.Down.Cols > partUnit {
 		m.ungrouped *= 2
 	}
 	mlps, width := []*program.GatedMLP{&routed}, routed.Gate.Rows

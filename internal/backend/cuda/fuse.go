@@ -7,14 +7,22 @@ import (
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 )
 
+// A fuser shortens a step's list of records.
+type fuser struct {
+	multiprocessors int
+	// made holds the arguments of new launches.
+	made launch.List
+}
+
 // fuse has kernels take on the work of small neighbours, each of whose launches would cost a decode step about 2 µs. It changes
 // no bit of a result or of a message, so ranks need not agree on it.
-func fuse(records []launch.Record) []launch.Record {
+func (f *fuser) fuse(records []launch.Record) []launch.Record {
+	f.made.Reset()
 	kept := records[:0]
 	for i := range records {
 		copyBesideScoring(records[i:])
 		r, last := &records[i], kept[max(len(kept)-1, 0):]
-		if sendQueriesWithProposals(records[i:]) || indexWhileAbsorbing(last, records[i:]) {
+		if sendQueriesWithProposals(records[i:]) || indexWhileAbsorbing(last, records[i:]) || f.scoreWhileAbsorbing(last, records[i:]) {
 			continue
 		}
 		sendPartAsMade(last, records[i:])
@@ -78,7 +86,7 @@ func indexWhileAbsorbing(last, next []launch.Record) bool {
 
 // sendPartAsMade keeps both launches, but the second need not wait for the end of the first.
 func sendPartAsMade(last, next []launch.Record) {
-	polling, product := argsAt(next, 0, kernels.PollingAllReduce), gemvAt(last)
+	polling, product := argsAt(next, 0, kernels.PollingAllReduce), cmp.Or(gemvAt(last), argsAt(last, 0, kernels.GEMMCluster))
 	if polling == nil {
 		return
 	}
@@ -87,6 +95,9 @@ func sendPartAsMade(last, next []launch.Record) {
 	}
 	if combination := argsAt(last, 0, kernels.CombineExperts); combination != nil && combination.Sink.Sets(polling.Part) {
 		combination.Sum, polling.Sent = polling.Sum, 1
+	}
+	if mixture := argsAt(last, 0, kernels.GEMVMixture); mixture != nil && mixture.Sink.Sets(polling.Part) {
+		mixture.Sum, polling.Sent = polling.Sum, 1
 	}
 	// Some of a product's blocks may still be reading when the sum of others' columns is written.
 	if product != nil && product.Segments[0].Sink.Sets(polling.Part) && product.In.Staged != polling.Sink.Staged {

@@ -126,7 +126,7 @@ func TestADecodeStepsSmallLaunchesAreFused(t *testing.T) {
 		}
 	}
 	want := []string{
-		"gemv", "gemv", "gemv", "score_token_positions", "propose_heads", "merge_heads", "attend_latent_decode", "merge_attention", "merge_polled_stripes", "gemv",
+		"gemv", "gemv", "absorb_and_score", "propose_heads", "merge_heads", "attend_latent_decode", "merge_polled_stripes", "gemv",
 		"gemv+sum", "polling_all_reduce+sum", "gemv_narrow", "gemv", "gemv+sum", "polling_all_reduce+sum",
 	}
 	if !slices.Equal(layer, want) {

@@ -46,7 +46,7 @@ func (e *executor) lowerBody() []launch.Record {
 		e.body.Records = e.chainer.link(e.body.Records, e.step.traced || e.step.profiled || e.backend.unfused)
 	}
 	if e.traffic = e.collectives.Traffic(); !e.backend.unfused {
-		e.body.Records = fuse(e.body.Records)
+		e.body.Records = e.fuser.fuse(e.body.Records)
 	}
 	return e.body.Records
 }

@@ -147,6 +147,10 @@ func (p *product) lower(l *launch.List, tokens int) {
 		p.lowerNarrow(l)
 		return
 	}
+	if shape, ok := p.clusterShapeFor(tokens); ok {
+		p.lowerCluster(l, tokens, shape)
+		return
+	}
 	if p.suitsBatch(tokens) {
 		p.lowerBatch(l, tokens)
 		return

@@ -27,7 +27,7 @@ func TestTour(t *testing.T) {
 		for _, name := range []string{"gemm_loaded", "score_prompt_positions", "attend_latent_prompt", "attend_heads_256_prompt", "transpose_matrices", "join_queries", "gather_latents"} {
 			unseen[name] = device.modules.Hopper()
 		}
-		unseen["gemm"] = !device.modules.Hopper()
+		unseen["gemm"], unseen["gemm_cluster"] = !device.modules.Hopper(), device.modules.Capability >= 90
 		maps.DeleteFunc(unseen, func(_ string, wanted bool) bool { return !wanted })
 		device.alwaysExpand = true
 		latent, grouped := synthModel(t, "tiny,hidden=512,dense=0,moe=2,index-heads=32").Program, groupedProgram()
@@ -64,7 +64,7 @@ func TestTour(t *testing.T) {
 
 func tour(t *testing.T, device *Backend, prog *program.Program, options backend.Options, launched func(kernel string)) {
 	options.Limits, options.HostPages = backend.Limits{Tokens: 200, Sequences: 1, Outputs: 1, Context: 40000}, 1
-	options.MaxPages = 4 // A long context brings in a second stage of selection.
+	options.MaxPages = 5 // A long context brings in a second stage of selection.
 	compiled, err := device.Compile(prog, options)
 	if err != nil {
 		t.Fatal(err)
@@ -74,7 +74,7 @@ func tour(t *testing.T, device *Backend, prog *program.Program, options backend.
 	for i := range sequence.Pages {
 		sequence.Pages[i] = int32(i)
 	}
-	for _, sequence.Count = range []int{200, 20, 4, 2, 1} {
+	for _, sequence.Count = range []int{200, 40, 20, 4, 2, 1} {
 		sequence.Settled = sequence.Position + sequence.Count
 		batch := &backend.Batch{Sequences: []backend.Sequence{sequence}, Outputs: []backend.Output{{
 			Token: sequence.Count - 1, Top: 2, Sampling: backend.Sampling{Temperature: 1, TopK: 40, TopP: 0.5},

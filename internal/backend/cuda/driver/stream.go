@@ -32,7 +32,7 @@ type Stream struct {
 	events []Handle
 	// What Launch passes to the driver lives here, so that it allocates nothing.
 	config     launchConfig
-	attributes [2]launchAttribute
+	attributes [3]launchAttribute
 	arguments  [1]unsafe.Pointer
 }
 
@@ -92,6 +92,8 @@ type LaunchOptions struct {
 	PDL bool
 	// AllShared replaces the kernel's preferred carveout by the largest.
 	AllShared bool
+	// Clustered makes the blocks along x a cluster, which needs compute capability 9.0.
+	Clustered bool
 }
 
 // AllSharedSince is the first [Device.DriverCUDA] that takes that option.
@@ -99,7 +101,7 @@ const AllSharedSince = 12050
 
 // Launch queues a kernel of one argument, which the driver copies at once.
 func (s *Stream) Launch(function Handle, blocks [3]uint32, threads, sharedBytes int, argument []byte, options LaunchOptions) {
-	const programmaticSerialization, preferredCarveout = 6, 14
+	const clusterDimension, programmaticSerialization, preferredCarveout = 4, 6, 14
 	if !s.Live() {
 		return
 	}
@@ -110,6 +112,9 @@ func (s *Stream) Launch(function Handle, blocks [3]uint32, threads, sharedBytes 
 	}
 	if options.AllShared {
 		attributes = append(attributes, launchAttribute{id: preferredCarveout, value: [8]uint64{100}})
+	}
+	if options.Clustered {
+		attributes = append(attributes, launchAttribute{id: clusterDimension, value: [8]uint64{uint64(blocks[0]) | 1<<32, 1}})
 	}
 	s.config.attributes, s.config.attributeCount = &s.attributes[0], uint32(len(attributes))
 	s.arguments[0] = unsafe.Pointer(&argument[0])

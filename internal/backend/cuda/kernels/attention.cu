@@ -14,7 +14,7 @@
 #include "spill.cuh"
 
 // Segments are short at first, so that a short context is spread over many blocks.
-EXPORT constexpr int SHORT_SEGMENT = 192, SHORT_SEGMENTS = 12, LONG_SEGMENT = 256;
+EXPORT constexpr int SHORT_SEGMENT = 160, SHORT_SEGMENTS = 16, LONG_SEGMENT = 256;
 
 DEVICE bool ends_segment(int key) { return key % (key <= SHORT_SEGMENT * SHORT_SEGMENTS ? SHORT_SEGMENT : LONG_SEGMENT) == 0; }
 
@@ -28,11 +28,17 @@ struct SegmentMerge {
   DEVICE void add(typename Totals::View totals, float (&sums)[N], Softmax::Ending (&endings)[2], bool any, bool more) {
     SoftmaxMerge &first = merges[0], &second = merges[1];
     first.next(endings[0].exponent), second.next(endings[1].exponent);
+    // Loads are batched by hand: the compiler may not move one above a store that could alias it.
+    constexpr int BATCH = 4;
+    static_assert(N / 4 % BATCH == 0);
+    float4 olds[BATCH];
 #pragma unroll
     for (int i = 0; i < N / 4; i++) {
+#pragma unroll
+      for (int n = 0; i % BATCH == 0 && n < BATCH; n++) olds[n] = any ? totals[i + n] : float4{};
       float* s = sums + 4 * i;
       const float a = endings[0].normaliser, b = endings[1].normaliser;
-      const float4 mean = widen({make_pair(s[0] * a, s[1] * a), make_pair(s[2] * b, s[3] * b)}), old = any ? totals[i] : float4{};
+      const float4 mean = widen({make_pair(s[0] * a, s[1] * a), make_pair(s[2] * b, s[3] * b)}), old = olds[i % BATCH];
       s[0] = first.with(old.x, mean.x), s[1] = first.with(old.y, mean.y), s[2] = second.with(old.z, mean.z), s[3] = second.with(old.w, mean.w);
       if (more) totals[i] = {s[0], s[1], s[2], s[3]};
     }
@@ -72,8 +78,11 @@ DEVICE void attend(const Attention& args) {
   prefetch(first_row);
   // A short part is a chain of tiles, each of which would wait for memory.
   const bool is_short = item.parts > 1 && !item.selected && (ORDERED || item.end_key - item.first_key <= LONG_SEGMENT);
+  static_assert(LONG_SEGMENT == 256, "a thread for each key");
+  if (const int row = is_short ? args.row_of(item, token, item.first_key + threadIdx.x) : -1; row >= 0 && threadIdx.x >= TILE_KEYS) {
 #pragma unroll 1
-  for (int key = item.first_key + TILE_KEYS; is_short && key < min(item.end_key, item.first_key + LONG_SEGMENT); key += TILE_KEYS) prefetch(find_row(key));
+    for (int at = 0; at < row_bytes; at += 128) prefetch_l2(address(row) + at);
+  }
   int visible[2];  // the end of the keys that each of the lane's queries may see, less the lane's first key
 #pragma unroll
   for (int i = 0; i < 2; i++) visible[i] = args.visible(item, token, Query(item, first_query + lane / 4 + 8 * i).token) - 2 * (lane % 4);
@@ -146,7 +155,8 @@ KERNEL(256, attend_heads_64, Attention) { attend<false, 128, 64, 64, 64>(args); 
 KERNEL(256, attend_heads_128, Attention) { attend<false, 256, 128, 128, 128>(args); }
 KERNEL(256, attend_heads_256, Attention) { attend<false, 512, 256, 256, 256>(args); }
 KERNEL(256, attend_latent_ordered, Attention) { attend<true, LATENT_ROW, LATENT_ROW, 0, LATENT>(args); }
-KERNEL(256, attend_latent_ordered_decode, Attention) { attend<true, LATENT_ROW, LATENT_ROW, 0, LATENT, NarrowAttentionWarp>(args); }
+// A block fits beside one of the product that precedes it.
+KERNEL_WITHIN(176, attend_latent_ordered_decode, Attention) { attend<true, LATENT_ROW, LATENT_ROW, 0, LATENT, NarrowAttentionWarp>(args); }
 KERNEL(256, attend_heads_64_ordered, Attention) { attend<true, 128, 64, 64, 64>(args); }
 KERNEL(256, attend_heads_128_ordered, Attention) { attend<true, 256, 128, 128, 128>(args); }
 KERNEL(256, attend_heads_256_ordered, Attention) { attend<true, 512, 256, 256, 256>(args); }

@@ -10,93 +10,97 @@ import (
 
 // The kernels.
 const (
-	AttendLatent              Kernel[AttentionArgs]       = 0
-	AttendHeads64             Kernel[AttentionArgs]       = 1
-	AttendHeads128            Kernel[AttentionArgs]       = 2
-	AttendHeads256            Kernel[AttentionArgs]       = 3
-	AttendLatentOrdered       Kernel[AttentionArgs]       = 4
-	AttendLatentOrderedDecode Kernel[AttentionArgs]       = 5
-	AttendHeads64Ordered      Kernel[AttentionArgs]       = 6
-	AttendHeads128Ordered     Kernel[AttentionArgs]       = 7
-	AttendHeads256Ordered     Kernel[AttentionArgs]       = 8
-	AttendLatentDecode        Kernel[AttentionArgs]       = 9
-	AttendLatentPrompt        Kernel[AttentionArgs]       = 10
-	AttendHeads256Prompt      Kernel[AttentionArgs]       = 11
-	CacheLatent               Kernel[LatentRowsArgs]      = 12
-	CacheHeads                Kernel[HeadRowsArgs]        = 13
-	WaitForRanks              Kernel[WaitArgs]            = 14
-	PollingAllReduce          Kernel[PollingArgs]         = 15
-	BroadcastRows             Kernel[SendingArgs]         = 16
-	BroadcastBeside           Kernel[SendingArgs]         = 17
-	ScatterColumns            Kernel[SendingArgs]         = 18
-	ReduceSlice               Kernel[ReductionArgs]       = 19
-	FinishAllReduce           Kernel[SummingArgs]         = 20
-	FinishAllGather           Kernel[GatheringArgs]       = 21
-	PrepareDeltaChunks        Kernel[DeltaRuleArgs]       = 22
-	DeltaRuleChunks           Kernel[DeltaRuleArgs]       = 23
-	FinishDeltaChunks         Kernel[DeltaRuleArgs]       = 24
-	DeltaRuleSteps            Kernel[DeltaRuleArgs]       = 25
-	TransposeMatrices         Kernel[TranspositionArgs]   = 26
-	JoinQueries               Kernel[QueryJoiningArgs]    = 27
-	GatherLatents             Kernel[LatentGatheringArgs] = 28
-	ExcludeGroups             Kernel[GroupExclusionArgs]  = 29
-	GEMM                      Kernel[ProductArgs]         = 30
-	GEMMFew                   Kernel[PartialProductArgs]  = 31
-	AddPartialProducts        Kernel[PartialProductArgs]  = 32
-	GEMMGeneral               Kernel[ProductArgs]         = 33
-	GEMMLoaded                Kernel[ProductArgs]         = 34
-	GEMMSplitK                Kernel[ProductArgs]         = 35
-	GEMMThin                  Kernel[ProductArgs]         = 36
-	GEMMThinFew               Kernel[ProductArgs]         = 37
-	GEMV                      Kernel[ProductArgs]         = 38
-	GEMVBatchGeneral          Kernel[ProductArgs]         = 39
-	GEMVChain                 Kernel[ChainArgs]           = 40
-	GEMVGeneral               Kernel[ProductArgs]         = 41
-	GEMVNarrow                Kernel[ProductArgs]         = 42
-	NormaliseRows             Kernel[NormalisationArgs]   = 43
-	CacheIndex                Kernel[IndexRowsArgs]       = 44
-	ScorePositions            Kernel[ScoringArgs]         = 45
-	ScoreTokenPositions       Kernel[ScoringArgs]         = 46
-	ScorePromptPositions      Kernel[ScoringArgs]         = 47
-	MergeAttention            Kernel[MergeArgs]           = 48
-	MergeAttentionFew         Kernel[MergeArgs]           = 49
-	MergeAttentionInOrder     Kernel[MergeArgs]           = 50
-	MergeStripes              Kernel[StripeMergeArgs]     = 51
-	MergePolledStripes        Kernel[StripeMergeArgs]     = 52
-	SendToHost                Kernel[HostRequestArgs]     = 53
-	AddHostResults            Kernel[HostResultsArgs]     = 54
-	PackMatrix                Kernel[PackingArgs]         = 55
-	CopyPages                 Kernel[PageCopyArgs]        = 56
-	PoolBlocks                Kernel[PoolingArgs]         = 57
-	ExpandBlocks              Kernel[BlockExpansionArgs]  = 58
-	Route                     Kernel[RoutingArgs]         = 59
-	GroupSlots                Kernel[GroupingArgs]        = 60
-	ScatterRows               Kernel[RowSlicesArgs]       = 61
-	BroadcastSlice            Kernel[RowSlicesArgs]       = 62
-	ReceiveSlices             Kernel[RowSlicesArgs]       = 63
-	Embed                     Kernel[EmbeddingArgs]       = 64
-	CopyRows                  Kernel[RowCopyArgs]         = 65
-	GateHeads                 Kernel[HeadGatingArgs]      = 66
-	CombineExperts            Kernel[CombinationArgs]     = 67
-	Timestamp                 Kernel[ClockArgs]           = 68
-	SurveyLogits              Kernel[SamplingArgs]        = 69
-	Sample                    Kernel[SamplingArgs]        = 70
-	ShortlistPositions        Kernel[SelectingArgs]       = 71
-	SelectPositions           Kernel[SelectingArgs]       = 72
-	ProposeHeads              Kernel[HeadProposingArgs]   = 73
-	MergeHeads                Kernel[HeadMergingArgs]     = 74
-	ProposePositions          Kernel[ProposingArgs]       = 75
-	MergeProposals            Kernel[MergingArgs]         = 76
-	KeepWinners               Kernel[MergingArgs]         = 77
-	SpreadStreams             Kernel[StreamsArgs]         = 78
-	ReadStreams               Kernel[StreamsArgs]         = 79
-	WriteStreams              Kernel[StreamsArgs]         = 80
+	AbsorbAndScore            Kernel[AbsorbingScoringArgs] = 0
+	AttendLatent              Kernel[AttentionArgs]        = 1
+	AttendHeads64             Kernel[AttentionArgs]        = 2
+	AttendHeads128            Kernel[AttentionArgs]        = 3
+	AttendHeads256            Kernel[AttentionArgs]        = 4
+	AttendLatentOrdered       Kernel[AttentionArgs]        = 5
+	AttendLatentOrderedDecode Kernel[AttentionArgs]        = 6
+	AttendHeads64Ordered      Kernel[AttentionArgs]        = 7
+	AttendHeads128Ordered     Kernel[AttentionArgs]        = 8
+	AttendHeads256Ordered     Kernel[AttentionArgs]        = 9
+	AttendLatentDecode        Kernel[AttentionArgs]        = 10
+	AttendLatentPrompt        Kernel[AttentionArgs]        = 11
+	AttendHeads256Prompt      Kernel[AttentionArgs]        = 12
+	CacheLatent               Kernel[LatentRowsArgs]       = 13
+	CacheHeads                Kernel[HeadRowsArgs]         = 14
+	WaitForRanks              Kernel[WaitArgs]             = 15
+	PollingAllReduce          Kernel[PollingArgs]          = 16
+	BroadcastRows             Kernel[SendingArgs]          = 17
+	BroadcastBeside           Kernel[SendingArgs]          = 18
+	ScatterColumns            Kernel[SendingArgs]          = 19
+	ReduceSlice               Kernel[ReductionArgs]        = 20
+	FinishAllReduce           Kernel[SummingArgs]          = 21
+	FinishAllGather           Kernel[GatheringArgs]        = 22
+	PrepareDeltaChunks        Kernel[DeltaRuleArgs]        = 23
+	DeltaRuleChunks           Kernel[DeltaRuleArgs]        = 24
+	FinishDeltaChunks         Kernel[DeltaRuleArgs]        = 25
+	DeltaRuleSteps            Kernel[DeltaRuleArgs]        = 26
+	TransposeMatrices         Kernel[TranspositionArgs]    = 27
+	JoinQueries               Kernel[QueryJoiningArgs]     = 28
+	GatherLatents             Kernel[LatentGatheringArgs]  = 29
+	ExcludeGroups             Kernel[GroupExclusionArgs]   = 30
+	GEMM                      Kernel[ProductArgs]          = 31
+	GEMMCluster               Kernel[ProductArgs]          = 32
+	GEMMFew                   Kernel[PartialProductArgs]   = 33
+	AddPartialProducts        Kernel[PartialProductArgs]   = 34
+	GEMMGeneral               Kernel[ProductArgs]          = 35
+	GEMMLoaded                Kernel[ProductArgs]          = 36
+	GEMMSplitK                Kernel[ProductArgs]          = 37
+	GEMMThin                  Kernel[ProductArgs]          = 38
+	GEMMThinFew               Kernel[ProductArgs]          = 39
+	GEMV                      Kernel[ProductArgs]          = 40
+	GEMVBatchGeneral          Kernel[ProductArgs]          = 41
+	GEMVChain                 Kernel[ChainArgs]            = 42
+	GEMVGeneral               Kernel[ProductArgs]          = 43
+	GEMVMixture               Kernel[MixtureArgs]          = 44
+	GEMVNarrow                Kernel[ProductArgs]          = 45
+	NormaliseRows             Kernel[NormalisationArgs]    = 46
+	CacheIndex                Kernel[IndexRowsArgs]        = 47
+	ScorePositions            Kernel[ScoringArgs]          = 48
+	ScoreTokenPositions       Kernel[ScoringArgs]          = 49
+	ScorePromptPositions      Kernel[ScoringArgs]          = 50
+	MergeAttention            Kernel[MergeArgs]            = 51
+	MergeAttentionFew         Kernel[MergeArgs]            = 52
+	MergeAttentionInOrder     Kernel[MergeArgs]            = 53
+	MergeStripes              Kernel[StripeMergeArgs]      = 54
+	MergePolledStripes        Kernel[StripeMergeArgs]      = 55
+	SendToHost                Kernel[HostRequestArgs]      = 56
+	AddHostResults            Kernel[HostResultsArgs]      = 57
+	PackMatrix                Kernel[PackingArgs]          = 58
+	CopyPages                 Kernel[PageCopyArgs]         = 59
+	PoolBlocks                Kernel[PoolingArgs]          = 60
+	ExpandBlocks              Kernel[BlockExpansionArgs]   = 61
+	Route                     Kernel[RoutingArgs]          = 62
+	GroupSlots                Kernel[GroupingArgs]         = 63
+	ScatterRows               Kernel[RowSlicesArgs]        = 64
+	BroadcastSlice            Kernel[RowSlicesArgs]        = 65
+	ReceiveSlices             Kernel[RowSlicesArgs]        = 66
+	Embed                     Kernel[EmbeddingArgs]        = 67
+	CopyRows                  Kernel[RowCopyArgs]          = 68
+	GateHeads                 Kernel[HeadGatingArgs]       = 69
+	CombineExperts            Kernel[CombinationArgs]      = 70
+	Timestamp                 Kernel[ClockArgs]            = 71
+	SurveyLogits              Kernel[SamplingArgs]         = 72
+	Sample                    Kernel[SamplingArgs]         = 73
+	ShortlistPositions        Kernel[SelectingArgs]        = 74
+	SelectPositions           Kernel[SelectingArgs]        = 75
+	ProposeHeads              Kernel[HeadProposingArgs]    = 76
+	MergeHeads                Kernel[HeadMergingArgs]      = 77
+	ProposePositions          Kernel[ProposingArgs]        = 78
+	MergeProposals            Kernel[MergingArgs]          = 79
+	KeepWinners               Kernel[MergingArgs]          = 80
+	SpreadStreams             Kernel[StreamsArgs]          = 81
+	ReadStreams               Kernel[StreamsArgs]          = 82
+	WriteStreams              Kernel[StreamsArgs]          = 83
 )
 
 // Count is the number of kernels.
-const Count = 81
+const Count = 84
 
 var table = [Count]entry{
+	{"absorb_and_score", "absorb_and_score", reflect.TypeFor[AbsorbingScoringArgs]()},
 	{"attend_latent", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_64", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_128", "attention", reflect.TypeFor[AttentionArgs]()},
@@ -128,6 +132,7 @@ var table = [Count]entry{
 	{"gather_latents", "expanded_heads", reflect.TypeFor[LatentGatheringArgs]()},
 	{"exclude_groups", "expert_groups", reflect.TypeFor[GroupExclusionArgs]()},
 	{"gemm", "gemm", reflect.TypeFor[ProductArgs]()},
+	{"gemm_cluster", "gemm_cluster", reflect.TypeFor[ProductArgs]()},
 	{"gemm_few", "gemm_few", reflect.TypeFor[PartialProductArgs]()},
 	{"add_partial_products", "gemm_few", reflect.TypeFor[PartialProductArgs]()},
 	{"gemm_general", "gemm_general", reflect.TypeFor[ProductArgs]()},
@@ -139,6 +144,7 @@ var table = [Count]entry{
 	{"gemv_batch_general", "gemv_batch_general", reflect.TypeFor[ProductArgs]()},
 	{"gemv_chain", "gemv_chain", reflect.TypeFor[ChainArgs]()},
 	{"gemv_general", "gemv_general", reflect.TypeFor[ProductArgs]()},
+	{"gemv_mixture", "gemv_mixture", reflect.TypeFor[MixtureArgs]()},
 	{"gemv_narrow", "gemv_narrow", reflect.TypeFor[ProductArgs]()},
 	{"normalise_rows", "hidden", reflect.TypeFor[NormalisationArgs]()},
 	{"cache_index", "indexer", reflect.TypeFor[IndexRowsArgs]()},
@@ -180,6 +186,12 @@ var table = [Count]entry{
 	{"write_streams", "streams", reflect.TypeFor[StreamsArgs]()},
 }
 
+// From absorb_and_score.cu.
+const (
+	AbsorbingTokens = 32
+	AbsorbedTokens  = 8
+)
+
 // From activations.cuh.
 const (
 	PageSize = 64
@@ -187,8 +199,8 @@ const (
 
 // From attention.cu.
 const (
-	ShortSegment  = 192
-	ShortSegments = 12
+	ShortSegment  = 160
+	ShortSegments = 16
 	LongSegment   = 256
 )
 
@@ -285,6 +297,12 @@ const (
 	GEMMSharedBytes = 6 * GEMMStageBytes
 )
 
+// From gemm_cluster.cu.
+const (
+	ClusterTokens = 32
+	ClusterPitch  = TileRows + 4
+)
+
 // From gemm_few.cu.
 const (
 	FewRows = 4 * TileRows
@@ -364,6 +382,17 @@ const (
 // From merge.cu.
 const (
 	FewMergeLoads = 6
+)
+
+// From mixture.cuh.
+const (
+	MixtureTokens      = 32
+	MixtureSlots       = 320
+	MixtureBlocks      = 256
+	MixtureTeams       = 6
+	MixtureWorkers     = 16
+	MixtureGroupTokens = 8
+	MixtureStaticBytes = 9088
 )
 
 // From offload.cu.
@@ -464,6 +493,18 @@ const (
 	HeldScores   = 16
 	MostCompared = 256
 )
+
+// AbsorbingScoringArgs is struct AbsorbingScoring in absorb_and_score.cu.
+type AbsorbingScoringArgs struct {
+	Scoring     ScoringArgs
+	Index       IndexRowsArgs
+	Latent      LatentRowsArgs
+	Matrix      Matrix
+	HeadStep    int32
+	StagedBytes int32
+	BufferBytes int32
+	Lone        int32
+}
 
 // AttentionArgs is struct Attention in attention.cuh.
 type AttentionArgs struct {
@@ -715,6 +756,32 @@ type ChainArgs struct {
 	Stages           [ChainStages]ChainStage
 }
 
+// MixtureArgs is struct Mixture in mixture.cuh.
+type MixtureArgs struct {
+	Kinds        [2]ExpertMatrices
+	In           driver.Address `access:"read"`
+	Scales       driver.Address `access:"read"`
+	Experts      driver.Address `access:"read"`
+	Weights      driver.Address `access:"read"`
+	Sink         Sink
+	Sum          PolledSum
+	Hidden       driver.Address `access:"write"`
+	Progress     driver.Address `access:"write"`
+	InStride     int32
+	HiddenStride int32
+	Runs         int32
+	Rows         int32
+	Tokens       int32
+	Slots        int32
+	SharedExpert int32
+	SharedGroups int32
+	Teams        int32
+	TeamWorkers  int32
+	BlockTiles   int32
+	BufferBytes  int32
+	FlightBytes  int32
+}
+
 // NormalisationArgs is struct Normalisation in hidden.cu.
 type NormalisationArgs struct {
 	Parts [2]NormalisedPart
@@ -747,7 +814,7 @@ type IndexRowsArgs struct {
 	Scale         float32
 }
 
-// ScoringArgs is struct Scoring in indexer.cu.
+// ScoringArgs is struct Scoring in scoring.cuh.
 type ScoringArgs struct {
 	Tokens      driver.Address `access:"read"`
 	Tables      driver.Address `access:"read"`
@@ -861,6 +928,8 @@ type RoutingArgs struct {
 	Weights driver.Address `access:"write"`
 	Tokens  int32
 	Slots   int32
+	In      Source
+	Scales  driver.Address `access:"write"`
 }
 
 // GroupingArgs is struct Grouping in routing.cu.
@@ -1018,6 +1087,15 @@ type StreamsArgs struct {
 	Epsilon      float32
 }
 
+// Matrix is struct Matrix in product.cuh.
+type Matrix struct {
+	Data       driver.Address `access:"read"`
+	Type       int32
+	ChunkBytes int32
+	Rows       int32
+	Chunks     int32
+}
+
 // AttentionItem is struct AttentionItem in attention.cuh.
 type AttentionItem struct {
 	Token      int32
@@ -1151,15 +1229,6 @@ type Chunk struct {
 	First int32
 }
 
-// Matrix is struct Matrix in product.cuh.
-type Matrix struct {
-	Data       driver.Address `access:"read"`
-	Type       int32
-	ChunkBytes int32
-	Rows       int32
-	Chunks     int32
-}
-
 // Router is struct Router in router.cuh.
 type Router struct {
 	Logits       driver.Address `access:"read"`
@@ -1230,6 +1299,20 @@ type ChainStage struct {
 	Integers   int32
 	Sum        int32
 	Clamp      float32
+}
+
+// ExpertMatrices is struct ExpertMatrices in mixture.cuh.
+type ExpertMatrices struct {
+	Gate         driver.Address `access:"read"`
+	Up           driver.Address `access:"read"`
+	Down         driver.Address `access:"read"`
+	GateType     int32
+	DownType     int32
+	GateRunBytes int32
+	DownRunBytes int32
+	GateTiles    int32
+	JobTiles     int32
+	Clamp        float32
 }
 
 // NormalisedPart is struct NormalisedPart in hidden.cu.

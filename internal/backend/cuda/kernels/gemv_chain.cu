@@ -135,7 +135,7 @@ DEVICE void finish(const Chain& args, ChainState& state, uint32_t stages) {
 }
 
 // Grid: the multiprocessors.
-KERNEL_WITHIN(80, gemv_chain, Chain) {
+KERNEL_WITHIN(88, gemv_chain, Chain) {
   static_assert(CHAIN_THREADS == WORKER_THREADS + 4 * 32 && CHAIN_STAGES <= CHAIN_THREADS / 32, "a warp lists each stage's jobs");
   extern __shared__ __align__(128) char memory[];
   __shared__ ChainState shared_state;

@@ -1,6 +1,6 @@
 // The DSA indexer: cache the keys, and score this rank's for every token. select.cu or select_split.cu keeps the best.
 // A token that can see no more than top_k positions attends to them all, and is passed over here.
-#include "index_rows.cuh"
+#include "scoring.cuh"
 #include "wgmma.cuh"
 
 // A block for each token, and a warp for each job. For few tokens the absorption of the queries does this instead, in extra blocks.
@@ -10,85 +10,6 @@ KERNEL_FITTING(4, 32 * INDEX_JOBS, cache_index, IndexRows) {
   if (args.jobs > 1 && 32 * threadIdx.x < args.heads * INDEX_SIZE) prefetch_l2(args.query + static_cast<size_t>(blockIdx.x) * args.query_stride + 32 * threadIdx.x);
   write_index_rows(args, blockIdx.x, warp_id());
 }
-
-struct Scoring {
-  const Token* tokens;
-  const int* tables;
-  const bf16 *cache, *queries;
-  const float* head_weights;
-  float* scores;   // [token - first_token][stride]
-  Stripe stripe;
-  int first_token, end_token, stride;
-  int padded_heads, top_k;
-};
-
-// Twice the ReLU, for which the heads' weights are halved. An addition issues at twice the rate of a maximum.
-DEVICE float doubled_relu(float x) { return x + fabsf(x); }
-
-// Sums N values over the lanes that share lane%4. Each of those ends with one of the sums, that of index lane/4.
-template <int N>
-DEVICE float sum_across_quads(const float (&values)[N]) {
-  if constexpr (N == 1) {
-    return values[0];
-  } else {
-    const bool upper = lane_id() & 2 * N;
-    float kept[N / 2];
-#pragma unroll
-    for (int i = 0; i < N / 2; i++)
-      kept[i] = (upper ? values[N / 2 + i] : values[i]) + __shfl_xor_sync(ALL_LANES, upper ? values[i] : values[N / 2 + i], 2 * N);
-    return sum_across_quads(kept);
-  }
-}
-
-// A warp's 32 keys, in registers.
-struct HeldKeys {
-  int rows[4];
-  uint4 keys[4][4];  // [8 keys][32 columns]
-
-  // The page table ends at the last key.
-  DEVICE void find(const Scoring& args, int table, int first_key, int last) {
-#pragma unroll
-    for (int n = 0; n < 4; n++) rows[n] = args.stripe.cache_row(args.tables + table, min(first_key + 8 * n + lane_id() / 4, last));
-  }
-
-  DEVICE const bf16* row(const Scoring& args, int n) const { return args.cache + static_cast<size_t>(rows[n]) * INDEX_SIZE; }
-
-  template <bool ONCE>
-  DEVICE void load(const Scoring& args) {
-#pragma unroll
-    for (int n = 0; n < 16; n++) {
-      const bf16* const from = row(args, n / 4) + 8 * (lane_id() % 4) + n % 4 * 32;
-      keys[n / 4][n % 4] = ONCE ? load_once(from) : load_early(from);
-    }
-  }
-
-  // Writes their scores for one token.
-  DEVICE void score(const Scoring& args, const uint4* queries, const float* weights, int index, int first_key, int count) const {
-    const int lane = lane_id();
-    float totals[8] = {};
-#pragma unroll 1
-    for (int heads = 0; heads < args.padded_heads; heads += 16, queries += 256) {
-      const float upper = weights[heads + lane / 4], lower = weights[heads + 8 + lane / 4];
-      float dots[16] = {};
-#pragma unroll
-      for (int step = 0; step < 8; step++) {
-        const uint4 q = queries[32 * step + lane];
-        const uint32_t a[4] = {q.x, q.y, q.z, q.w};
-#pragma unroll
-        for (int n = 0; n < 4; n++) {
-          const uint4& k = keys[n][step / 2];
-          mma(dots + 4 * n, a, step % 2 ? k.z : k.x, step % 2 ? k.w : k.y);
-        }
-      }
-#pragma unroll
-      for (int i = 0; i < 8; i++)
-        totals[i] = fmaf(lower, doubled_relu(dots[i / 2 * 4 + i % 2 + 2]), fmaf(upper, doubled_relu(dots[i / 2 * 4 + i % 2]), totals[i]));
-    }
-    const float score = sum_across_quads(totals);
-    const int key = first_key + 8 * (lane / 8) + 2 * (lane % 4) + lane / 4 % 2;
-    if (key < count) args.scores[static_cast<size_t>(index - args.first_token) * args.stride + key] = score;
-  }
-};
 
 DEVICE const uint4* queries_of(const Scoring& args, int index) { return reinterpret_cast<const uint4*>(args.queries + static_cast<size_t>(index) * args.padded_heads * INDEX_SIZE); }
 DEVICE const float* weights_of(const Scoring& args, int index) { return args.head_weights + static_cast<size_t>(index) * args.padded_heads; }
@@ -110,36 +31,24 @@ KERNEL_FITTING(2, 256, score_positions, Scoring) {
   }
 }
 
-// For decode, where a block has one token, whose queries and weights it keeps in shared memory. The blocks take runs of 32 keys in turn, so
-// that a short context is spread over many. Grid: shares of the keys, tokens.
+// For decode. A block keeps its token's queries and weights in shared memory. Grid: shares of the keys, tokens.
 KERNEL_FITTING(2, 256, score_token_positions, Scoring) {
   extern __shared__ uint4 staged[];
   pdl_launch_dependents();
-  const int index = args.first_token + blockIdx.y, step = 256 * gridDim.x, pieces = args.padded_heads * (INDEX_SIZE / 8);
-  const Token token = args.tokens[index];
-  const int count = args.stripe.scored(token, args.top_k);
-  int first_key = 32 * (warp_id() * gridDim.x + blockIdx.x);
-  HeldKeys held;
-  // The first keys can be on their way while the queries are made. L2 sees what is written meanwhile.
-  const auto find = [&](int first) {
-    if (first >= count) return;
-    held.find(args, token.table, first, count - 1);
-#pragma unroll
-    for (int n = 0; n < 4; n++)
-      if (lane_id() % 2 == 0) prefetch_l2(held.row(args, n) + lane_id() % 4 * 32);
-  };
-  find(first_key);
-  if (32 * blockIdx.x >= count) return blockIdx.x == 0 ? pdl_wait() : void();
+  const int index = args.first_token + blockIdx.y, pieces = args.padded_heads * (INDEX_SIZE / 8);
+  KeyRuns runs(args, args.tokens[index], blockIdx.x, gridDim.x);
+  runs.find(runs.first, true);
+  if (32 * blockIdx.x >= runs.count) return blockIdx.x == 0 ? pdl_wait() : void();
   pdl_wait();
 #pragma unroll 2
   for (int i = threadIdx.x; i < pieces; i += 256) copy_async<false>(shared_address(staged + i), queries_of(args, index) + i, true);
   copy_async<false>(shared_address(staged + pieces + threadIdx.x), weights_of(args, index) + 4 * threadIdx.x, 4 * threadIdx.x < args.padded_heads);
   commit_copies();
 #pragma unroll 1
-  for (bool met = false; first_key < count || !met; first_key += step, met = true) {
-    if (first_key < count) held.load<true>(args), find(first_key + step);
+  for (bool met = false; runs.any_left() || !met; runs.first += runs.step, met = true) {
+    runs.load(true);
     if (!met) await_copies<0>(), __syncthreads();
-    if (first_key < count) held.score(args, staged, reinterpret_cast<const float*>(staged + pieces), index, first_key, count);
+    if (runs.any_left()) runs.score(staged, index);
   }
 }
 

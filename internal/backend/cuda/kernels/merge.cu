@@ -68,7 +68,7 @@ KERNEL_FITTING(4, 256, merge_attention, Merge) {
 EXPORT constexpr int FEW_MERGE_LOADS = 6;  // in flight together
 
 // For few tokens, whose parts are many. A block's warps share them, and weigh them all at once. Grid: items, heads, runs of 128 columns.
-KERNEL(1024, merge_attention_few, Merge) {
+KERNEL_WITHIN(48, merge_attention_few, Merge) {
   extern __shared__ float4 sums[][32];  // by warp
   __shared__ float2 weights[32];
   pdl_launch_dependents();

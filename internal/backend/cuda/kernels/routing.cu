@@ -6,6 +6,8 @@ struct Routing {
   int* experts;    // [slot]
   float* weights;  // [slot]
   int tokens, slots;
+  Source in;
+  float* scales;   // [token]: of that input's norm
 };
 
 // Run by a warp, which awaits the inputs. Returns the expert of this lane's slot.
@@ -17,10 +19,13 @@ DEVICE int route_token(const Routing& args, int token) {
   return args.weights[slot] = routed.weight, args.experts[slot] = routed.expert;
 }
 
-// A warp for each token.
-KERNEL(128, route, Routing) {
+// A warp for each token. Before gemv_mixture a block has four more, which find the scales.
+KERNEL(256, route, Routing) {
   pdl_launch_dependents();
-  route_token(args, 4 * blockIdx.x + warp_id());
+  const int token = 4 * blockIdx.x + warp_id() % 4;
+  if (warp_id() < 4) return void(route_token(args, token));
+  pdl_wait();
+  if (const float scale = args.in.scale<32>(min(token, args.tokens - 1)); token < args.tokens && lane_id() == 0) args.scales[token] = scale;
 }
 
 struct Grouping {

@@ -196,33 +196,38 @@ DEVICE Cutoff find_best(const List& scores, int k, int* list) {
   return cutoff;
 }
 
-// Calls place(key, rank) for some distinct keys below `end`, and returns their number. key_of(i) is -1 where there is none.
-template <class KeyOf, class Place>
-DEVICE int rank_keys(int count, int end, KeyOf key_of, Place place) {
-  __shared__ int total;
+// Calls place(key, look_up(key), rank) for some distinct keys below `end`, and returns their number. key_of(i) is -1 where there is none.
+template <class KeyOf, class LookUp, class Place>
+DEVICE int rank_keys(int count, int end, KeyOf key_of, LookUp look_up, Place place) {
+  __shared__ int warp_totals[32];
   RadixScratch& s = *pinned(&radix_scratch());
   // Each thread looks after a bit for each of 64 keys.
   uint64_t* bits = reinterpret_cast<uint64_t*>(s.histogram);
   const uint32_t window = 64 * blockDim.x;
+  // In decode a thread has only this key, whose lookup then runs beside the ranking.
+  const int own_key = threadIdx.x < count ? key_of(threadIdx.x) : -1, own_value = look_up(max(own_key, 0));
   int before = 0;
 #pragma unroll 1
   for (int first = 0; first < end; first += window) {
-    const auto each = [&](auto visit) {
-#pragma unroll 1
-      for (int i = threadIdx.x; i < count; i += blockDim.x)
-        if (const uint32_t at = key_of(i) - first; at < window) visit(at);
-    };
     if (first > 0) __syncthreads();
     bits[threadIdx.x] = 0;
     __syncthreads();
-    each([&](uint32_t at) { atomicOr(s.histogram + at / 32, 1 << at % 32); });
+    const auto each = [&](auto visit) {
+      if (const uint32_t at = own_key - first; at < window) visit(at, true);
+#pragma unroll 1
+      for (int i = threadIdx.x + blockDim.x; i < count; i += blockDim.x)
+        if (const uint32_t at = key_of(i) - first; at < window) visit(at, false);
+    };
+    each([&](uint32_t at, bool) { atomicOr(s.histogram + at / 32, 1 << at % 32); });
     __syncthreads();
-    const int mine = __popcll(bits[threadIdx.x]), earlier = before + sum_of_earlier_threads(mine);
-    s.list[threadIdx.x] = earlier;
-    if (threadIdx.x == blockDim.x - 1) total = earlier + mine;
+    const int mine = __popcll(bits[threadIdx.x]), through = sum_through_lane(mine);
+    if (lane_id() == 31) warp_totals[threadIdx.x / 32] = through;
     __syncthreads();
-    each([&](uint32_t at) { place(first + at, s.list[at / 64] + __popcll(bits[at / 64] & ((1ull << at % 64) - 1))); });
-    before = total;
+    const int warp_total = lane_id() < blockDim.x / 32 ? warp_totals[lane_id()] : 0;
+    s.list[threadIdx.x] = before + through - mine + __reduce_add_sync(ALL_LANES, lane_id() < threadIdx.x / 32 ? warp_total : 0);
+    before += __reduce_add_sync(ALL_LANES, warp_total);
+    __syncthreads();
+    each([&](uint32_t at, bool own) { place(first + at, own ? own_value : look_up(first + at), s.list[at / 64] + __popcll(bits[at / 64] & ((1ull << at % 64) - 1))); });
   }
   return before;
 }

@@ -27,9 +27,9 @@ struct Winners {
   template <class KeyOf>
   DEVICE int keep(int index, const Token& token, const Stripe& stripe, int count, int end, KeyOf key_of) const {
     const size_t first = static_cast<size_t>(index) * top_k;
-    return rank_keys(count, end, key_of, [&](int key, int rank) {
+    return rank_keys(count, end, key_of, [&](int key) { return rows ? stripe.cache_row(tables + token.table, key) : 0; }, [&](int key, int row, int rank) {
       keys[first + rank] = key;
-      if (rows) rows[first + rank] = stripe.cache_row(tables + token.table, key);
+      if (rows) rows[first + rank] = row;
     });
   }
 };

@@ -53,7 +53,8 @@ type Grid struct {
 	X, Y, Z     int // blocks; 0 counts as 1 for Y and Z
 	Threads     int
 	SharedBytes int
-	AllShared   bool // see [driver.LaunchOptions]
+	// See [driver.LaunchOptions].
+	AllShared, Clustered bool
 }
 
 // RowGrid is the grid of the kernels that make whole rows.

@@ -38,7 +38,7 @@ func (r *Runner) run(record *Record) {
 	case Kernel:
 		g := record.Grid
 		blocks := [3]uint32{uint32(g.X), uint32(max(g.Y, 1)), uint32(max(g.Z, 1))}
-		options := driver.LaunchOptions{PDL: r.PDL && !record.NoPDL, AllShared: g.AllShared}
+		options := driver.LaunchOptions{PDL: r.PDL && !record.NoPDL, AllShared: g.AllShared, Clustered: g.Clustered}
 		if s.Launch(r.Modules.Function(record.Kernel), blocks, g.Threads, g.SharedBytes, record.Args, options); s.Err != nil {
 			s.Err = fmt.Errorf("launching %v on %+v: %w", record.Kernel, g, s.Err)
 		}

@@ -65,10 +65,12 @@ API cuLaunchKernelEx(const LaunchConfig* c, Function* f, char** arguments, void*
   REQUIRE(c->grid.x > 0 && c->grid.x <= INT32_MAX && c->grid.y > 0 && c->grid.y <= 65535 && c->grid.z > 0 && c->grid.z <= 65535, INVALID_VALUE);
   REQUIRE(c->block.x > 0 && c->block.x <= std::min<size_t>(f->most_threads, 1024) && c->block.y == 1 && c->block.z == 1, INVALID_VALUE);
   REQUIRE(c->shared_bytes <= f->dynamic_shared, INVALID_VALUE);
-  constexpr int PROGRAMMATIC_STREAM_SERIALIZATION = 6, LAUNCH_CARVEOUT = 14;
+  constexpr int CLUSTER_DIMENSION = 4, PROGRAMMATIC_STREAM_SERIALIZATION = 6, LAUNCH_CARVEOUT = 14;
   for (unsigned i = 0; i < c->attribute_count; i++) {
     const LaunchAttribute& a = c->attributes[i];
-    REQUIRE(a.id == LAUNCH_CARVEOUT ? a.value[0] <= 100 : a.id == PROGRAMMATIC_STREAM_SERIALIZATION && card.capability >= 90, NOT_SUPPORTED);
+    REQUIRE(a.id == LAUNCH_CARVEOUT ? a.value[0] <= 100 : (a.id == PROGRAMMATIC_STREAM_SERIALIZATION || a.id == CLUSTER_DIMENSION) && card.capability >= 90, NOT_SUPPORTED);
+    if (const Dim& cluster = *reinterpret_cast<const Dim*>(a.value); a.id == CLUSTER_DIMENSION)
+      REQUIRE(cluster.x > 1 && cluster.x <= 8 && c->grid.x % cluster.x == 0 && cluster.y == 1 && cluster.z == 1, INVALID_VALUE);
   }
   for (const size_t offset : f->addresses)
     if (const char* at = *as<char*>(arguments[0] + offset); at && !reaches(at, 0))

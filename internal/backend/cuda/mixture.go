@@ -14,7 +14,7 @@ const (
 )
 
 // A mixture runs a [moe] for a few tokens as one launch of kernels/gemv_mixture.cu. Like a chain, that needs the whole GPU. Large experts
-// gain nothing, since their launches are long anyway.
+// keep their own launches, which are too long for the start of one to count.
 type mixture struct {
 	args kernels.MixtureArgs
 	// blocks is 0 if the kernel cannot run it.

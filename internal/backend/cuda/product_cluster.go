@@ -38,10 +38,11 @@ func (p *product) suitsCluster(tokens int) bool {
 // clusterShapeFor returns a shape whose blocks all run at once, if there is one.
 func (p *product) clusterShapeFor(tokens int) (shape clusterShape, ok bool) {
 	const mostWorkers, fewestParts = 20, 256
-	mostStagedBytes := p.backend.modules.SharedBytes(kernels.ID(kernels.GEMMCluster)) - 16<<10 // The rest is for the inbox.
 	if !p.suitsCluster(tokens) {
 		return shape, false
 	}
+	room := p.backend.modules.SharedBytes(kernels.ID(kernels.GEMMCluster))
+	mostStagedBytes := room - 16<<10 // The rest is for the inbox.
 	runs := kernels.CeilDiv(int(p.args.Segments[0].Columns), partUnit)
 	stagedBytes := func() int {
 		return driver.SizeOf[bf16](kernels.ClusterTokens * kernels.CeilDiv(runs, shape.members) * partUnit)
@@ -65,7 +66,7 @@ func (p *product) clusterShapeFor(tokens int) (shape clusterShape, ok bool) {
 	shape.workers = shape.blockTiles * cmp.Or(p.fixedSplit, kernels.CeilDiv(chunks, kernels.CeilDiv(chunks, mostWorkers/shape.blockTiles)))
 	inbox := kernels.RoundUp(driver.SizeOf[float32](kernels.RoundUp(tokens, shape.members)*shape.blockTiles*kernels.TileRows), 128)
 	shape.sharedBytes = inbox + max(stagedBytes(), driver.SizeOf[float32](shape.workers*kernels.ClusterTokens*kernels.ClusterPitch))
-	return shape, shape.sharedBytes <= p.backend.modules.SharedBytes(kernels.ID(kernels.GEMMCluster))
+	return shape, shape.sharedBytes <= room
 }
 
 func (p *product) lowerCluster(l *launch.List, tokens int, shape clusterShape) {

@@ -10,10 +10,10 @@ import (
 	"github.com/lucid/lucid/internal/program"
 )
 
-// unevenTranscript returns the bits of the choices of five sequences, from too short to select to long enough for several runs of keys in a warp.
-func unevenTranscript(t *testing.T, device backend.Backend, prog *program.Program) (bits []uint32) {
+// unevenTranscript returns the bits of the choices of sequences of some lengths, in four rounds of steps. A step has a count for each.
+func unevenTranscript(t *testing.T, device backend.Backend, prog *program.Program, lengths []int, steps [][]int) (bits []uint32) {
 	const pages = 320
-	lengths, positions := []int{3, 157, 700, 20000, 2047}, make([]int, 5)
+	positions := make([]int, len(lengths))
 	// A longer step would be cut into slices, but only where launches are fused.
 	limits := backend.Limits{Tokens: 128, Sequences: len(lengths), Outputs: 32, Context: pages * program.PageSize}
 	compiled, err := device.Compile(prog, backend.Options{MaxPages: pages * len(lengths), Limits: limits})
@@ -57,7 +57,7 @@ func unevenTranscript(t *testing.T, device backend.Backend, prog *program.Progra
 		}
 	}
 	for range 4 {
-		for _, counts := range [][]int{{1, 1, 1, 1, 1}, {0, 0, 0, 1}, {2, 4, 1, 4, 3}, {0, 0, 1}, {1, 1, 1, 28, 1}, {0, 0, 0, 0, 6}} {
+		for _, counts := range steps {
 			step(counts, true)
 		}
 	}
@@ -85,15 +85,17 @@ func eachIndexer(t *testing.T, test func(t *testing.T, prog *program.Program, de
 	}
 }
 
-func TestScoringWhileAbsorbingChangesNoBit(t *testing.T) {
+// The sequences are from too short to select to long enough for several runs of keys in a warp.
+func TestScoringWhileAbsorbingOrInPairsChangesNoBit(t *testing.T) {
+	lengths, steps := []int{3, 157, 700, 20000, 2047}, [][]int{{1, 1, 1, 1, 1}, {0, 0, 0, 1}, {2, 4, 1, 4, 3}, {0, 0, 1}, {1, 1, 1, 28, 1}, {0, 0, 0, 0, 6}, {0, 2}, {0, 0, 0, 4}, {2, 0, 2}}
 	eachVariant(t, func(t *testing.T, device *Backend) {
 		eachIndexer(t, func(t *testing.T, prog *program.Program, degree int) {
 			run := func(unfused bool) []uint32 {
 				if degree > 1 {
-					return unevenTranscript(t, sharedRanks(t, degree, func(_ int, b *Backend) { b.unfused = unfused }), prog)
+					return unevenTranscript(t, sharedRanks(t, degree, func(_ int, b *Backend) { b.unfused = unfused }), prog, lengths, steps)
 				}
 				device.unfused = unfused
-				return unevenTranscript(t, device, prog)
+				return unevenTranscript(t, device, prog, lengths, steps)
 			}
 			compareTranscripts(t, run(false), run(true))
 		})

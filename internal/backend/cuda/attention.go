@@ -42,7 +42,7 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 		query := c.input(c.buffer(op.Query), nil)
 		absorb = c.newHeadProduct(query, nope+rope, op.KeyUp, absorbed, kernels.LatentRow)
 		absorb.latentRows, rows.Query, rows.QueryStride = rows, query.Staged, query.Stride
-		if op.Sparse && nope <= partUnit && !absorb.general { // absorb_and_score, which may take its place, sums the columns whole.
+		if (op.Sparse && nope <= partUnit || nope <= kernels.AbsorbedSlices*kernels.SliceColumns) && !absorb.general { // The kernels that may take its place sum the columns whole.
 			absorb.fixedSplit = 1
 		}
 	}
@@ -55,6 +55,7 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 	})
 
 	layout := headLayout{heads: room, groups: 1, valueSize: kernels.Latent, rowColumns: kernels.LatentRow, rowBytes: rowBytes, allowsFew: true, hasWGMMA: c.backend.modules.Hopper()}
+	layout.hasClusters = c.backend.modules.Capability >= 90
 	layout.precedesChain = c.chainer.blocks > 0 && c.runner.PDL && packing.AllCommon([]quant.Type{op.ValueUp.Type})
 	if c.takesPromptKernels() && !c.options.FP8Cache {
 		layout.promptQueries = manyQueries
@@ -245,6 +246,8 @@ func (b *Backend) lowerAttention(l *launch.List, st *step, plan *attentionPlan, 
 		if chosen = variants.ordered; !st.replayable { // Decode seldom spills, and gains from leaving room.
 			grid.SharedBytes += b.modules.SpillBytes
 		}
+	case plan.members > 0:
+		chosen, grid = kernels.AttendLatentCluster, launch.Grid{X: plan.members, Y: grid.X, Threads: kernels.DecodeThreads, SharedBytes: kernels.DecodeSharedBytes, Clustered: true}
 	case plan.blockQueries == fewQueries:
 		chosen, grid.Threads, grid.SharedBytes = kernels.AttendLatentDecode, kernels.DecodeThreads, kernels.DecodeSharedBytes
 	}

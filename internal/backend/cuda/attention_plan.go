@@ -23,8 +23,8 @@ type headLayout struct {
 	topK, ratio int
 	stripe      program.Stripe
 	// allowsFew says that decode steps may use blocks of fewQueries.
-	allowsFew bool
-	hasWGMMA  bool
+	allowsFew             bool
+	hasWGMMA, hasClusters bool
 	// precedesChain says that a chain can start beside a lone token's attention, on the multiprocessors that this leaves.
 	precedesChain bool
 	// promptQueries, unless 0, is the size of the blocks of kernels/attention_prompt.cu, which then takes all other steps.
@@ -68,6 +68,8 @@ type attentionPlan struct {
 	prompt, packed bool
 	// unsplit says that selections, which bound the keys, fill the GPU well enough without a merge.
 	unsplit bool
+	// members, unless 0, is the size of the clusters that then take the items.
+	members int
 	runs    []tokenRun
 
 	// These are on the GPU.
@@ -158,6 +160,18 @@ func (p *attentionPlan) suitsFewQueries(tokens int, manyKeys bool) bool {
 // decodes says that the step takes kernels/attention_decode.cu.
 func (p *attentionPlan) decodes() bool { return p.blockQueries == fewQueries && !p.ordered }
 
+// clusterSize returns how many blocks should share a selection's keys and merge their results, or 0 if those would take too long.
+func (p *attentionPlan) clusterSize(tokens int) int {
+	items, tiles := tokens*p.headBlocks(), kernels.CeilDiv(p.selectedKeys(), kernels.TileKeys)
+	for members := kernels.MergingMembers; members > 1 && p.hasClusters; members-- {
+		// A launch that merges takes about as long as two turns.
+		if turns := kernels.CeilDiv(tiles, members); items <= clustersOf(members, p.multiprocessors) && turns <= 1+kernels.CeilDiv(tiles, max(p.maxSplits()/tokens, 1)) && turns < tiles {
+			return kernels.CeilDiv(tiles, turns)
+		}
+	}
+	return 0
+}
+
 // update plans a batch. In a replayable step the lists' lengths depend only on its shape.
 func (p *attentionPlan) update(batch *backend.Batch, st *step) {
 	tokens, fixed, expanded := len(batch.Tokens), st.replayable, st.expanded
@@ -173,7 +187,10 @@ func (p *attentionPlan) update(batch *backend.Batch, st *step) {
 			p.blocks = min(p.blocks, kernels.CeilDiv(p.selectedKeys(), kernels.TileKeys)*p.headBlocks())
 		}
 	}
-	p.unsplit = fixed && p.topK > 0 && p.decodes() && 2*tokens > p.maxSplits()
+	if p.unsplit, p.members = false, 0; fixed && p.topK > 0 && p.decodes() {
+		p.members = p.clusterSize(tokens)
+		p.unsplit = p.members > 0 || 2*tokens > p.maxSplits()
+	}
 	p.findRuns(batch, expanded)
 	p.items, p.merges = p.items[:0], p.merges[:0]
 	share, part := p.share(), 0

@@ -42,7 +42,7 @@ func (ch *chain) connect(stage *kernels.ChainStage) bool {
 		if in.Squares != 0 && maker.Mail.Squares == 0 {
 			maker.Mail.Squares = ch.reserveMail(driver.SizeOf[float32](int(in.Parts)))
 		}
-		if in.Staged, stage.Polled = ch.mailAt(maker.Mail.Staged), 1; in.Squares != 0 {
+		if in.Staged, in.Stride, stage.Polled = ch.mailAt(maker.Mail.Staged), stage.Columns, 1; in.Squares != 0 {
 			in.Squares = ch.mailAt(maker.Mail.Squares)
 		}
 		break
@@ -50,13 +50,18 @@ func (ch *chain) connect(stage *kernels.ChainStage) bool {
 	return true
 }
 
+// mailBytes returns the size of a chain's mail in a step of so many tokens. Its last handoverBytes are kept for [handOver].
+func mailBytes(tokens int) int { return tokens*tokenMailBytes + handoverBytes }
+
+const tokenMailBytes, handoverBytes = 128 << 10, 56 << 10
+
 // mailLineWords aligns the places in the mail. The first line is left out, since 0 means none.
 const mailLineWords = 32
 
-// reserveMail returns a place as in [kernels.StageMail].
+// reserveMail returns a place as in [kernels.StageMail], with so many bytes for each token.
 func (ch *chain) reserveMail(bytes int) int32 {
 	at := ch.mailWords
-	ch.mailWords += kernels.RoundUp(kernels.CeilDiv(bytes, 4), mailLineWords)
+	ch.mailWords += kernels.RoundUp(kernels.CeilDiv(int(ch.args.Tokens)*bytes, 4), mailLineWords)
 	return int32(at)
 }
 
@@ -65,5 +70,5 @@ func (ch *chain) mailAt(place int32) driver.Address {
 }
 
 func (ch *chain) spareMailBytes() int {
-	return kernels.ChainMailBytes - driver.SizeOf[uint32](ch.mailWords)
+	return int(ch.args.MailBytes) - handoverBytes - driver.SizeOf[uint32](ch.mailWords)
 }

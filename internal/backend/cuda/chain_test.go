@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
 	"github.com/lucid/lucid/internal/backend"
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
+	"github.com/lucid/lucid/internal/backend/cuda/launch"
 	"github.com/lucid/lucid/internal/program"
 	"github.com/lucid/lucid/internal/weights/quant"
 )
@@ -46,7 +48,7 @@ func TestChainsChangeNoBit(t *testing.T) {
 		eachChainedProgram(t, func(t *testing.T, prog *program.Program) {
 			run := func(deterministic, unfused bool, fewestChained int) []uint32 {
 				device.unfused, device.fewestChained = unfused, fewestChained
-				return transcript(t, device, prog, backend.Options{Deterministic: deterministic}, false, 5, 1, 1, 2, 1, 100, 100, 100, 1, 1, 1)
+				return transcript(t, device, prog, backend.Options{Deterministic: deterministic}, false, 5, 1, 1, 2, 1, 100, 100, 100, 1, 1, 1, 3, 4)
 			}
 			compareTranscripts(t, run(true, false, 0), run(true, false, math.MaxInt))
 			compareTranscripts(t, run(false, false, 0), run(false, true, 0))
@@ -63,6 +65,42 @@ func TestRanksChainsExchangeTheirSums(t *testing.T) {
 	plain := run(math.MaxInt, math.MaxInt)
 	compareTranscripts(t, run(0, 0), plain)
 	compareTranscripts(t, run(0, math.MaxInt), plain)
+}
+
+// A batch's chains are never deterministic. Those of single operations leave the sums to a kernel of their own.
+func TestRanksChainsExchangeABatchsSums(t *testing.T) {
+	prog := synthModel(t, chainShape).Program.WithCacheDegree(2)
+	run := func(unfused bool) []uint32 {
+		ranks := sharedRanks(t, 2, func(_ int, b *Backend) { b.alwaysFuse, b.unfused = true, unfused })
+		return transcript(t, ranks, prog, backend.Options{}, false, 5, 2, 1, 6, 3, 4)
+	}
+	compareTranscripts(t, run(false), run(true))
+}
+
+// Steps whose tokens are all outputs are graphs, in which attention's results and the absorbed queries pass as mail. With a split cache a rank that
+// runs alone only imitates the selection, and for over 4 tokens it does so differently if it polls.
+func TestDecodeStepsMailChangesNoBit(t *testing.T) {
+	const rank, flash = "glm5,dense=0,moe=2,experts=64,vocabulary=512", "flash,dense=0,moe=2,experts=8,vocabulary=512"
+	eachVariant(t, func(t *testing.T, device *Backend) {
+		for _, c := range []struct {
+			shape         string
+			ranks, degree int
+		}{{rank, 8, 8}, {rank, 8, 1}, {flash, 1, 1}} {
+			share, err := program.Shard(synthModel(t, c.shape).Program.WithCacheDegree(c.degree), 0, c.ranks)
+			if err != nil {
+				t.Fatal(err)
+			}
+			steps := [][]int{{1}, {0, 1}, {0, 0, 1}, {0, 0, 0, 1}, {0, 0, 0, 4}, {1, 1, 1}, {0, 2, 0, 0, 2}}
+			if c.degree == 1 {
+				steps = append(steps, []int{1, 1, 1, 2, 1})
+			}
+			run := func(unfused bool) []uint32 {
+				device.unfused = unfused
+				return unevenTranscript(t, device, share, []int{0, 31, 100, 2200, 2046}, steps)
+			}
+			t.Run(fmt.Sprint(c), func(t *testing.T) { compareTranscripts(t, run(false), run(true)) })
+		}
+	})
 }
 
 // A chain wants every multiprocessor, so only one of the models has chains. Deterministic sums give both the same bits.
@@ -111,23 +149,28 @@ func loneToken(position int) *backend.Batch {
 // Nothing orders the writes of a chain's blocks.
 func TestAChainWritesEachPlaceOnce(t *testing.T) {
 	eachChainedProgram(t, func(t *testing.T, prog *program.Program) {
-		records := lowerStep(dryRun(t, prog, backend.Options{}, nil), loneToken(0))
-		for i := range records {
-			chain, writers := argsAt(records, i, kernels.GEMVChain), map[driver.Address]int{}
-			for n := 0; chain != nil && n < len(chain.Stages); n++ {
-				s := chain.Stages[n]
-				if s.Mail.Values != 0 {
-					s.Sink.Values = 0
+		c := dryRun(t, prog, backend.Options{}, nil)
+		checkWriters(t, lowerStep(c, loneToken(0)))
+		checkWriters(t, lowerStep(c, streams(4, 0)))
+	})
+}
+
+func checkWriters(t *testing.T, records []launch.Record) {
+	for i := range records {
+		chain, writers := chainAt(records, i), map[driver.Address]int{}
+		for n := 0; chain != nil && n < len(chain.Stages); n++ {
+			s := chain.Stages[n]
+			if s.Mail.Values != 0 {
+				s.Sink.Values = 0
+			}
+			for _, place := range []driver.Address{s.Sink.Values, s.Sink.Staged, s.Sink.Squares} {
+				if earlier, ok := writers[place]; ok && place != 0 {
+					t.Errorf("stages %d and %d of launch %d write the same place", earlier, n, i)
 				}
-				for _, place := range []driver.Address{s.Sink.Values, s.Sink.Staged, s.Sink.Squares} {
-					if earlier, ok := writers[place]; ok && place != 0 {
-						t.Errorf("stages %d and %d of launch %d write the same place", earlier, n, i)
-					}
-					writers[place] = n
-				}
+				writers[place] = n
 			}
 		}
-	})
+	}
 }
 
 func TestAChainStartsBesideAttention(t *testing.T) {
@@ -143,10 +186,10 @@ func TestAChainStartsBesideAttention(t *testing.T) {
 			if chain == nil || at < 0 {
 				continue
 			}
-			if free := c.backend.multiprocessors - records[at].Grid.X; int(max(chain.EndBlocks[0], chain.EndBlocks[1])) > free || chain.Stages[0].Polled == 0 {
+			if free := c.backend.multiprocessors - records[at].Grid.Blocks(); int(max(chain.EndBlocks[0], chain.EndBlocks[1])) > free || chain.Stages[0].Polled == 0 {
 				t.Errorf("%s: the first products end at blocks %v, of %d that are free, and polling is %d", shape, chain.EndBlocks[:2], free, chain.Stages[0].Polled)
 			}
-			if layers++; layers > 1 && argsAt(records, at, kernels.AttendLatentDecode).HoldsNext != 0 {
+			if layers++; layers > 1 && decodeAttentionAt(records, at).HoldsNext != 0 {
 				t.Errorf("%s: attention %d holds back the chain", shape, layers)
 			}
 		}
@@ -156,26 +199,43 @@ func TestAChainStartsBesideAttention(t *testing.T) {
 	}
 }
 
-// A layer's chain reaches from its attention's results to the next one's queries.
-func TestARanksLayerHasOneChain(t *testing.T) {
-	share, err := program.Shard(synthModel(t, "glm5,dense=0,moe=3,experts=16,vocabulary=512").Program.WithCacheDegree(8), 0, 8)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, change := range []func(*Backend){nil, asSM120} {
-		c := dryRun(t, share, backend.Options{}, change)
-		records := lowerStep(c, loneToken(5000))
+// A layer's chain reaches from its attention's results to the next one's queries. On sm_120 it has room for two tokens.
+func TestALayerHasOneChain(t *testing.T) {
+	const rank, flash = "glm5,dense=0,moe=3,experts=16,vocabulary=512", "flash,dense=0,moe=3,experts=16,vocabulary=512"
+	const selection = " propose_heads merge_heads attend_latent_cluster merge_polled_stripes"
+	for _, c := range []struct {
+		shape         string
+		ranks, tokens int
+		change        func(*Backend)
+		want          string
+	}{
+		{rank, 8, 1, nil, "gemv_chain absorb_and_score" + selection},
+		{rank, 8, 1, asSM120, "gemv_chain absorb_and_score" + selection},
+		{rank, 8, 4, nil, "gemv_chain_batch absorb_queries score_pair_positions" + selection},
+		{rank, 8, 2, asSM120, "gemv_chain_batch absorb_queries score_pair_positions" + selection},
+		{rank, 8, 6, nil, "gemv_chain_batch absorb_and_score" + selection},
+		{flash, 1, 1, nil, "gemv_chain absorb_queries+mail attend_latent_decode merge_attention_few"},
+	} {
+		share, err := program.Shard(synthModel(t, c.shape).Program.WithCacheDegree(c.ranks), 0, c.ranks)
+		if err != nil {
+			t.Fatal(err)
+		}
+		batch := streams(c.tokens, 5000)
+		batch.Sequences = []backend.Sequence{backend.NewRun(0, 5000, c.tokens, make([]int32, 128))}
+		records := lowerStep(dryRun(t, share, backend.Options{}, c.change), batch)
 		var layer []string
 		for i, r := range records {
-			if argsAt(records, i, kernels.GEMVChain) != nil && layer != nil {
+			if chainAt(records, i) != nil && layer != nil {
 				break
-			} else if layer != nil || argsAt(records, i, kernels.GEMVChain) != nil {
+			} else if layer != nil || chainAt(records, i) != nil {
 				layer = append(layer, r.Kernel.String())
 			}
+			if absorb := argsAt(records, i, kernels.AbsorbQueries); absorb != nil && absorb.Mailed != 0 {
+				layer[len(layer)-1] += "+mail"
+			}
 		}
-		want := []string{"gemv_chain", "absorb_and_score", "propose_heads", "merge_heads", "attend_latent_decode", "merge_attention_few", "merge_polled_stripes"}
-		if !slices.Equal(layer, want) {
-			t.Errorf("on sm_%d a layer launches %v, want %v", c.backend.modules.Capability, layer, want)
+		if got := strings.Join(layer, " "); got != c.want {
+			t.Errorf("%s: a layer of %d tokens launches %s, want %s", c.shape, c.tokens, got, c.want)
 		}
 	}
 }

@@ -40,19 +40,29 @@ func (c *compiler) experts(op *program.Experts) {
 	}
 	m := c.newMoE(c.routerOf(op), c.input(c.buffer(op.In), op.Norm), op.Routed, op.Shared, c.residual(op.Residual, op.Overwrite))
 	m.hold(0, op.First, op.Routed.Gate.Stack)
-	whole := c.newMixture(m)
+	whole, chainer := c.newMixture(m), &c.chainer
+	var chained [mostChainedTokens + 1]bool
+	if c.stream.Err == nil {
+		chained = chainer.offer(m)
+	}
+	awaitsChain := func(st *step) bool { return chainer.links(st.tokenCount) && chained[st.rows] }
 	c.add(func(l *launch.List, st *step) {
-		if whole.takes(st.rows) {
+		switch {
+		case awaitsChain(st):
+		case whole.takes(st.rows):
 			whole.lowerRouting(l, m)
-		} else {
+		default:
 			m.lowerGrouping(l, st.rows)
 		}
 	})
 	c.awaitSlices()
 	c.add(func(l *launch.List, st *step) {
-		if whole.takes(st.rows) {
+		switch {
+		case awaitsChain(st):
+			m.lowerByToken(l, st.rows)
+		case whole.takes(st.rows):
 			whole.lower(l)
-		} else {
+		default:
 			m.lowerProducts(l, st.rows)
 		}
 	})

@@ -15,8 +15,8 @@ type fuser struct {
 }
 
 // fuse has kernels take on the work of small neighbours, each of whose launches would cost a decode step about 2 µs. It changes
-// no bit of a result or of a message, so ranks need not agree on it.
-func (f *fuser) fuse(records []launch.Record) []launch.Record {
+// no bit of a result or of a message, so ranks need not agree on it. With byOp, every operation must leave its results in its buffers.
+func (f *fuser) fuse(records []launch.Record, byOp bool) []launch.Record {
 	f.made.Reset()
 	kept := records[:0]
 	for i := range records {
@@ -26,6 +26,7 @@ func (f *fuser) fuse(records []launch.Record) []launch.Record {
 			continue
 		}
 		sendPartAsMade(last, records[i:])
+		f.absorbBesideChain(kept, records[i:], byOp)
 		kept = append(kept, *r)
 	}
 	return kept
@@ -41,6 +42,10 @@ func argsAt[Args any](records []launch.Record, index int, k kernels.Kernel[Args]
 
 func gemvAt(records []launch.Record) *kernels.ProductArgs {
 	return cmp.Or(argsAt(records, 0, kernels.GEMV), argsAt(records, 0, kernels.GEMVGeneral))
+}
+
+func chainAt(records []launch.Record, index int) *kernels.ChainArgs {
+	return cmp.Or(argsAt(records, index, kernels.GEMVChain), argsAt(records, index, kernels.GEMVChainBatch))
 }
 
 // In these, last has the latest record that is kept, and next those from the current one on. True says that the current one can go.

@@ -118,7 +118,7 @@ func TestADecodeStepsSmallLaunchesAreFused(t *testing.T) {
 	batch := &backend.Batch{Tokens: []int32{1}, Sequences: []backend.Sequence{{Position: 5000, Count: 1, Pages: make([]int32, 128)}}, Outputs: []backend.Output{{}}}
 	var layer []string
 	for _, r := range lowerStep(c, batch) {
-		if r.Kind == launch.Kernel && c.program.Ops[r.Op].Where().Layer == 1 {
+		if r.Kind == launch.Kernel && r.Op != launch.NoOp && c.program.Ops[r.Op].Where().Layer == 1 {
 			layer = append(layer, r.Kernel.String())
 			if slices.ContainsFunc(r.Accesses(), func(a launch.Access) bool { return a.Name == "Sum.State" }) {
 				layer[len(layer)-1] += "+sum"

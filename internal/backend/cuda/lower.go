@@ -1,7 +1,11 @@
 package cuda
 
 import (
+	"slices"
+	"unsafe"
+
 	"github.com/lucid/lucid/internal/backend"
+	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 )
@@ -14,14 +18,22 @@ func (e *executor) lowerPrologue(batch *backend.Batch, f *flight) []launch.Recor
 	e.lowerCopies(l, batch)
 	e.slots.lowerRestarts(l, batch)
 	if f.tops = f.tops[:0]; len(batch.Tokens) > 0 {
-		if e.collectives.LowerStep(l); len(batch.Tokens) == 1 {
-			e.chainer.lowerStep(l)
-		}
-		if l.AddCopy(e.description, e.describe(batch, f)); e.offload != nil {
+		if e.lowerStart(l, e.describe(batch, f)); e.offload != nil {
 			e.offload.LowerBalancing(l)
 		}
 	}
 	return l.Records
+}
+
+// lowerStart adds the copy of the description, with what else the step's first kernel may read before it waits.
+func (e *executor) lowerStart(l *launch.List, description []byte) {
+	const pieceBytes, threads = 16, 256
+	args := kernels.StepStartArgs{
+		Pinned: driver.Address(uintptr(unsafe.Pointer(&description[0]))), Description: e.description, Mail: e.chainer.mail,
+		Pieces: int32(len(description) / pieceBytes), MailPieces: int32(e.chainer.firstMailBytes(e.step.tokenCount) / pieceBytes),
+	}
+	args.Counter, args.Step = e.collectives.NextStep()
+	launch.AddKernel(l, kernels.StartStep, launch.Grid{X: kernels.CeilDiv(int(max(args.Pieces, args.MailPieces)), threads), Threads: threads}, &args).NoPDL = true
 }
 
 // beatsInAStep is how often a long step shows progress. Each takes some microseconds.
@@ -42,11 +54,13 @@ func (e *executor) lowerBody() []launch.Record {
 			e.collectives.LowerBeat(&e.body)
 		}
 	}
-	if e.step.tokenCount == 1 {
-		e.body.Records = e.chainer.link(e.body.Records, e.step.traced || e.step.profiled || e.backend.unfused)
-	}
+	byOp := e.step.traced || e.step.profiled || e.backend.unfused
+	e.body.Records = e.chainer.link(e.body.Records, e.step.tokenCount, byOp)
 	if e.traffic = e.collectives.Traffic(); !e.backend.unfused {
-		e.body.Records = e.fuser.fuse(e.body.Records)
+		e.body.Records = e.fuser.fuse(e.body.Records, byOp)
+	}
+	if first := slices.IndexFunc(e.body.Records, func(r launch.Record) bool { return r.Kind == launch.Kernel && !r.OnCopyStream }); first >= 0 {
+		e.body.Records[first].NoPDL = true // It reads the description at once.
 	}
 	return e.body.Records
 }

@@ -160,6 +160,7 @@ func unwrittenReads(c *compiler, records []launch.Record) (faults []string) {
 			written[cmp.Or(scratch.(*buffer).values, scratch.(*buffer).staged)] = true
 		}
 	}
+	written[driver.Address(uintptr(unsafe.Pointer(&c.flights[0].description[0])))] = true
 	for _, at := range c.vectors {
 		written[at] = true
 	}

@@ -47,7 +47,7 @@ func checkStreams(t *testing.T, device backend.Backend, prog *program.Program, c
 func TestFewTokensAtTrueWidths(t *testing.T) {
 	eachVariant(t, func(t *testing.T, device *Backend) {
 		for _, shape := range []string{rankShape, "flash,dense=0,moe=2,experts=12,vocabulary=512", "qwen3.5-35b,moe=1,experts=24,vocabulary=512"} {
-			t.Run(shape, func(t *testing.T) { checkStreams(t, device, synthModel(t, shape).Program, 32, 5, 8, 13) })
+			t.Run(shape, func(t *testing.T) { checkStreams(t, device, synthModel(t, shape).Program, 32, 5, 8, 13, 2, 3, 4, 6, 7) })
 		}
 	})
 }

@@ -16,14 +16,14 @@ type clusterShape struct{ members, blockTiles, workers, sharedBytes int }
 
 // clustersOf returns how many clusters of a size are likely to run at once. Each lies within one group of multiprocessors, and the
 // groups differ between cards of one model. Those must sum alike, so the driver is not asked.
-func (b *Backend) clustersOf(members int) int {
+func clustersOf(members, multiprocessors int) int {
 	switch {
 	case members <= 2:
-		return b.multiprocessors / members
+		return multiprocessors / members
 	case members <= 4:
-		return b.multiprocessors * 10 / 11 / members
+		return multiprocessors * 10 / 11 / members
 	}
-	return b.multiprocessors * 7 / 8 / members
+	return multiprocessors * 7 / 8 / members
 }
 
 // suitsCluster says that a product is small enough for the launch that it saves to count.
@@ -57,7 +57,7 @@ func (p *product) clusterShapeFor(tokens int) (shape clusterShape, ok bool) {
 		(stagedBytes() > mostStagedBytes || p.heads == 1 && clusters(1)*shape.members < fewestParts) {
 		shape.members *= 2
 	}
-	for shape.blockTiles = 1; clusters(shape.blockTiles) > p.backend.clustersOf(shape.members); shape.blockTiles++ {
+	for shape.blockTiles = 1; clusters(shape.blockTiles) > clustersOf(shape.members, p.backend.multiprocessors); shape.blockTiles++ {
 		if shape.blockTiles == mostWorkers {
 			return shape, false
 		}

@@ -103,9 +103,9 @@ func (c *compiler) sliceSum(residual program.Buffer, sum *collective.AllReduce, 
 			s.awaitedBy++ // They first group their slots.
 		}
 	}
-	nextIsWhole := !c.isSliced(u.writer)
+	nextIsWhole, deterministic := !c.isSliced(u.writer), c.options.Deterministic
 	return func(l *launch.List, st *step) {
-		collectives.LowerReduceScatter(l, sum, st.rows)
+		collectives.LowerReduceScatter(l, sum, st.rows, deterministic)
 		if collectives.LowerRowGather(l, staged, st.rows); nextIsWhole || st.traced {
 			collectives.LowerRowGather(l, values, st.rows)
 		}

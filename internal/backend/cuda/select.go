@@ -15,6 +15,8 @@ const (
 	// Of more scores than one block holds, selection takes two stages, with up to listParts blocks for each token, in steps
 	// of at most listTokens.
 	listTokens, listParts = 32, 8
+	// mostPairedTokens is the largest step whose tokens are scored in pairs. A larger one is scored as it absorbs its queries.
+	mostPairedTokens = 4
 )
 
 // A selection is a buffer of the kind [program.Selection]. It lists the keys of each token that has more candidates than it keeps.
@@ -130,6 +132,9 @@ func (b *Backend) lowerScoring(l *launch.List, st *step, a *kernels.ScoringArgs)
 	tokens, keys := int(a.EndToken-a.FirstToken), int(a.Stride)
 	stagedBytes := int(a.PaddedHeads) * (driver.SizeOf[bf16](kernels.IndexSize) + driver.SizeOf[float32](1))
 	switch {
+	case st.replayable && st.pairs && tokens == st.rows && tokens <= mostPairedTokens && 2*stagedBytes <= kernels.MaxSharedBytes:
+		shares := min(kernels.CeilDiv(keys, 32), max(b.multiprocessors/(tokens/2), 1))
+		launch.AddKernel(l, kernels.ScorePairPositions, launch.Grid{X: shares, Y: tokens / 2, Threads: 256, SharedBytes: 2 * stagedBytes}, a)
 	case st.replayable && stagedBytes <= kernels.MaxSharedBytes:
 		const fewestShares = 16 // of a long context among short ones
 		shares := min(kernels.CeilDiv(keys, 32), max(2*b.multiprocessors/tokens, fewestShares), b.multiprocessors)

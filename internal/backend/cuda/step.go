@@ -29,6 +29,8 @@ type shape struct {
 	drafts  bool
 	// sharesKeys says that attention is better cut as for a prompt.
 	sharesKeys bool
+	// pairs says that each sequence has an even number of tokens.
+	pairs bool
 	// manyKeys says that its tokens attend to more than fewKeys of a stripe in all.
 	manyKeys bool
 }
@@ -121,11 +123,12 @@ func addList[T any](d *describer, values []T) driver.Address {
 func (e *executor) describe(batch *backend.Batch, f *flight) []byte {
 	count, pages, keys := len(batch.Tokens), 0, 0
 	st := &e.step
-	*st = step{shape: shape{tokenCount: count, outputCount: len(batch.Outputs), drafts: batch.Drafts()}}
+	*st = step{shape: shape{tokenCount: count, outputCount: len(batch.Outputs), drafts: batch.Drafts(), pairs: !e.backend.unfused}}
 	st.replayable = count <= maxGraphRun*len(batch.Sequences) && count <= maxGraphTokens &&
 		(st.outputCount == count || st.drafts && st.outputCount == 0)
 	for _, sequence := range batch.Sequences {
 		st.longest = max(st.longest, sequence.Position+sequence.Count)
+		st.pairs = st.pairs && sequence.Count%2 == 0
 		pages += program.PagesFor(sequence.Position + sequence.Count)
 		keys += sequence.Count * min(sequence.Position+sequence.Count, cmp.Or(e.denseUpTo, e.limits.Context))
 	}

@@ -27,7 +27,8 @@ func TestTour(t *testing.T) {
 		for _, name := range []string{"gemm_loaded", "score_prompt_positions", "attend_latent_prompt", "attend_heads_256_prompt", "transpose_matrices", "join_queries", "gather_latents"} {
 			unseen[name] = device.modules.Hopper()
 		}
-		unseen["gemm"], unseen["gemm_cluster"] = !device.modules.Hopper(), device.modules.Capability >= 90
+		unseen["gemm"] = !device.modules.Hopper()
+		unseen["gemm_cluster"], unseen["attend_latent_cluster"] = device.modules.Capability >= 90, device.modules.Capability >= 90
 		maps.DeleteFunc(unseen, func(_ string, wanted bool) bool { return !wanted })
 		device.alwaysExpand = true
 		latent, grouped := synthModel(t, "tiny,hidden=512,dense=0,moe=2,index-heads=32").Program, groupedProgram()
@@ -39,7 +40,7 @@ func TestTour(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		chained, err := program.Shard(synthModel(t, chainShape).Program.WithCacheDegree(2), 0, 2)
+		chained, err := program.Shard(synthModel(t, chainShape+",top-k=160").Program.WithCacheDegree(2), 0, 2)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -51,7 +52,7 @@ func TestTour(t *testing.T) {
 			{share, backend.Options{Deterministic: true}}, {headless, backend.Options{}}, {chained, backend.Options{}},
 			{latent, backend.Options{Offload: &backend.Offload{All: true, Threads: 2}}},
 			{grouped, backend.Options{}}, {grouped, backend.Options{Deterministic: true}},
-			{wideProgram(), backend.Options{}}, {synthModel(t, "flash,hidden=256,heads=2,dense=1,moe=0,dense-width=256,vocabulary=512").Program, backend.Options{}},
+			{wideProgram(), backend.Options{}}, {synthModel(t, "flash,hidden=256,heads=2,dense=2,moe=0,dense-width=256,vocabulary=512").Program, backend.Options{}},
 			{synthModel(t, "tiny-qwen,moe=2,interval=2").Program, backend.Options{}}, {synthModel(t, "tiny-glm5.3,moe=1").Program, backend.Options{}},
 		} {
 			tour(t, device, stop.program, stop.options, func(kernel string) { delete(unseen, kernel) })
@@ -63,7 +64,7 @@ func TestTour(t *testing.T) {
 }
 
 func tour(t *testing.T, device *Backend, prog *program.Program, options backend.Options, launched func(kernel string)) {
-	options.Limits, options.HostPages = backend.Limits{Tokens: 200, Sequences: 1, Outputs: 1, Context: 40000}, 1
+	options.Limits, options.HostPages = backend.Limits{Tokens: 200, Sequences: 1, Outputs: 2, Context: 40000}, 1
 	options.MaxPages = 5 // A long context brings in a second stage of selection.
 	compiled, err := device.Compile(prog, options)
 	if err != nil {
@@ -80,6 +81,10 @@ func tour(t *testing.T, device *Backend, prog *program.Program, options backend.
 			Token: sequence.Count - 1, Top: 2, Sampling: backend.Sampling{Temperature: 1, TopK: 40, TopP: 0.5},
 			Adjustments: []backend.Adjustment{{ID: 3, Repetition: 2}}, Allowed: slices.Repeat([]uint32{0x55555555}, prog.Vocabulary/32),
 		}}}
+		if sequence.Count == 2 { // as in a step that checks a draft
+			batch.Outputs = slices.Repeat(batch.Outputs, 2)
+			batch.Outputs[0].Token = 0
+		}
 		for i := range sequence.Count {
 			batch.Tokens = append(batch.Tokens, int32(i*37%prog.Vocabulary))
 		}

@@ -35,12 +35,13 @@ type lowered struct {
 	lastBarrier        int
 }
 
-// LowerStep adds what each step begins with.
-func (c *Communicator) LowerStep(l *launch.List) {
-	if c.ranks > 1 {
-		c.step++
-		launch.Add(l, launch.Record{Kind: launch.SetWord}, launch.WordArgs{At: c.watchdog.State, Value: c.step})
+// NextStep returns a word that must be stored before the next step's first barrier, and where. With one rank there is none.
+func (c *Communicator) NextStep() (at driver.Address, step uint32) {
+	if c.ranks <= 1 {
+		return 0, 0
 	}
+	c.step++
+	return c.watchdog.State, c.step
 }
 
 // BeginBody precedes the lowering of a step's operations.

@@ -93,8 +93,9 @@ func (c *Communicator) broadcastSlice(l *launch.List, g *RowGather, to kernels.O
 	launch.AddKernel(l, kernels.BroadcastSlice, grid, &args)
 }
 
-// LowerReduceScatter adds the records that finish an all-reduce for this rank's slice alone. Its bits are the all-reduce's.
-func (c *Communicator) LowerReduceScatter(l *launch.List, op *AllReduce, rows int) {
+// LowerReduceScatter adds the records that finish an all-reduce for this rank's slice alone. Its sums do not travel, so they are
+// rounded only if they must have the all-reduce's bits.
+func (c *Communicator) LowerReduceScatter(l *launch.List, op *AllReduce, rows int, sameBits bool) {
 	whole := rowBytes(op.Width)
 	by, fused := c.choiceFor(rows*whole).forManyRows(), len(l.Records)
 	scatter := c.send(l, parts, c.sliceRows(rows)*whole, false, by)
@@ -108,6 +109,7 @@ func (c *Communicator) LowerReduceScatter(l *launch.List, op *AllReduce, rows in
 	first, count := c.OwnSlice(rows)
 	launch.AddKernel(l, kernels.FinishAllReduce, launch.RowGrid(count, int32(op.Width)), &kernels.SummingArgs{
 		Inbox: scatter.Receive(l, rows), Sink: op.To.From(first), Width: int32(op.Width), Columns: int32(whole / 2), Parts: int32(c.ranks),
+		Unrounded: kernels.Flag(!sameBits),
 	})
 }
 

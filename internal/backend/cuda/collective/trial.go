@@ -67,7 +67,8 @@ func (t *trial) lower(times int, add func(*launch.List)) []launch.Record {
 
 func (t *trial) beginStep() {
 	var l launch.List
-	t.LowerStep(&l)
+	at, step := t.NextStep()
+	launch.Add(&l, launch.Record{Kind: launch.SetWord}, launch.WordArgs{At: at, Value: step})
 	t.runner.Run(l.Records)
 }
 

@@ -37,6 +37,7 @@ struct Attention {
   int item_count;
   int merge_polls;       // for the partial results, whose weights then lie as partial_attention.cuh says
   int holds_next;        // The next kernels poll, and must not start until earlier ones have cleared their messages.
+  int mailed;            // There is one token, whose queries are polled for. Only its own key need wait for the last kernel.
   int unpaged;           // a key is its row of `cache`
   float scale;           // includes log2(e)
 

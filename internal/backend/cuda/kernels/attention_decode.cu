@@ -3,22 +3,27 @@
 //
 // Each warp copies a panel of 64 columns of every tile, and scores those columns. The first 8 warps then add up the scores, 16 threads for
 // each query, and each adds its panel of the values. An item takes every `parts`-th tile, so its first does not depend on how many there are.
+// The blocks of a cluster share one item in that way.
 #include <limits.h>
 
-#include "attention.cuh"
+#include "cluster_merge.cuh"
 
-EXPORT constexpr int DECODE_QUERIES = 16, DECODE_THREADS = 288;
+EXPORT constexpr int DECODE_THREADS = 288;
 constexpr int PANELS = LATENT_ROW / 64, VALUE_PANELS = LATENT / 64;
 
 struct DecodeMemory {
   char tiles[2][PANELS][PANEL_BYTES];
-  float scores[PANELS][DECODE_QUERIES][TILE_KEYS];  // each 8 keys swizzled by the query
+  union {
+    float scores[PANELS][DECODE_QUERIES][TILE_KEYS];  // each 8 keys swizzled by the query
+    ClusterInbox inbox;
+  };
   uint32_t weights[DECODE_QUERIES][TILE_KEYS / 2 + 4];
   float2 factors[DECODE_QUERIES];  // the shrinking, and after the last tile the normaliser
   bf16* results[DECODE_QUERIES];
+  SplitBarrier received;
 };
 
-EXPORT constexpr int DECODE_SHARED_BYTES = 93696;
+EXPORT constexpr int DECODE_SHARED_BYTES = 96880;
 static_assert(sizeof(DecodeMemory) == DECODE_SHARED_BYTES && DECODE_THREADS == 32 * PANELS);
 
 // A warp's columns of the cache's rows. Lane i gives the row of key i, or -1 for zeros.
@@ -120,22 +125,27 @@ DEVICE void add_values(float (&sums)[32], const DecodeMemory& m, uint32_t panel)
   }
 }
 
-// The results pass through the warp's panel, so that they leave in long runs. They may be polled for.
-DEVICE void write_panel(const float (&sums)[32], const DecodeMemory& m, char* panel) {
+// The results pass through the warp's panel, so that they leave in long runs. Every 8 lanes get those of query 4 * i + lane / 8.
+DEVICE void gather_results(uint4 (&pieces)[4], const float (&sums)[32], const DecodeMemory& m, char* panel) {
   constexpr int PITCH = 128 + 16;
   const int lane = lane_id();
   const float normalisers[2] = {m.factors[lane / 4].y, m.factors[lane / 4 + 8].y};
-  uint4* to[4];
-#pragma unroll
-  for (int i = 0; i < 4; i++) to[i] = reinterpret_cast<uint4*>(m.results[4 * i + lane / 8]);
   __syncwarp();
 #pragma unroll
   for (int i = 0; i < 16; i++)
     *reinterpret_cast<uint32_t*>(panel + lane / 4 * PITCH + 4 * (lane % 4) + i % 2 * 8 * PITCH + i / 2 * 16) = make_pair(sums[2 * i] * normalisers[i % 2], sums[2 * i + 1] * normalisers[i % 2]);
   __syncwarp();
-  uint4 pieces[4];
 #pragma unroll
   for (int i = 0; i < 4; i++) pieces[i] = *reinterpret_cast<const uint4*>(panel + lane / 8 * PITCH + 16 * (lane % 8) + 4 * i * PITCH);
+}
+
+// They may be polled for.
+DEVICE void write_panel(const float (&sums)[32], const DecodeMemory& m, char* panel) {
+  const int lane = lane_id();
+  uint4 *to[4], pieces[4];
+#pragma unroll
+  for (int i = 0; i < 4; i++) to[i] = reinterpret_cast<uint4*>(m.results[4 * i + lane / 8]);
+  gather_results(pieces, sums, m, panel);
 #pragma unroll
   for (uint4& p : pieces) p = {never_zero(p.x), never_zero(p.y), never_zero(p.z), never_zero(p.w)};
 #pragma unroll
@@ -143,16 +153,35 @@ DEVICE void write_panel(const float (&sums)[32], const DecodeMemory& m, char* pa
     if (to[i]) to[i][threadIdx.x / 32 * 8 + lane % 8] = pieces[i];
 }
 
-KERNEL(DECODE_THREADS, attend_latent_decode, Attention) {
+#if __CUDA_ARCH__ >= 900
+// Run by the whole block, which has arrived in the cluster once it no longer reads its scores.
+DEVICE void merge_in_cluster(const Attention& args, const AttentionItem& item, const float (&sums)[32], float exponent, DecodeMemory& m, char* panel) {
+  if (warp_id() >= VALUE_PANELS) return await_cluster();
+  const ClusterMerge merge = {m.inbox, m.received};
+  uint4 pieces[4];
+  gather_results(pieces, sums, m, panel);
+  await_cluster();
+#pragma unroll
+  for (int i = 0; i < 4; i++) merge.send(4 * i + lane_id() / 8, threadIdx.x / 32 * 8 + lane_id() % 8, pieces[i]);
+  if (threadIdx.x % 16 == 0) merge.send_exponent(threadIdx.x / 16, exponent);
+  merge.finish(args, item, m.results);
+}
+#endif
+
+template <bool CLUSTERED>
+DEVICE void attend(const Attention& args) {
   extern __shared__ __align__(1024) char memory[];
   DecodeMemory& m = *reinterpret_cast<DecodeMemory*>(memory);
-  const AttentionItem item = args.items[blockIdx.x];
-  const bool sends = item.parts == 1 && args.partials.used();
+  const AttentionItem item = args.items[CLUSTERED ? blockIdx.y : blockIdx.x];
+  const bool mailed = !CLUSTERED && args.mailed, sends = item.parts == 1 && args.partials.used();
   if (!args.holds_next) pdl_launch_dependents();
   if (item.tokens == 0) return blockIdx.x == 0 ? pdl_wait() : void();
   const Token token = args.tokens[item.token];
-  const int lane = lane_id(), warp = warp_id(), step = item.parts * TILE_KEYS;
+  const int lane = lane_id(), warp = warp_id(), step = (CLUSTERED ? gridDim.x : item.parts) * TILE_KEYS;
   const Panel panel(args, warp);
+#if __CUDA_ARCH__ >= 900
+  if (CLUSTERED && threadIdx.x == 0) ClusterMerge{m.inbox, m.received}.start();
+#endif
 
   const Query own(item, threadIdx.x / 16);
   const size_t part = static_cast<size_t>(item.part + own.token * item.parts) * args.heads + own.head;
@@ -166,7 +195,7 @@ KERNEL(DECODE_THREADS, attend_latent_decode, Attention) {
   const char* query_rows[2] = {query_row(args, item, lane / 4, LATENT_ROW), query_row(args, item, lane / 4 + 8, LATENT_ROW)};
   // Until the count is known, this reads what may be an older selection's rows.
   const bool counted = item.selected && args.counts;
-  int end_key = counted ? args.top_k : item.end_key, first_key = item.first_key, rows[2];
+  int end_key = counted ? args.top_k : item.end_key, first_key = CLUSTERED ? blockIdx.x * TILE_KEYS : item.first_key, rows[2];
   const int* const list = item.selected ? args.selection + static_cast<size_t>(item.token) * args.top_k + lane : args.tables + token.table;
   const auto row_of = [&](int first) { return first + lane >= end_key ? -1 : item.selected ? list[first] : args.stripe.cache_row(list, first + lane); };
   const int visible = item.selected ? INT_MAX : args.stripe.count(token.position + own.token + 1);
@@ -179,18 +208,20 @@ KERNEL(DECODE_THREADS, attend_latent_decode, Attention) {
   } else {
 #pragma unroll
     for (int i = 0; i < 2; i++) panel.prefetch(rows[i] = row_of(first_key + i * step));
-    pdl_wait();
+    if (!mailed || first_key + TILE_KEYS >= end_key) pdl_wait();
   }
   pdl_launch_dependents();
   args.queries.barrier.pass();
   uint4 queries[2][2] = {};
+  const auto query_piece = [&](int i) { return query_rows[i / 2] + 128 * warp + 32 * (lane % 4) + 16 * (i % 2); };
 #pragma unroll
   for (int i = 0; i < 4; i++)
-    if (query_rows[i / 2]) queries[i / 2][i % 2] = load_early(query_rows[i / 2] + 128 * warp + 32 * (lane % 4) + 16 * (i % 2));
+    if (query_rows[i / 2] && !mailed) queries[i / 2][i % 2] = load_early(query_piece(i));
   end_key = count;
   panel.fetch(shared_address(m.tiles[0][warp]), first_key + lane < end_key ? rows[0] : -1, args.cache);
   rows[0] = first_key + step + lane < end_key ? rows[1] : -1;
   panel.prefetch(rows[0]), rows[1] = row_of(first_key + 2 * step);
+  if (mailed) receive(reinterpret_cast<uint4(&)[4]>(queries), true, query_piece, [&](int i) { return query_rows[i / 2] != nullptr; });
 
   float sums[32] = {};
   QuerySoftmax softmax;
@@ -200,16 +231,32 @@ KERNEL(DECODE_THREADS, attend_latent_decode, Attention) {
     const bool last = first_key + step >= end_key;
     char* const columns = m.tiles[current][warp];
     panel.await(columns);
+    if (mailed && !last && first_key + step + TILE_KEYS >= end_key) pdl_wait();
     if (!last) panel.fetch(shared_address(m.tiles[current ^ 1][warp]), rows[0], args.cache), panel.prefetch(rows[0] = rows[1]), rows[1] = row_of(first_key + 3 * step);
     score(queries, columns, m.scores[warp]);
     __syncthreads();
     const float exponent = warp < VALUE_PANELS ? softmax.advance(m, args.scale, min(visible, end_key) - first_key, last) : 0;
     __syncthreads();
-    store_if(weight, never_zero(__float_as_uint(exponent)), last && weighs);
+    if (mailed && last) pdl_wait();  // What polls for the results may then count on the earlier kernels having ended.
+    if (CLUSTERED && last) arrive_in_cluster();
+    if (!CLUSTERED) store_if(weight, never_zero(__float_as_uint(exponent)), last && weighs);
     if (warp < VALUE_PANELS) add_values(sums, m, shared_address(columns));
     if (!last) continue;
+#if __CUDA_ARCH__ >= 900
+    if (CLUSTERED) return merge_in_cluster(args, item, sums, exponent, m, columns);
+#endif
     if (warp < VALUE_PANELS) write_panel(sums, m, columns);
     if (reports && real && sends) args.partials.send_exponent(item.token + own.token, own.head, exponent);
     return;
   }
+}
+
+// A block fits beside one of absorb_queries.
+KERNEL_WITHIN(128, attend_latent_decode, Attention) { attend<false>(args); }
+
+// Grid: the members of a cluster, items that have all their keys.
+KERNEL_WITHIN(128, attend_latent_cluster, Attention) {
+#if __CUDA_ARCH__ >= 900
+  attend<true>(args);
+#endif
 }

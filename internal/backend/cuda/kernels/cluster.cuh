@@ -6,9 +6,12 @@
 DEVICE void arrive_in_cluster() { asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 DEVICE void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-// Stores to a place in a member's shared memory, and counts the bytes at that member's barrier. A cluster of one block may not.
-DEVICE void send_to_member(int member, float4* to, float4 v, SplitBarrier& barrier) {
-  asm volatile("{ .reg .b32 to, barrier; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 barrier, %2, %0;"
-               "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3,%4,%5,%6}, [barrier]; }"
-               ::"r"(member), "r"(shared_address(to)), "r"(shared_address(&barrier)), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w) : "memory");
-}
+// These store to a place in a member's shared memory, and count the bytes at that member's barrier. A cluster of one block may not.
+#define SEND_TO_MEMBER(type, values, ...)                                                                                              \
+  asm volatile("{ .reg .b32 to, barrier; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 barrier, %2, %0;"               \
+               "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes." type " [to], " values ", [barrier]; }"                    \
+               ::"r"(member), "r"(shared_address(to)), "r"(shared_address(&barrier)), __VA_ARGS__ : "memory")
+
+DEVICE void send_to_member(int member, float* to, float v, SplitBarrier& barrier) { SEND_TO_MEMBER("f32", "%3", "f"(v)); }
+DEVICE void send_to_member(int member, float4* to, float4 v, SplitBarrier& barrier) { SEND_TO_MEMBER("v4.f32", "{%3,%4,%5,%6}", "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)); }
+DEVICE void send_to_member(int member, uint4* to, uint4 v, SplitBarrier& barrier) { SEND_TO_MEMBER("v4.u32", "{%3,%4,%5,%6}", "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)); }

@@ -98,6 +98,7 @@ struct Summing {
   int width;
   int columns;  // in a row of a message
   int parts;    // to add: 1 if each rank has sent a slice of the sum, and all if each has sent its part of these rows
+  int unrounded;  // No other rank gets these rows' sums, and their bits need not be those of an all-reduce.
 };
 
 // The end of an all-reduce. Grid: rows, runs of 1,024 columns.
@@ -112,7 +113,7 @@ KERNEL_FITTING(6, COLLECTIVE_THREADS, finish_all_reduce, Summing) {
   const uint2* part = args.inbox.from<uint2>(slice) + (static_cast<size_t>(row) * args.columns + column - slice * args.columns) / 4;
 #pragma unroll 8
   for (int i = 0; i < (column < args.width ? args.parts : 0); i++) sum = sum + widen(__ldcs(part + i * (args.inbox.slot_bytes / sizeof(uint2))));
-  args.sink.write(row, column, widen(narrow(sum)), args.width - column, operands);
+  args.sink.write(row, column, args.unrounded ? sum : widen(narrow(sum)), args.width - column, operands);
 }
 
 struct Gathering {

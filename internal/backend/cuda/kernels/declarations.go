@@ -11,96 +11,102 @@ import (
 // The kernels.
 const (
 	AbsorbAndScore            Kernel[AbsorbingScoringArgs] = 0
-	AttendLatent              Kernel[AttentionArgs]        = 1
-	AttendHeads64             Kernel[AttentionArgs]        = 2
-	AttendHeads128            Kernel[AttentionArgs]        = 3
-	AttendHeads256            Kernel[AttentionArgs]        = 4
-	AttendLatentOrdered       Kernel[AttentionArgs]        = 5
-	AttendLatentOrderedDecode Kernel[AttentionArgs]        = 6
-	AttendHeads64Ordered      Kernel[AttentionArgs]        = 7
-	AttendHeads128Ordered     Kernel[AttentionArgs]        = 8
-	AttendHeads256Ordered     Kernel[AttentionArgs]        = 9
-	AttendLatentDecode        Kernel[AttentionArgs]        = 10
-	AttendLatentPrompt        Kernel[AttentionArgs]        = 11
-	AttendHeads256Prompt      Kernel[AttentionArgs]        = 12
-	CacheLatent               Kernel[LatentRowsArgs]       = 13
-	CacheHeads                Kernel[HeadRowsArgs]         = 14
-	WaitForRanks              Kernel[WaitArgs]             = 15
-	PollingAllReduce          Kernel[PollingArgs]          = 16
-	BroadcastRows             Kernel[SendingArgs]          = 17
-	BroadcastBeside           Kernel[SendingArgs]          = 18
-	ScatterColumns            Kernel[SendingArgs]          = 19
-	ReduceSlice               Kernel[ReductionArgs]        = 20
-	FinishAllReduce           Kernel[SummingArgs]          = 21
-	FinishAllGather           Kernel[GatheringArgs]        = 22
-	PrepareDeltaChunks        Kernel[DeltaRuleArgs]        = 23
-	DeltaRuleChunks           Kernel[DeltaRuleArgs]        = 24
-	FinishDeltaChunks         Kernel[DeltaRuleArgs]        = 25
-	DeltaRuleSteps            Kernel[DeltaRuleArgs]        = 26
-	TransposeMatrices         Kernel[TranspositionArgs]    = 27
-	JoinQueries               Kernel[QueryJoiningArgs]     = 28
-	GatherLatents             Kernel[LatentGatheringArgs]  = 29
-	ExcludeGroups             Kernel[GroupExclusionArgs]   = 30
-	GEMM                      Kernel[ProductArgs]          = 31
-	GEMMCluster               Kernel[ProductArgs]          = 32
-	GEMMFew                   Kernel[PartialProductArgs]   = 33
-	AddPartialProducts        Kernel[PartialProductArgs]   = 34
-	GEMMGeneral               Kernel[ProductArgs]          = 35
-	GEMMLoaded                Kernel[ProductArgs]          = 36
-	GEMMSplitK                Kernel[ProductArgs]          = 37
-	GEMMThin                  Kernel[ProductArgs]          = 38
-	GEMMThinFew               Kernel[ProductArgs]          = 39
-	GEMV                      Kernel[ProductArgs]          = 40
-	GEMVBatchGeneral          Kernel[ProductArgs]          = 41
-	GEMVChain                 Kernel[ChainArgs]            = 42
-	GEMVGeneral               Kernel[ProductArgs]          = 43
-	GEMVMixture               Kernel[MixtureArgs]          = 44
-	GEMVNarrow                Kernel[ProductArgs]          = 45
-	NormaliseRows             Kernel[NormalisationArgs]    = 46
-	CacheIndex                Kernel[IndexRowsArgs]        = 47
-	ScorePositions            Kernel[ScoringArgs]          = 48
-	ScoreTokenPositions       Kernel[ScoringArgs]          = 49
-	ScorePromptPositions      Kernel[ScoringArgs]          = 50
-	MergeAttention            Kernel[MergeArgs]            = 51
-	MergeAttentionFew         Kernel[MergeArgs]            = 52
-	MergeAttentionInOrder     Kernel[MergeArgs]            = 53
-	MergeStripes              Kernel[StripeMergeArgs]      = 54
-	MergePolledStripes        Kernel[StripeMergeArgs]      = 55
-	SendToHost                Kernel[HostRequestArgs]      = 56
-	AddHostResults            Kernel[HostResultsArgs]      = 57
-	PackMatrix                Kernel[PackingArgs]          = 58
-	CopyPages                 Kernel[PageCopyArgs]         = 59
-	PoolBlocks                Kernel[PoolingArgs]          = 60
-	ExpandBlocks              Kernel[BlockExpansionArgs]   = 61
-	Route                     Kernel[RoutingArgs]          = 62
-	GroupSlots                Kernel[GroupingArgs]         = 63
-	ScatterRows               Kernel[RowSlicesArgs]        = 64
-	BroadcastSlice            Kernel[RowSlicesArgs]        = 65
-	ReceiveSlices             Kernel[RowSlicesArgs]        = 66
-	Embed                     Kernel[EmbeddingArgs]        = 67
-	CopyRows                  Kernel[RowCopyArgs]          = 68
-	GateHeads                 Kernel[HeadGatingArgs]       = 69
-	CombineExperts            Kernel[CombinationArgs]      = 70
-	Timestamp                 Kernel[ClockArgs]            = 71
-	SurveyLogits              Kernel[SamplingArgs]         = 72
-	Sample                    Kernel[SamplingArgs]         = 73
-	ShortlistPositions        Kernel[SelectingArgs]        = 74
-	SelectPositions           Kernel[SelectingArgs]        = 75
-	ProposeHeads              Kernel[HeadProposingArgs]    = 76
-	MergeHeads                Kernel[HeadMergingArgs]      = 77
-	ProposePositions          Kernel[ProposingArgs]        = 78
-	MergeProposals            Kernel[MergingArgs]          = 79
-	KeepWinners               Kernel[MergingArgs]          = 80
-	SpreadStreams             Kernel[StreamsArgs]          = 81
-	ReadStreams               Kernel[StreamsArgs]          = 82
-	WriteStreams              Kernel[StreamsArgs]          = 83
+	AbsorbQueries             Kernel[QueryAbsorptionArgs]  = 1
+	AttendLatent              Kernel[AttentionArgs]        = 2
+	AttendHeads64             Kernel[AttentionArgs]        = 3
+	AttendHeads128            Kernel[AttentionArgs]        = 4
+	AttendHeads256            Kernel[AttentionArgs]        = 5
+	AttendLatentOrdered       Kernel[AttentionArgs]        = 6
+	AttendLatentOrderedDecode Kernel[AttentionArgs]        = 7
+	AttendHeads64Ordered      Kernel[AttentionArgs]        = 8
+	AttendHeads128Ordered     Kernel[AttentionArgs]        = 9
+	AttendHeads256Ordered     Kernel[AttentionArgs]        = 10
+	AttendLatentDecode        Kernel[AttentionArgs]        = 11
+	AttendLatentCluster       Kernel[AttentionArgs]        = 12
+	AttendLatentPrompt        Kernel[AttentionArgs]        = 13
+	AttendHeads256Prompt      Kernel[AttentionArgs]        = 14
+	CacheLatent               Kernel[LatentRowsArgs]       = 15
+	CacheHeads                Kernel[HeadRowsArgs]         = 16
+	WaitForRanks              Kernel[WaitArgs]             = 17
+	PollingAllReduce          Kernel[PollingArgs]          = 18
+	BroadcastRows             Kernel[SendingArgs]          = 19
+	BroadcastBeside           Kernel[SendingArgs]          = 20
+	ScatterColumns            Kernel[SendingArgs]          = 21
+	ReduceSlice               Kernel[ReductionArgs]        = 22
+	FinishAllReduce           Kernel[SummingArgs]          = 23
+	FinishAllGather           Kernel[GatheringArgs]        = 24
+	PrepareDeltaChunks        Kernel[DeltaRuleArgs]        = 25
+	DeltaRuleChunks           Kernel[DeltaRuleArgs]        = 26
+	FinishDeltaChunks         Kernel[DeltaRuleArgs]        = 27
+	DeltaRuleSteps            Kernel[DeltaRuleArgs]        = 28
+	TransposeMatrices         Kernel[TranspositionArgs]    = 29
+	JoinQueries               Kernel[QueryJoiningArgs]     = 30
+	GatherLatents             Kernel[LatentGatheringArgs]  = 31
+	ExcludeGroups             Kernel[GroupExclusionArgs]   = 32
+	GEMM                      Kernel[ProductArgs]          = 33
+	GEMMCluster               Kernel[ProductArgs]          = 34
+	GEMMFew                   Kernel[PartialProductArgs]   = 35
+	AddPartialProducts        Kernel[PartialProductArgs]   = 36
+	GEMMGeneral               Kernel[ProductArgs]          = 37
+	GEMMLoaded                Kernel[ProductArgs]          = 38
+	GEMMSplitK                Kernel[ProductArgs]          = 39
+	GEMMThin                  Kernel[ProductArgs]          = 40
+	GEMMThinFew               Kernel[ProductArgs]          = 41
+	GEMV                      Kernel[ProductArgs]          = 42
+	GEMVBatchGeneral          Kernel[ProductArgs]          = 43
+	GEMVChain                 Kernel[ChainArgs]            = 44
+	GEMVChainBatch            Kernel[ChainArgs]            = 45
+	GEMVGeneral               Kernel[ProductArgs]          = 46
+	GEMVMixture               Kernel[MixtureArgs]          = 47
+	GEMVNarrow                Kernel[ProductArgs]          = 48
+	NormaliseRows             Kernel[NormalisationArgs]    = 49
+	CacheIndex                Kernel[IndexRowsArgs]        = 50
+	ScorePositions            Kernel[ScoringArgs]          = 51
+	ScoreTokenPositions       Kernel[ScoringArgs]          = 52
+	ScorePairPositions        Kernel[ScoringArgs]          = 53
+	ScorePromptPositions      Kernel[ScoringArgs]          = 54
+	MergeAttention            Kernel[MergeArgs]            = 55
+	MergeAttentionFew         Kernel[MergeArgs]            = 56
+	MergeAttentionInOrder     Kernel[MergeArgs]            = 57
+	MergeStripes              Kernel[StripeMergeArgs]      = 58
+	MergePolledStripes        Kernel[StripeMergeArgs]      = 59
+	SendToHost                Kernel[HostRequestArgs]      = 60
+	AddHostResults            Kernel[HostResultsArgs]      = 61
+	PackMatrix                Kernel[PackingArgs]          = 62
+	CopyPages                 Kernel[PageCopyArgs]         = 63
+	PoolBlocks                Kernel[PoolingArgs]          = 64
+	ExpandBlocks              Kernel[BlockExpansionArgs]   = 65
+	Route                     Kernel[RoutingArgs]          = 66
+	GroupSlots                Kernel[GroupingArgs]         = 67
+	ScatterRows               Kernel[RowSlicesArgs]        = 68
+	BroadcastSlice            Kernel[RowSlicesArgs]        = 69
+	ReceiveSlices             Kernel[RowSlicesArgs]        = 70
+	Embed                     Kernel[EmbeddingArgs]        = 71
+	CopyRows                  Kernel[RowCopyArgs]          = 72
+	GateHeads                 Kernel[HeadGatingArgs]       = 73
+	CombineExperts            Kernel[CombinationArgs]      = 74
+	Timestamp                 Kernel[ClockArgs]            = 75
+	SurveyLogits              Kernel[SamplingArgs]         = 76
+	Sample                    Kernel[SamplingArgs]         = 77
+	ShortlistPositions        Kernel[SelectingArgs]        = 78
+	SelectPositions           Kernel[SelectingArgs]        = 79
+	ProposeHeads              Kernel[HeadProposingArgs]    = 80
+	MergeHeads                Kernel[HeadMergingArgs]      = 81
+	ProposePositions          Kernel[ProposingArgs]        = 82
+	MergeProposals            Kernel[MergingArgs]          = 83
+	KeepWinners               Kernel[MergingArgs]          = 84
+	StartStep                 Kernel[StepStartArgs]        = 85
+	SpreadStreams             Kernel[StreamsArgs]          = 86
+	ReadStreams               Kernel[StreamsArgs]          = 87
+	WriteStreams              Kernel[StreamsArgs]          = 88
 )
 
 // Count is the number of kernels.
-const Count = 84
+const Count = 89
 
 var table = [Count]entry{
 	{"absorb_and_score", "absorb_and_score", reflect.TypeFor[AbsorbingScoringArgs]()},
+	{"absorb_queries", "absorb_queries", reflect.TypeFor[QueryAbsorptionArgs]()},
 	{"attend_latent", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_64", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_128", "attention", reflect.TypeFor[AttentionArgs]()},
@@ -111,6 +117,7 @@ var table = [Count]entry{
 	{"attend_heads_128_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_256_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_latent_decode", "attention_decode", reflect.TypeFor[AttentionArgs]()},
+	{"attend_latent_cluster", "attention_decode", reflect.TypeFor[AttentionArgs]()},
 	{"attend_latent_prompt", "attention_prompt", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_256_prompt", "attention_prompt", reflect.TypeFor[AttentionArgs]()},
 	{"cache_latent", "cache", reflect.TypeFor[LatentRowsArgs]()},
@@ -143,6 +150,7 @@ var table = [Count]entry{
 	{"gemv", "gemv", reflect.TypeFor[ProductArgs]()},
 	{"gemv_batch_general", "gemv_batch_general", reflect.TypeFor[ProductArgs]()},
 	{"gemv_chain", "gemv_chain", reflect.TypeFor[ChainArgs]()},
+	{"gemv_chain_batch", "gemv_chain_batch", reflect.TypeFor[ChainArgs]()},
 	{"gemv_general", "gemv_general", reflect.TypeFor[ProductArgs]()},
 	{"gemv_mixture", "gemv_mixture", reflect.TypeFor[MixtureArgs]()},
 	{"gemv_narrow", "gemv_narrow", reflect.TypeFor[ProductArgs]()},
@@ -150,6 +158,7 @@ var table = [Count]entry{
 	{"cache_index", "indexer", reflect.TypeFor[IndexRowsArgs]()},
 	{"score_positions", "indexer", reflect.TypeFor[ScoringArgs]()},
 	{"score_token_positions", "indexer", reflect.TypeFor[ScoringArgs]()},
+	{"score_pair_positions", "indexer", reflect.TypeFor[ScoringArgs]()},
 	{"score_prompt_positions", "indexer", reflect.TypeFor[ScoringArgs]()},
 	{"merge_attention", "merge", reflect.TypeFor[MergeArgs]()},
 	{"merge_attention_few", "merge", reflect.TypeFor[MergeArgs]()},
@@ -181,6 +190,7 @@ var table = [Count]entry{
 	{"propose_positions", "select_split", reflect.TypeFor[ProposingArgs]()},
 	{"merge_proposals", "select_split", reflect.TypeFor[MergingArgs]()},
 	{"keep_winners", "select_split", reflect.TypeFor[MergingArgs]()},
+	{"start_step", "step", reflect.TypeFor[StepStartArgs]()},
 	{"spread_streams", "streams", reflect.TypeFor[StreamsArgs]()},
 	{"read_streams", "streams", reflect.TypeFor[StreamsArgs]()},
 	{"write_streams", "streams", reflect.TypeFor[StreamsArgs]()},
@@ -190,6 +200,13 @@ var table = [Count]entry{
 const (
 	AbsorbingTokens = 32
 	AbsorbedTokens  = 8
+)
+
+// From absorb_queries.cu.
+const (
+	AbsorbedSlices   = 3
+	AbsorbingWarps   = 8
+	StagedQueryBytes = 528
 )
 
 // From activations.cuh.
@@ -206,9 +223,8 @@ const (
 
 // From attention_decode.cu.
 const (
-	DecodeQueries     = 16
 	DecodeThreads     = 288
-	DecodeSharedBytes = 93696
+	DecodeSharedBytes = 96880
 )
 
 // From attention_prompt.cu.
@@ -229,8 +245,7 @@ const (
 	ChainSums       = 2
 	ChainBlockTiles = 8
 	ChainJobs       = 96
-	ChainMailBytes  = 128 << 10
-	ChainJobBytes   = 48
+	ChainJobBytes   = 32
 	StageByHead     = 0
 	StageByPart     = 1
 	StageByExpert   = 2
@@ -239,9 +254,15 @@ const (
 	StageRanksSum   = 5
 )
 
-// From chain_loader.cuh.
+// From chain_groups.cuh.
 const (
-	ChainFlightBytes = 40 << 10
+	ChainRoutedSlots = 64
+)
+
+// From cluster_merge.cuh.
+const (
+	DecodeQueries  = 16
+	MergingMembers = 8
 )
 
 // From collective.cu.
@@ -336,6 +357,13 @@ const (
 	BatchTileBytes = 640
 )
 
+// From gemv_chain_batch.cu.
+const (
+	BatchChainBlockTiles  = 4
+	BatchChainStaticBytes = 8448
+	FirstFinisher         = 14
+)
+
 // From gemv_epilogue.cuh.
 const (
 	GEMVTokens = 8
@@ -392,7 +420,7 @@ const (
 	MixtureTeams       = 6
 	MixtureWorkers     = 16
 	MixtureGroupTokens = 8
-	MixtureStaticBytes = 9088
+	MixtureStaticBytes = 9216
 )
 
 // From offload.cu.
@@ -506,6 +534,19 @@ type AbsorbingScoringArgs struct {
 	Lone        int32
 }
 
+// QueryAbsorptionArgs is struct QueryAbsorption in absorb_queries.cu.
+type QueryAbsorptionArgs struct {
+	Index      IndexRowsArgs
+	Latent     LatentRowsArgs
+	Matrix     Matrix
+	HeadStep   int32
+	Tokens     int32
+	Slices     int32
+	Writers    int32
+	HeadBlocks int32
+	Mailed     int32
+}
+
 // AttentionArgs is struct Attention in attention.cuh.
 type AttentionArgs struct {
 	Items         driver.Address `access:"read"`
@@ -533,6 +574,7 @@ type AttentionArgs struct {
 	ItemCount     int32
 	MergePolls    int32
 	HoldsNext     int32
+	Mailed        int32
 	Unpaged       int32
 	Scale         float32
 }
@@ -606,11 +648,12 @@ type ReductionArgs struct {
 
 // SummingArgs is struct Summing in collective.cu.
 type SummingArgs struct {
-	Inbox   Inbox
-	Sink    Sink
-	Width   int32
-	Columns int32
-	Parts   int32
+	Inbox     Inbox
+	Sink      Sink
+	Width     int32
+	Columns   int32
+	Parts     int32
+	Unrounded int32
 }
 
 // GatheringArgs is struct Gathering in collective.cu.
@@ -740,20 +783,23 @@ type PartialProductArgs struct {
 
 // ChainArgs is struct Chain in chain.cuh.
 type ChainArgs struct {
-	FirstBlocks      [ChainStages]int32
-	EndBlocks        [ChainStages]int32
-	Jobs             [ChainStages]int32
-	MostJobs         int32
-	ActivationBytes  int32
-	RingBytes        int32
-	OverhangBytes    int32
-	FirstFlightBytes int32
-	SumCount         int32
-	Mail             driver.Address `access:"write"`
-	SpentMail        driver.Address `access:"write"`
-	Router           Router
-	Polling          PollingArgs
-	Stages           [ChainStages]ChainStage
+	FirstBlocks       [ChainStages]int32
+	EndBlocks         [ChainStages]int32
+	Jobs              [ChainStages]int32
+	MostJobs          int32
+	ActivationBytes   int32
+	RingBytes         int32
+	OverhangBytes     int32
+	FlightBytes       int32
+	RoutedFlightBytes int32
+	Tokens            int32
+	SumCount          int32
+	MailBytes         int32
+	Mail              driver.Address `access:"write"`
+	SpentMail         driver.Address `access:"write"`
+	Router            Router
+	Polling           PollingArgs
+	Stages            [ChainStages]ChainStage
 }
 
 // MixtureArgs is struct Mixture in mixture.cuh.
@@ -1070,6 +1116,17 @@ type MergingArgs struct {
 	LoneShare int32
 }
 
+// StepStartArgs is struct StepStart in step.cu.
+type StepStartArgs struct {
+	Pinned      driver.Address `access:"read"`
+	Description driver.Address `access:"write"`
+	Mail        driver.Address `access:"write"`
+	Counter     driver.Address `access:"write"`
+	Step        uint32
+	Pieces      int32
+	MailPieces  int32
+}
+
 // StreamsArgs is struct Streams in streams.cu.
 type StreamsArgs struct {
 	In           driver.Address `access:"read"`
@@ -1284,21 +1341,22 @@ type Scatter struct {
 
 // ChainStage is struct ChainStage in chain.cuh.
 type ChainStage struct {
-	Matrices   [2]Matrix
-	In         Source
-	Sink       Sink
-	Mail       StageMail
-	Kind       int32
-	CopyBlocks int32
-	BlockTiles int32
-	Streams    int32
-	Split      int32
-	CopyChunks int32
-	Columns    int32
-	Polled     int32
-	Integers   int32
-	Sum        int32
-	Clamp      float32
+	Matrices     [2]Matrix
+	In           Source
+	Sink         Sink
+	Mail         StageMail
+	Kind         int32
+	CopyBlocks   int32
+	BlockTiles   int32
+	Streams      int32
+	Split        int32
+	CopyChunks   int32
+	Columns      int32
+	Polled       int32
+	Integers     int32
+	StagedBlocks [2]int32
+	Sum          int32
+	Clamp        float32
 }
 
 // ExpertMatrices is struct ExpertMatrices in mixture.cuh.
@@ -1447,11 +1505,13 @@ type Run struct {
 
 // StageMail is struct StageMail in chain.cuh.
 type StageMail struct {
+	Width   int32
 	Staged  int32
 	Squares int32
 	Values  int32
 	Scale   int32
 	Old     int32
+	Routing int32
 }
 
 // Adjustment is struct Adjustment in sample.cu.

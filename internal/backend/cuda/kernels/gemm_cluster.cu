@@ -92,14 +92,16 @@ DEVICE void run_cluster(const Product& args) {
       multiply_part<decltype(format)>(sums, matrix.chunk(blockIdx.z, first_tile + tile, 4 / SLICES * first_run + first), chunks, shared_address(parts) + first * SLICES * 128 * CLUSTER_TOKENS, [&] {
         pdl_wait(), pdl_launch_dependents();
         stage_columns(args, shared_address(parts), first_run * CHUNK_COLUMNS, slices, workers);
-        barrier_sync(1, 32 * workers);
+        barrier_sync(0, blockDim.x);
       });
     });
   } else {
     pdl_wait();
 #pragma unroll 1
-    for (int first = 0; first < own_tokens; first += own_tokens == 1 ? 1 : 8)
+    for (int first = 0; first < own_tokens; first += own_tokens == 1 ? 1 : 8) {
       scales[first + lane / 4] = own_tokens == 1 ? args.in.scale<32>(member) : args.in.scale(member + members * min(first + lane / 4, own_tokens - 1));
+      if (first == 0) barrier_sync(0, blockDim.x);
+    }
   }
 
   const auto block_sum = [&](int token, int quad) {

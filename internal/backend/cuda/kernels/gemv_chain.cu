@@ -7,6 +7,19 @@
 #include "chain_loader.cuh"
 #include "chain_routing.cuh"
 #include "group_integers.cuh"
+#include "shared_chunk.cuh"
+
+struct TokenState : ChainState {
+  // Every job is done.
+  struct Order {
+    static DEVICE int job(int turn) { return turn; }
+    static DEVICE int left_out() { return 0; }
+  } order;
+  Routed routing[32];
+  alignas(16) float sums[CHAIN_JOBS][TILE_ROWS];
+
+  DEVICE int expert(int slot) const { return routing[slot].expert; }
+};
 
 DEVICE float* units_of(const ChainStage& stage, const ChainMemory& m) { return reinterpret_cast<float*>(m.activations + 2 * stage.columns); }
 
@@ -31,49 +44,33 @@ DEVICE void stage_input(const ChainStage& stage, int copy, const ChainMemory& m)
   }
 }
 
-// Adds a chunk's products to the sums, as mma has them. In integers each lane has a quarter of its rows', in the first and the third.
-template <class Format, bool INTEGERS>
-DEVICE void multiply_chunk(float (&sums)[4], SharedBytes chunk, const char* activations, const float* units) {
-  typename Format::Header header;
-  typename Format::Slice slices[Format::SLICES];
-  Format::load_header(header, chunk, true);
-#pragma unroll
-  for (int i = 0; i < Format::SLICES; i++) Format::load_slice(slices[i], chunk, i, true);
-  if constexpr (INTEGERS) {
-    float rows[2] = {sums[0], sums[2]};
-    multiply_integers<Format>(rows, header, slices, activations, units);
-    sums[0] = rows[0], sums[2] = rows[1];
-  } else {
-    const typename Format::Scales scales = Format::decode_scales(header);
-#pragma unroll
-    for (int i = 0; i < Format::SLICES; i++) {
-      uint32_t a[16], b[4];
-      Format::unpack(slices[i], scales, i, a);
-#pragma unroll
-      for (int half = 0; half < 2; half++) {
-        load_fragments(b, shared_address(activations) + 128 * i + 64 * half + lane_id() / 8 * 16);
-        mma(sums, a + 8 * half, b[0], b[1]), mma(sums, a + 8 * half + 4, b[2], b[3]);
-      }
-    }
-  }
+// As multiply_chunk. Each lane has a quarter of its rows' sums, in the first and the third.
+template <class Format>
+DEVICE void multiply_chunk_in_integers(float (&sums)[4], SharedBytes chunk, const char* activations, const float* units) {
+  const SharedChunk<Format> weights(chunk);
+  float rows[2] = {sums[0], sums[2]};
+  multiply_integers<Format>(rows, weights.header, weights.slices, activations, units);
+  sums[0] = rows[0], sums[2] = rows[1];
 }
 
 // Run by a worker, for its turns among a stage's jobs.
 template <bool INTEGERS>
-DEVICE void multiply(const ChainStage& stage, const ChainMemory& m, ChainState& state, int first_job, int jobs) {
+DEVICE void multiply(const ChainStage& stage, const ChainMemory& m, TokenState& state, int first_job, int jobs) {
 #pragma unroll 1
-  for (int job = warp_id(); job < jobs; job += CHAIN_WORKERS) {
-    JobBarriers& barriers = m.barriers[first_job + job];
-    barriers.landed.await_together(0);
+  for (int job = first_own_job(first_job); job < jobs; job += CHAIN_WORKERS) {
+    JobBarriers& barriers = state.barriers(first_job + job);
+    barriers.landed.await_together(phase_of(first_job + job));
     const JobUse use = m.uses[first_job + job];
-    float sums[4] = {}, gain = 1;
+    float all[1][4] = {}, (&sums)[4] = all[0], gain = 1;
     with_format(use.type, [&](auto format) {
       if constexpr (!INTEGERS || format.GROUP > 0) {
         const char *chunk = m.ring + use.place, *activations = m.activations + 128 * use.slice;
         const float* units = units_of(stage, m) + 2 * use.slice;
 #pragma unroll 1
-        for (int left = use.chunks; left > 0; left--, chunk += format.BYTES, activations += 128 * format.SLICES, units += 2 * format.SLICES)
-          multiply_chunk<decltype(format), INTEGERS>(sums, {chunk}, activations, units);
+        for (int left = use.chunks; left > 0; left--, chunk += format.BYTES, activations += 128 * format.SLICES, units += 2 * format.SLICES) {
+          if constexpr (INTEGERS) multiply_chunk_in_integers<decltype(format)>(sums, {chunk}, activations, units);
+          else multiply_chunk<decltype(format)>(all, {chunk}, shared_address(activations) + lane_id() / 8 * 16);
+        }
       }
       gain = format.GAIN;
     });
@@ -89,7 +86,7 @@ DEVICE void multiply(const ChainStage& stage, const ChainMemory& m, ChainState& 
   }
 }
 
-DEVICE void work(const Chain& args, const ChainMemory& m, ChainState& state, uint32_t stages) {
+DEVICE void work(const Chain& args, const ChainMemory& m, TokenState& state, uint32_t stages) {
 #pragma unroll 1
   for (int first_job = 0, products = 0; stages != 0; stages &= stages - 1, products++) {
     const int index = __ffs(stages) - 1, jobs = args.jobs[index];
@@ -107,7 +104,7 @@ DEVICE void work(const Chain& args, const ChainMemory& m, ChainState& state, uin
 }
 
 // Run by the finishing warp, which is what the epilogue warp is to gemv. Every four lanes have a tile.
-DEVICE void finish(const Chain& args, ChainState& state, uint32_t stages) {
+DEVICE void finish(const Chain& args, TokenState& state, uint32_t stages) {
   const int lane = lane_id();
 #pragma unroll 1
   for (int products = 0; stages != 0; stages &= stages - 1) {
@@ -121,9 +118,9 @@ DEVICE void finish(const Chain& args, ChainState& state, uint32_t stages) {
     const int parts = summed ? stage.streams * stage.split : stage.split;
     const float* const sums = state.sums[valid ? lane / 4 * stage.streams * stage.split : 0] + 4 * (lane % 4);
     const float clamp = stage.clamp;
-    const Delivery delivery(args, stage, column, valid);
-    const PartSender sender(args.polling.sum, 0, column, sends && valid ? round_of(args, stage, column) : 0);
-    float scale = stage.kind != BY_PART || blockIdx.x == args.first_blocks[index] ? await_scale(stage) : 1;
+    const Delivery delivery(args, stage, 0, column, valid);
+    const PartSender sender(args.polling.sum, 0, column, sends && valid ? round_of(args, stage, 0, column) : 0);
+    float scale = stage.kind != BY_PART || blockIdx.x == args.first_blocks[index] ? await_scale<32>(stage, 0) : 1;
     if (stage.kind == BY_PART) store_if(args.mail + stage.mail.scale + lane, as_mail(scale), portion.copy + portion.first_tile == 0 && lane < 4), scale = 1;
     state.multiplied.await_together(products++);
     float4 results = sum_of_jobs(sums, parts, TILE_ROWS) * scale;
@@ -134,25 +131,41 @@ DEVICE void finish(const Chain& args, ChainState& state, uint32_t stages) {
   }
 }
 
+// Run by a warp. Every block chooses the experts for itself.
+DEVICE void route_and_sum(const Chain& args, TokenState& state, uint32_t stages) {
+  bool released = false;
+  const auto await = [&] {
+    if (!released) release_next(args);
+    released = true;
+  };
+  copy_bias(args, state);
+#pragma unroll 1
+  for (; stages != 0; stages &= stages - 1) {
+    const int index = __ffs(stages) - 1;
+    const ChainStage& stage = args.stages[index];
+    if (stage.kind == ROUTING) state.routing[lane_id()] = route(args, stage, state, 0, blockIdx.x == 0, await), state.routed.arrive();
+    else await(), receive_ranks_sum(args, stage, 0, blockIdx.x - args.first_blocks[index]);
+  }
+  await();
+}
+
 // Grid: the multiprocessors.
 KERNEL_WITHIN(88, gemv_chain, Chain) {
   static_assert(CHAIN_THREADS == WORKER_THREADS + 4 * 32 && CHAIN_STAGES <= CHAIN_THREADS / 32, "a warp lists each stage's jobs");
   extern __shared__ __align__(128) char memory[];
-  __shared__ ChainState shared_state;
-  ChainState& state = *pinned(&shared_state);
+  __shared__ TokenState shared_state;
+  TokenState& state = *pinned(&shared_state);
   const ChainMemory m(args, pinned(memory));
-  const int lane = lane_id(), warp = warp_id();
-  const bool takes_part = lane < CHAIN_STAGES && blockIdx.x >= args.first_blocks[lane % CHAIN_STAGES] && blockIdx.x < args.end_blocks[lane % CHAIN_STAGES];
-  const uint32_t stage_jobs = takes_part ? args.jobs[lane] : 0, products = __ballot_sync(ALL_LANES, stage_jobs > 0), others = __ballot_sync(ALL_LANES, takes_part) & ~products;
-  const int jobs = __reduce_add_sync(ALL_LANES, stage_jobs), first_job = __reduce_add_sync(ALL_LANES, lane < warp ? stage_jobs : 0);
-  if (products >> warp & 1) list_jobs(args, m, warp, first_job);
-  if (threadIdx.x == 0) state.routed.expect(32), state.multiplied.expect(WORKER_THREADS), state.sums_read.expect(32), state.stalled_at = -1;
+  const int warp = warp_id();
+  start_barriers(state, 1);
+  const BlockStages own(args);
+  if (own.products >> warp & 1) list_jobs<false>(args, m, warp, own.first_job);
   publish_to_wgmma();
   __syncthreads();
 
-  if (warp < CHAIN_WORKERS) return work(args, m, state, products);
-  if (warp == CHAIN_WORKERS) return finish(args, state, products);
-  if (warp == CHAIN_WORKERS + 1) return route_and_sum(args, state, others);
-  if (warp == CHAIN_WORKERS + 2) return jobs > 0 ? prefetch_jobs(m, state, jobs) : void();
-  load_jobs(args, m, state, jobs);
+  if (warp < CHAIN_WORKERS) return work(args, m, state, own.products);
+  if (warp == CHAIN_WORKERS) return finish(args, state, own.products);
+  if (warp == CHAIN_WORKERS + 1) return route_and_sum(args, state, own.others);
+  if (warp == CHAIN_WORKERS + 2) return prefetch_jobs(m, state, own.jobs);
+  load_jobs(args, m, state, own.jobs);
 }

@@ -9,7 +9,7 @@
 #include "mixture_progress.cuh"
 
 struct MixtureState {
-  SplitBarrier landed[MIXTURE_WORKERS];
+  SplitBarrier landed[MIXTURE_WORKERS], met[MIXTURE_TEAMS];
   Progress progress;
   int next_job;  // of the last product
   Groups groups;
@@ -56,6 +56,9 @@ struct Worker {
     return true;
   }
 
+  // Run by a team. After a hardware barrier of part of a block, racecheck reports hazards that are none.
+  DEVICE void meet(int phase) const { state.met[team].arrive(), state.met[team].await_together(phase); }
+
   // Run by a team, whose workers each have a part of the columns, and then finish a token.
   DEVICE void write_hidden(const JobNumbers::Place& done, const float (&sums)[2][4], float gain) const {
     constexpr int TOKEN = 2 * TILE_ROWS, PART = MIXTURE_GROUP_TOKENS * TOKEN;
@@ -64,7 +67,7 @@ struct Worker {
 #pragma unroll
     for (int i = 0; i < 8; i++)
       if (const int token = 2 * (lane % 4) + i % 2; token < count) team_sums[part * PART + token * TOKEN + 8 * (i / 2) + lane / 4] = sums[i / 4][i % 4];
-    barrier_sync(1 + team, 32 * args.team_workers);
+    meet(0);
 #pragma unroll 1
     for (int token = part; token < count; token += args.team_workers) {
       const int input = __ffs(__ballot_sync(ALL_LANES, __popc(group.tokens << (31 - lane)) > token)) - 1;
@@ -75,7 +78,7 @@ struct Worker {
       const float result = gate(sum, __shfl_down_sync(ALL_LANES, sum, TILE_ROWS), args.kinds[done.kind].clamp);
       if (lane < TILE_ROWS) args.hidden[(group.first_row + token) * args.hidden_stride + done.index * TILE_ROWS + lane] = result;
     }
-    barrier_sync(1 + team, 32 * args.team_workers);
+    meet(1);
   }
 
   // Says whether it has begun a job of the last product, whose activations may not be there yet.
@@ -166,7 +169,7 @@ KERNEL_WITHIN(72, gemv_mixture, Mixture) {
   MixtureState& state = *pinned(&shared_state);
   const int warp = warp_id(), workers = args.teams * args.team_workers;
   if (threadIdx.x < workers) state.landed[threadIdx.x].expect(1);
-  if (threadIdx.x < args.teams) state.progress.teams[threadIdx.x] = first_job(threadIdx.x);
+  if (threadIdx.x < args.teams) state.progress.teams[threadIdx.x] = first_job(threadIdx.x), state.met[threadIdx.x].expect(32 * args.team_workers);
   if (threadIdx.x == 0) state.next_job = state.progress.done = 0;
   if (threadIdx.x == blockDim.x - 1 && args.shared_groups > 0) prefetch_shared_expert(args);
   publish_to_wgmma();

@@ -31,24 +31,55 @@ KERNEL_FITTING(2, 256, score_positions, Scoring) {
   }
 }
 
+// Run by a block of 256 threads. Starts copying a token's queries, and then their weights.
+DEVICE void stage_queries(const Scoring& args, int index, uint4* to) {
+  const int pieces = args.padded_heads * (INDEX_SIZE / 8);
+#pragma unroll 2
+  for (int i = threadIdx.x; i < pieces; i += 256) copy_async<false>(shared_address(to + i), queries_of(args, index) + i, true);
+  copy_async<false>(shared_address(to + pieces + threadIdx.x), weights_of(args, index) + 4 * threadIdx.x, 4 * threadIdx.x < args.padded_heads);
+  commit_copies();
+}
+
 // For decode. A block keeps its token's queries and weights in shared memory. Grid: shares of the keys, tokens.
 KERNEL_FITTING(2, 256, score_token_positions, Scoring) {
   extern __shared__ uint4 staged[];
   pdl_launch_dependents();
-  const int index = args.first_token + blockIdx.y, pieces = args.padded_heads * (INDEX_SIZE / 8);
+  const int index = args.first_token + blockIdx.y;
   KeyRuns runs(args, args.tokens[index], blockIdx.x, gridDim.x);
   runs.find(runs.first, true);
   if (32 * blockIdx.x >= runs.count) return blockIdx.x == 0 ? pdl_wait() : void();
   pdl_wait();
-#pragma unroll 2
-  for (int i = threadIdx.x; i < pieces; i += 256) copy_async<false>(shared_address(staged + i), queries_of(args, index) + i, true);
-  copy_async<false>(shared_address(staged + pieces + threadIdx.x), weights_of(args, index) + 4 * threadIdx.x, 4 * threadIdx.x < args.padded_heads);
-  commit_copies();
+  stage_queries(args, index, staged);
 #pragma unroll 1
   for (bool met = false; runs.any_left() || !met; runs.first += runs.step, met = true) {
     runs.load(true);
     if (!met) await_copies<0>(), __syncthreads();
     if (runs.any_left()) runs.score(staged, index);
+  }
+}
+
+// As that for a token and its drafts, two of which share a read of the keys. Those of earlier steps need not wait. Grid: shares of the
+// keys, pairs of one sequence's tokens.
+KERNEL_FITTING(2, 256, score_pair_positions, Scoring) {
+  extern __shared__ uint4 staged[];
+  pdl_launch_dependents();
+  const int index = args.first_token + 2 * blockIdx.y, step = args.padded_heads * (INDEX_SIZE / 8) + args.padded_heads / 4;
+  const Token second = args.tokens[index + 1];
+  const int first_count = args.stripe.scored(args.tokens[index], args.top_k);
+  KeyRuns runs(args, second, blockIdx.x, gridDim.x);
+  if (32 * blockIdx.x >= runs.count) return blockIdx.x == 0 ? pdl_wait() : void();
+  const bool early = runs.first + 32 <= args.stripe.count(max(args.stripe.candidates(second) - index - 2, 0));
+  runs.find(runs.first, !early);
+  if (!early) pdl_wait();
+  runs.load(true);
+  pdl_wait();
+  stage_queries(args, index, staged), stage_queries(args, index + 1, staged + step);
+  await_copies<0>();
+  __syncthreads();
+#pragma unroll 1
+  for (; runs.any_left(); runs.first += runs.step, runs.load(true)) {
+#pragma unroll 1
+    for (int i = 0; i < 2; i++) runs.score(staged + i * step, index + i, i ? runs.count : first_count);
   }
 }
 

@@ -37,8 +37,9 @@ struct LatentRows {
   float epsilon;
 };
 
-// Run by a block of at least two warps. It awaits the inputs itself.
-DEVICE void write_latent_rows(const LatentRows& args, int index) {
+// Run by a block of at least two warps. It calls `await` for the inputs.
+template <class Await>
+DEVICE void write_latent_rows(const LatentRows& args, int index, Await await) {
   const Token token = args.tokens[index];
   const int lane = lane_id(), warp = warp_id(), first = args.rope.first(lane), second = args.rope.second(lane);
   const bool rotated = args.rope.pairs > 0;  // Otherwise the queries' rotated parts stay zero.
@@ -48,7 +49,7 @@ DEVICE void write_latent_rows(const LatentRows& args, int index) {
     to[second] = x * angle.y + y * angle.x;
   };
   if (warp > 0) {
-    pdl_wait();
+    await();
     const bf16* query = args.query + static_cast<size_t>(index) * args.query_stride + args.nope;
     bf16* absorbed = args.absorbed + static_cast<size_t>(index) * args.absorbed_stride + LATENT;
     // Loads are batched by hand: the compiler may not move one above a store that could alias it.
@@ -71,7 +72,7 @@ DEVICE void write_latent_rows(const LatentRows& args, int index) {
   float4 weight[PIECES], c[PIECES];
 #pragma unroll
   for (int i = 0; i < PIECES; i++) weight[i] = reinterpret_cast<const float4*>(args.norm)[32 * i + lane];
-  pdl_wait();
+  await();
   if (token.row < 0) return;
   const float* kv = args.kv + static_cast<size_t>(index) * args.kv_stride;
   const float x = kv[LATENT + first], y = kv[LATENT + second];
@@ -91,3 +92,5 @@ DEVICE void write_latent_rows(const LatentRows& args, int index) {
   }
   if (rotated || args.fp8) rotate(reinterpret_cast<bf16*>(row + (args.fp8 ? FP8_ROPE_AT : 2 * LATENT)), x, y);
 }
+
+DEVICE void write_latent_rows(const LatentRows& args, int index) { write_latent_rows(args, index, [] { pdl_wait(); }); }

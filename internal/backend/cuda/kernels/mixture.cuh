@@ -5,7 +5,7 @@
 
 EXPORT constexpr int MIXTURE_TOKENS = 32, MIXTURE_SLOTS = 320, MIXTURE_BLOCKS = 256, MIXTURE_TEAMS = 6, MIXTURE_WORKERS = 16;  // at most
 EXPORT constexpr int MIXTURE_GROUP_TOKENS = 8;  // the width of one mma
-EXPORT constexpr int MIXTURE_STATIC_BYTES = 9088;
+EXPORT constexpr int MIXTURE_STATIC_BYTES = 9216;
 
 // A run is CHUNK_COLUMNS of one tile.
 struct ExpertMatrices {

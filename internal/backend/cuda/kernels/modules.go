@@ -53,7 +53,7 @@ func NewModules(capability, sharedBytes int) *Modules {
 // can be on one together only if they divide it alike.
 func (m *Modules) Carveout(id ID) int {
 	switch id {
-	case ID(GEMMThin), ID(GEMVChain), ID(GEMVMixture): // The blocks of the first are to run in pairs.
+	case ID(GEMMThin), ID(GEMVChain), ID(GEMVChainBatch), ID(GEMVMixture): // The blocks of the first are to run in pairs.
 		return m.MultiprocessorBytes
 	case ID(ScorePromptPositions), ID(BroadcastBeside):
 		return min(196<<10, m.MultiprocessorBytes)
@@ -127,12 +127,14 @@ func (m *Modules) SharedBytes(id ID) int {
 		ID(AttendLatentOrdered), ID(AttendLatentOrderedDecode), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered), ID(AttendHeads256Ordered):
 		return MaxSharedBytes + m.SpillBytes
 	case ID(GEMV), ID(GEMVGeneral), ID(GEMVBatchGeneral), ID(GEMVNarrow), ID(GEMM), ID(GEMMThin), ID(GEMMThinFew), ID(GEMMFew),
-		ID(ScoreTokenPositions), ID(AbsorbAndScore), ID(AttendLatent), ID(AttendLatentDecode), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
+		ID(ScoreTokenPositions), ID(ScorePairPositions), ID(AbsorbAndScore), ID(AbsorbQueries), ID(AttendLatent), ID(AttendLatentDecode), ID(AttendLatentCluster), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
 		return MaxSharedBytes
 	case ID(ShortlistPositions), ID(SelectPositions), ID(ProposePositions), ID(MergeProposals), ID(ProposeHeads), ID(MergeHeads):
 		return SelectionBytes(MaxTopK)
 	case ID(GEMVChain): // The rest is its static part, and room for its neighbours, of which absorb_and_score needs the most.
 		return m.Carveout(id) - 31<<10
+	case ID(GEMVChainBatch): // It starts beside the merges of attention.
+		return m.Carveout(id) - BatchChainStaticBytes - 5*ReservedSharedBytes
 	case ID(GEMVMixture): // A sum between ranks starts beside it.
 		return m.Carveout(id) - MixtureStaticBytes - 3*ReservedSharedBytes
 	case ID(GEMMCluster):

@@ -139,6 +139,21 @@ DEVICE void poll_if(uint4& words, const uint4* at, int wanted) {
                : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w) : "l"(at), "r"(wanted) : "memory");
 }
 
+// Run by a warp. Loads the words at place(i) for each i that is wanted, and again until all have come if they are mail.
+template <int N, class Place, class Wanted>
+DEVICE void receive(uint4 (&words)[N], bool mailed, Place place, Wanted wanted) {
+  bool missing[N], any;
+#pragma unroll
+  for (int i = 0; i < N; i++) words[i] = {}, missing[i] = wanted(i);
+  do {
+    any = false;
+#pragma unroll
+    for (int i = 0; i < N; i++) poll_if(words[i], reinterpret_cast<const uint4*>(place(i)), missing[i]);
+#pragma unroll
+    for (int i = 0; i < N; i++) any |= missing[i] &= !has_come(words[i]);
+  } while (mailed && __any_sync(ALL_LANES, any));
+}
+
 // Stores that cost no branch, and that a poll on any GPU may meet.
 #define STORE_IF(type, values, wanted) "{ .reg .pred p; setp.ne.b32 p, " wanted ", 0; @p st.relaxed.sys.global." type " [%0], " values "; }"
 DEVICE void store_if(void* to, uint32_t word, int wanted) { asm volatile(STORE_IF("u32", "%1", "%2") ::"l"(to), "r"(word), "r"(wanted) : "memory"); }

@@ -18,6 +18,8 @@ struct Matrix {
 
   DEVICE int tiles() const { return static_cast<unsigned>(rows + TILE_ROWS - 1) / TILE_ROWS; }
 
+  DEVICE int bytes() const { return tiles() * chunks * chunk_bytes; }
+
   DEVICE int first_chunk(int part, int parts) const { return small_quotient(chunks * part, parts); }
 
   DEVICE const char* chunk(int matrix, int tile, int index) const {

@@ -107,7 +107,9 @@ struct KeyRuns {
   }
 
   // The heads' weights follow their queries.
-  DEVICE void score(const uint4* queries, int index) const {
-    held.score(args, queries, reinterpret_cast<const float*>(queries + args.padded_heads * (INDEX_SIZE / 8)), index, first, count);
+  DEVICE void score(const uint4* queries, int index, int end) const {
+    held.score(args, queries, reinterpret_cast<const float*>(queries + args.padded_heads * (INDEX_SIZE / 8)), index, first, end);
   }
+
+  DEVICE void score(const uint4* queries, int index) const { score(queries, index, count); }
 };

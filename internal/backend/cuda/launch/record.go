@@ -57,6 +57,9 @@ type Grid struct {
 	AllShared, Clustered bool
 }
 
+// Blocks returns their number.
+func (g Grid) Blocks() int { return g.X * max(g.Y, 1) * max(g.Z, 1) }
+
 // RowGrid is the grid of the kernels that make whole rows.
 func RowGrid(rows int, width int32) Grid {
 	return Grid{X: rows, Y: kernels.CeilDiv(int(width), 1024), Threads: 256}

@@ -137,6 +137,7 @@ Work imitate(std::string_view kernel, const char* args, Dim grid) {
   if (kernel == "finish_all_gather") return bind(finish_all_gather, args, grid);
   if (kernel == "wait_for_ranks") return [a = *as<WaitArgs>(args)] { pass(a.Barrier); };
   if (kernel == "broadcast_rows" || kernel == "broadcast_beside" || kernel == "scatter_columns") return [a = *as<SendingArgs>(args), scatter = kernel[0] == 's'] { send_rows(a, scatter); };
+  if (kernel == "start_step") return [a = *as<StepStartArgs>(args)] { if (a.Counter) *as<uint32_t>(a.Counter) = a.Step; };
   if (kernel == "timestamp") return [a = *as<ClockArgs>(args)] { *as<uint64_t>(a.Time) = Clock::now().time_since_epoch().count(); };
   const bool prefill_product = kernel.starts_with("gem") && !capturing;
   if (prefill_product && SLOW_STEPS) return [] { std::this_thread::sleep_for(170ms); };

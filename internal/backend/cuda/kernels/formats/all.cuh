@@ -18,6 +18,12 @@ DEVICE void with_format(int type, Body body) {
   }
 }
 
+DEVICE int slices_of(int type) {
+  int slices;
+  with_format(type, [&](auto format) { slices = format.SLICES; });
+  return slices;
+}
+
 // As with_format, for reading a type from its file.
 template <class Body>
 DEVICE void with_stored_format(int type, Body body) {

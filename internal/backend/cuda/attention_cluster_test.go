@@ -1,0 +1,51 @@
+package cuda
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/lucid/lucid/internal/backend"
+	"github.com/lucid/lucid/internal/backend/cuda/kernels"
+	"github.com/lucid/lucid/internal/program"
+	"github.com/lucid/lucid/internal/verify/check"
+	"github.com/lucid/lucid/internal/verify/conformance"
+)
+
+// A lone token's cluster has a block for each tile of its selection. The second block of heads is not full, and the step of 8 tokens
+// has some that select and some that do not.
+func TestClustersOfEachSizeMergeAttention(t *testing.T) {
+	for members := 2; members <= kernels.MergingMembers; members++ {
+		t.Run(fmt.Sprint(members), func(t *testing.T) {
+			topK := members * kernels.TileKeys
+			prog := synthModel(t, fmt.Sprint("tiny,heads=20,dense=1,moe=0,vocabulary=512,top-k=", topK)).Program
+			records, size := lowerStep(dryRun(t, prog, backend.Options{}, nil), loneToken(500)), 0
+			for i, r := range records {
+				if argsAt(records, i, kernels.AttendLatentCluster) != nil {
+					size = r.Grid.X
+				}
+			}
+			if size != members {
+				t.Fatalf("a token's cluster has %d blocks", size)
+			}
+
+			executor, err := openGPU(t).Compile(prog, backend.Options{MaxPages: 5, Limits: backend.Limits{Tokens: 256, Sequences: 1, Outputs: 8, Context: 5 * program.PageSize}})
+			if err != nil {
+				t.Fatal(err)
+			}
+			var batches []*backend.Batch
+			position := 0
+			for _, count := range []int{5, 1, topK - 10, 8, 1, 2} {
+				batch := streams(count, 0)
+				batch.Sequences, position = []backend.Sequence{backend.NewRun(0, position, count, []int32{4, 2, 0, 1, 3})}, position+count
+				batch.Outputs = batch.Outputs[max(count-8, 0):]
+				batches = append(batches, batch)
+			}
+			for _, fault := range conformance.NewMemo(prog).Check(executor, check.Coverage{}, batches...).Faults {
+				t.Error(fault)
+			}
+			if err := executor.Close(); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+}

@@ -17,6 +17,9 @@ func (f *fuser) absorbBesideChain(kept, next []launch.Record, byOp bool) {
 	if chain == nil || absorb == nil || absorb.FirstExtra == 0 || absorb.Segments[0].Columns > kernels.AbsorbedSlices*kernels.SliceColumns {
 		return
 	}
+	if absorb.Deterministic != 0 || argsAt(next, 0, kernels.AttendLatent) != nil { // Those kernels of attention were slower after it.
+		return
+	}
 	segment, tokens := &absorb.Segments[0], int(absorb.Tokens)
 	args := kernels.QueryAbsorptionArgs{
 		Index: absorb.Index, Latent: absorb.Latent, Matrix: segment.Matrices[0], HeadStep: absorb.In.HeadStep, Tokens: absorb.Tokens,

@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
@@ -32,12 +33,15 @@ func (ch *chain) replaced() int {
 	return ch.records
 }
 
-// lower adds the launch. kernels/chain_loader.cuh says what bounds the bytes in flight. A batch's products take long enough to hide more.
+// lower adds the launch. kernels/chain_loader.cuh says what bounds the bytes in flight, and these were the quickest on an H100.
 func (ch *chain) lower(l *launch.List) *launch.Record {
 	a, kernel, grid := &ch.args, kernels.GEMVChain, launch.Grid{X: ch.blocks, Threads: kernels.ChainThreads, SharedBytes: ch.sharedBytes}
-	if a.FlightBytes, a.RoutedFlightBytes = 40<<10, 56<<10; ch.isBatch() {
+	switch a.FlightBytes, a.RoutedFlightBytes = 40<<10, 40<<10; {
+	case ch.isBatch():
 		a.FlightBytes, a.RoutedFlightBytes = 64<<10, 64<<10
 		kernel, grid.Threads = kernels.GEMVChainBatch, max(grid.Threads, 32*(kernels.FirstFinisher+kernels.CeilDiv(int(a.Tokens), 2)))
+	case slices.ContainsFunc(a.Stages[:], func(s kernels.ChainStage) bool { return s.Integers != 0 }):
+		a.RoutedFlightBytes = 56 << 10
 	}
 	return launch.AddKernel(l, kernel, grid, a)
 }

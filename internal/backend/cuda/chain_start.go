@@ -32,6 +32,12 @@ func (c *chainer) besideAttention(records []launch.Record, op int) earlyStart {
 	if i := lastAttention(records, op); i >= 0 && 4*records[i].Grid.Blocks() <= 3*c.blocks {
 		return earlyStart{records: 2, blocks: min(c.blocks-records[i].Grid.Blocks(), c.blocks*5/8)}
 	}
+	// The grid of ordered attention is mostly padding.
+	for i := len(records) - 1; i >= 0 && records[i].Op == op; i-- {
+		if argsAt(records, i, kernels.AttendLatentOrderedDecode) != nil {
+			return earlyStart{records: 2, blocks: c.blocks / 2}
+		}
+	}
 	return earlyStart{}
 }
 

@@ -14,7 +14,7 @@
 #include "spill.cuh"
 
 // Segments are short at first, so that a short context is spread over many blocks.
-EXPORT constexpr int SHORT_SEGMENT = 160, SHORT_SEGMENTS = 16, LONG_SEGMENT = 256;
+EXPORT constexpr int SHORT_SEGMENT = 128, SHORT_SEGMENTS = 20, LONG_SEGMENT = 256;
 
 DEVICE bool ends_segment(int key) { return key % (key <= SHORT_SEGMENT * SHORT_SEGMENTS ? SHORT_SEGMENT : LONG_SEGMENT) == 0; }
 

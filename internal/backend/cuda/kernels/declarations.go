@@ -216,8 +216,8 @@ const (
 
 // From attention.cu.
 const (
-	ShortSegment  = 160
-	ShortSegments = 16
+	ShortSegment  = 128
+	ShortSegments = 20
 	LongSegment   = 256
 )
 

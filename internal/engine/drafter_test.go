@@ -201,7 +201,7 @@ func TestSpeculationDoesNotAllocate(t *testing.T) {
 		for _, sampling := range []SamplingParams{{}, {Temperature: 1}, {FrequencyPenalty: 0.01}} {
 			streams = append(streams, h.submit(Task{Prompt: prompt(0, 3), MaxTokens: 2000, Sampling: sampling}))
 		}
-		allocations := testing.AllocsPerRun(1, func() {
+		allocations := allocationsIn(func() {
 			for range 200 {
 				h.turn()
 				for _, s := range streams {
@@ -209,8 +209,8 @@ func TestSpeculationDoesNotAllocate(t *testing.T) {
 				}
 			}
 		})
-		if stats := h.Stats(); allocations != 0 || stats.Running != 3 || stats.AcceptedTokens == 0 {
-			t.Errorf("%d drafts: %v allocations, and %+v", config.Drafts, allocations, stats)
+		if stats := h.Stats(); allocations != nil || stats.Running != 3 || stats.AcceptedTokens == 0 {
+			t.Errorf("%d drafts: allocations in %q, and %+v", config.Drafts, allocations, stats)
 		}
 	}
 }

@@ -281,7 +281,7 @@ func TestTheLoopDoesNotAllocate(t *testing.T) {
 			streams = append(streams, h.submit(Task{Prompt: prompt(int32(i), 3), MaxTokens: 1000, TopLogprobs: i, Sampling: sampling}))
 		}
 		// One run of many turns, so that a rare allocation is not rounded away. They cross several pages.
-		allocations := testing.AllocsPerRun(1, func() {
+		allocations := allocationsIn(func() {
 			for range 400 {
 				h.turn()
 				for _, s := range streams { // as a reader that keeps up would, but without its copy
@@ -289,8 +289,8 @@ func TestTheLoopDoesNotAllocate(t *testing.T) {
 				}
 			}
 		})
-		if stats := h.Stats(); allocations != 0 || stats.Running != 4 {
-			t.Errorf("with a penalty of %v: %v allocations, and %+v", penalty, allocations, stats)
+		if stats := h.Stats(); allocations != nil || stats.Running != 4 {
+			t.Errorf("with a penalty of %v: allocations in %q, and %+v", penalty, allocations, stats)
 		}
 	}
 }

@@ -238,7 +238,7 @@ func TestSnapshotsDoNotAllocate(t *testing.T) {
 	for i := range uint64(4) {
 		streams = append(streams, h.submit(Task{Prompt: randomPrompt(i, 100), MaxTokens: 2000}))
 	}
-	allocations := testing.AllocsPerRun(1, func() {
+	allocations := allocationsIn(func() {
 		for range 300 {
 			h.turn()
 			for _, s := range streams {
@@ -246,7 +246,7 @@ func TestSnapshotsDoNotAllocate(t *testing.T) {
 			}
 		}
 	})
-	if tiers := h.Stats().Tiers; allocations != 0 || tiers[kvcache.Host].Snapshots.Stored == 0 {
-		t.Errorf("%v allocations, and %+v", allocations, tiers)
+	if tiers := h.Stats().Tiers; allocations != nil || tiers[kvcache.Host].Snapshots.Stored == 0 {
+		t.Errorf("allocations in %q, and %+v", allocations, tiers)
 	}
 }

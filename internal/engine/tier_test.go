@@ -62,7 +62,7 @@ func TestCopiesDoNotAllocate(t *testing.T) {
 		for i := range int32(4) {
 			streams = append(streams, h.submit(Task{Prompt: prompt(i, 3), MaxTokens: 1000}))
 		}
-		allocations := testing.AllocsPerRun(1, func() {
+		allocations := allocationsIn(func() {
 			for range 700 {
 				h.turn()
 				for _, s := range streams {
@@ -70,8 +70,8 @@ func TestCopiesDoNotAllocate(t *testing.T) {
 				}
 			}
 		})
-		if stats := h.Stats(); allocations != 0 || stats.Tiers[kvcache.Device].CopiedIn == 0 {
-			t.Errorf("%v allocations, and %+v", allocations, stats)
+		if stats := h.Stats(); allocations != nil || stats.Tiers[kvcache.Device].CopiedIn == 0 {
+			t.Errorf("allocations in %q, and %+v", allocations, stats)
 		}
 	}
 }

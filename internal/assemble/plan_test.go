@@ -9,6 +9,7 @@ import (
 	"github.com/lucid/lucid/internal/backend"
 	"github.com/lucid/lucid/internal/measure/synth"
 	"github.com/lucid/lucid/internal/model"
+	"github.com/lucid/lucid/internal/program"
 )
 
 const gib = 1 << 30
@@ -119,6 +120,21 @@ func TestRanksOnGPUs(t *testing.T) {
 	t.Setenv("LUCID_CUDA_SHARE", "1")
 	if count, err := countGPURanks(m, Options{}, []int{80 * gib}, 8, true); count != 8 || err != nil {
 		t.Errorf("sharing gave %d and %v", count, err)
+	}
+}
+
+// Whole, this matrix would be about a third of what a rank reads for a draft.
+func TestRanksShareTheMTPBlocksProjection(t *testing.T) {
+	m, err := headersOf(t, "glm5,mtp=1").WithDrafts()
+	succeed(t, err)
+	for rank := range 8 {
+		share, err := program.Shard(m.Program, rank, 8)
+		succeed(t, err)
+		i := slices.IndexFunc(share.Ops, func(op program.Op) bool { return op.Where().Name == "recall" })
+		load, join := share.Ops[i].(*program.LoadHidden), share.Ops[i+1].(*program.ProjectAdd)
+		if want := (program.Span{Start: 1536 * rank, End: 1536 * (rank + 1)}); load.Columns != want || join.Matrix.Cols != want.Len() {
+			t.Errorf("rank %d makes the columns %v, and multiplies %d", rank, load.Columns, join.Matrix.Cols)
+		}
 	}
 }
 

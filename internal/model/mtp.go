@@ -54,7 +54,10 @@ func (b *builder) addDraftStage(block int) {
 	b.residual = b.allTokens
 	b.Program.Add(
 		&program.Embed{Site: site(block, "embed"), Table: w.embedding, Out: embedding},
-		&program.LoadHidden{Site: site(block, "recall"), Embedding: embedding, EmbeddingNorm: w.embeddingNorm, StateNorm: w.hiddenNorm, Out: joined},
+		&program.LoadHidden{
+			Site: site(block, "recall"), Embedding: embedding, EmbeddingNorm: w.embeddingNorm, StateNorm: w.hiddenNorm,
+			Out: joined, Columns: program.Span{End: 2 * b.Config.Hidden},
+		},
 		&program.ProjectAdd{Site: site(block, "join"), In: joined, Matrix: w.projection, Residual: b.residual, Overwrite: true},
 	)
 

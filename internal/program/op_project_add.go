@@ -21,7 +21,7 @@ func (op *ProjectAdd) State() []State     { return nil }
 func (op *ProjectAdd) Cost(*Program) Cost { return products(op.Matrix) }
 func (op *ProjectAdd) Clone() Op          { return new(*op) }
 
-// split keeps the columns that go with this rank's heads, if the input is cut.
+// split keeps the columns that go with this rank's part of the input, if that is cut.
 func (op *ProjectAdd) split(s *splitter) {
 	columns, isCut := s.inputCut(op.In)
 	if !isCut {

@@ -72,7 +72,7 @@ func (s *splitter) soleReader(output Buffer) Op {
 	return nil
 }
 
-// outputMatrix returns the matrix of the [ProjectAdd] that alone reads an attention's result, or nil.
+// outputMatrix returns the matrix of the [ProjectAdd] that alone reads a result, or nil.
 func (s *splitter) outputMatrix(result Buffer) *Matrix {
 	if add, ok := s.soleReader(result).(*ProjectAdd); ok && add.In == result {
 		return add.Matrix

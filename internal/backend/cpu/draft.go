@@ -27,11 +27,13 @@ func (c *compiler) saveHidden(op *program.SaveHidden) func() {
 func (c *compiler) loadHidden(op *program.LoadHidden) func() {
 	e, width := c.executor, c.saved.width
 	c.require(len(c.steps) >= c.trunk && !c.kept, "it belongs in the draft stage, before the outputs are kept")
-	embedding, out := c.buffer(op.Embedding, width), c.buffer(op.Out, 2*width)
+	embedding, out := c.buffer(op.Embedding, width), c.buffer(op.Out, op.Columns.Len())
+	c.needRow(2 * width)
 	c.norm(op.EmbeddingNorm, width)
 	c.norm(op.StateNorm, width)
-	return e.overRows(func(_ *worker, row int) {
-		e.normalise(out.row(row)[:width], embedding.row(row), op.EmbeddingNorm.Weight, op.EmbeddingNorm.Epsilon)
-		e.normalise(out.row(row)[width:], e.saved.row(int(e.saved.wanted[row])), op.StateNorm.Weight, op.StateNorm.Epsilon)
+	return e.overRows(func(w *worker, row int) {
+		e.normalise(w.row[:width], embedding.row(row), op.EmbeddingNorm.Weight, op.EmbeddingNorm.Epsilon)
+		e.normalise(w.row[width:2*width], e.saved.row(int(e.saved.wanted[row])), op.StateNorm.Weight, op.StateNorm.Epsilon)
+		copy(out.row(row), w.row[op.Columns.Start:])
 	})
 }

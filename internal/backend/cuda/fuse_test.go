@@ -15,7 +15,7 @@ import (
 // evenShape gives each of two ranks a share of every operation.
 const evenShape = "tiny,hidden=512,heads=8,dense=1,moe=2"
 
-// transcript returns the bits of some steps' choices and, if they are traced, of every operation's rows.
+// transcript returns the bits of some steps' choices and, if they are traced, of every operation's rows. A draft stage follows each step.
 func transcript(t *testing.T, device backend.Backend, prog *program.Program, options backend.Options, traced bool, steps ...int) (bits []uint32) {
 	t.Helper()
 	options.Limits = backend.Limits{Tokens: slices.Max(steps), Sequences: 1, Outputs: 1, Context: 512}
@@ -33,13 +33,7 @@ func transcript(t *testing.T, device backend.Backend, prog *program.Program, opt
 			bits = append(bits, math.Float32bits(value))
 		}
 	}
-	sequence := backend.Sequence{Pages: []int32{0, 1, 2, 3, 4, 5, 6, 7}}
-	for _, sequence.Count = range steps {
-		sequence.Settled = sequence.Position + sequence.Count
-		batch := &backend.Batch{Sequences: []backend.Sequence{sequence}, Outputs: []backend.Output{{Token: sequence.Count - 1, Top: 8}}}
-		for i := range sequence.Count {
-			batch.Tokens = append(batch.Tokens, int32((sequence.Position+i)*37%prog.Vocabulary))
-		}
+	run := func(batch *backend.Batch) {
 		var choices []backend.Choice
 		if traced {
 			choices, err = executor.Trace(batch, func(op int, taps backend.Taps) error {
@@ -54,10 +48,24 @@ func transcript(t *testing.T, device backend.Backend, prog *program.Program, opt
 			choices, err = executor.Wait()
 		}
 		if err != nil || choices[0].NonFinite {
-			t.Fatalf("a step of %d tokens gave %+v, %v", sequence.Count, choices, err)
+			t.Fatalf("a step of %d tokens gave %+v, %v", len(batch.Tokens), choices, err)
 		}
 		for _, candidate := range choices[0].Top {
 			keep(float32(candidate.ID), candidate.Logprob)
+		}
+	}
+	sequence := backend.Sequence{Pages: []int32{0, 1, 2, 3, 4, 5, 6, 7}}
+	for _, sequence.Count = range steps {
+		sequence.Settled = sequence.Position + sequence.Count
+		batch := &backend.Batch{Sequences: []backend.Sequence{sequence}, Outputs: []backend.Output{{Token: sequence.Count - 1, Top: 8}}}
+		for i := range sequence.Count {
+			batch.Tokens = append(batch.Tokens, int32((sequence.Position+i)*37%prog.Vocabulary))
+		}
+		if run(batch); prog.Trunk() < len(prog.Ops) {
+			for i := range sequence.Count {
+				batch.Hidden = append(batch.Hidden, int32(i))
+			}
+			run(batch)
 		}
 		sequence.Position += sequence.Count
 	}
@@ -75,12 +83,19 @@ func compareTranscripts(t *testing.T, fused, plain []uint32) {
 
 // A slice of the rows is summed in other parts than all of them, unless sums are deterministic.
 func TestSlicesAndFusedWaitsChangeNoBit(t *testing.T) {
+	drafting, err := synthModel(t, evenShape+",mtp=1").WithDrafts()
+	if err != nil {
+		t.Fatal(err)
+	}
 	for _, c := range []struct {
-		degree int
-		traced bool
-	}{{2, false}, {2, true}, {1, false}} {
+		degree         int
+		traced, drafts bool
+	}{{2, false, false}, {2, true, false}, {1, false, false}, {2, false, true}} {
 		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
 			prog := synthModel(t, evenShape).Program.WithCacheDegree(c.degree)
+			if c.drafts {
+				prog = drafting.Program.WithCacheDegree(c.degree)
+			}
 			run := func(change func(int, *Backend)) []uint32 {
 				return transcript(t, sharedRanks(t, 2, change), prog, backend.Options{Deterministic: true}, c.traced, 131, 3, 1, 1)
 			}

@@ -21,7 +21,7 @@ func (c *compiler) normalised(from *buffer, norm *program.Norm) kernels.Normalis
 
 func (c *compiler) saveHidden(op *program.SaveHidden) {
 	in := c.buffer(op.In)
-	args := &kernels.NormalisationArgs{Sink: c.write(c.hiddenRows(in.width), forms{values: true}).sink, Width: int32(in.width)}
+	args := &kernels.NormalisationArgs{Sink: c.write(c.hiddenRows(in.width), forms{values: true}).sink, Width: int32(in.width), End: int32(in.width)}
 	args.Parts[0], c.current.savesHidden = c.normalised(in, op.Norm), true
 	c.add(func(l *launch.List, st *step) {
 		launch.AddKernel(l, kernels.NormaliseRows, launch.Grid{X: st.rows, Threads: 1024}, args)
@@ -36,7 +36,7 @@ func (c *compiler) loadHidden(op *program.LoadHidden) {
 	}
 	args := &kernels.NormalisationArgs{
 		Parts: [2]kernels.NormalisedPart{c.normalised(embedding, op.EmbeddingNorm), c.normalised(saved, op.StateNorm)},
-		Sink:  c.output(op.Out).sink, Width: int32(embedding.width),
+		Sink:  c.output(op.Out).sink, Width: int32(embedding.width), First: int32(op.Columns.Start), End: int32(op.Columns.End),
 	}
 	c.add(func(l *launch.List, st *step) {
 		args.Parts[1].Rows = st.hiddenRows

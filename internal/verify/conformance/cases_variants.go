@@ -96,6 +96,7 @@ func drafts(b *builder) {
 	}
 	layer(false)
 	load := &program.LoadHidden{Embedding: b.input(modelWidth, 3), EmbeddingNorm: b.norm(modelWidth), StateNorm: b.norm(modelWidth), Out: b.NewBuffer(2 * modelWidth)}
+	load.Columns.End = 2 * modelWidth
 	b.Add(load, &program.ProjectAdd{In: load.Out, Matrix: b.matrix(quant.Q8_0, 2*modelWidth, modelWidth), Residual: x, Overwrite: true})
 	layer(true)
 

@@ -45,7 +45,10 @@ func DescribeWithDrafts(c *checkpoint.Checkpoint) (*program.Program, error) {
 	d.residual = prog.NewBuffer(table.Cols)
 	prog.Add(
 		&program.Embed{Site: d.site("embed"), Table: table, Out: embedding},
-		&program.LoadHidden{Site: d.site("recall"), Embedding: embedding, EmbeddingNorm: d.norm("nextn.enorm"), StateNorm: d.norm("nextn.hnorm"), Out: joined},
+		&program.LoadHidden{
+			Site: d.site("recall"), Embedding: embedding, EmbeddingNorm: d.norm("nextn.enorm"), StateNorm: d.norm("nextn.hnorm"),
+			Out: joined, Columns: program.Span{End: 2 * table.Cols},
+		},
 		&program.ProjectAdd{Site: d.site("join"), In: joined, Matrix: d.matrix("nextn.eh_proj"), Residual: d.residual, Overwrite: true},
 	)
 	d.addMixer()

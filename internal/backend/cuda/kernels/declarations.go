@@ -833,6 +833,8 @@ type NormalisationArgs struct {
 	Parts [2]NormalisedPart
 	Sink  Sink
 	Width int32
+	First int32
+	End   int32
 }
 
 // IndexRowsArgs is struct IndexRows in index_rows.cuh.

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
@@ -17,7 +18,7 @@ func (f *fuser) absorbBesideChain(kept, next []launch.Record, byOp bool) {
 	if chain == nil || absorb == nil || absorb.FirstExtra == 0 || absorb.Segments[0].Columns > kernels.AbsorbedSlices*kernels.SliceColumns {
 		return
 	}
-	if absorb.Deterministic != 0 || argsAt(next, 0, kernels.AttendLatent) != nil { // Those kernels of attention were slower after it.
+	if argsAt(next, 0, kernels.AttendLatent) != nil || argsAt(next, 0, kernels.AttendLatentOrdered) != nil { // Those were slower after it.
 		return
 	}
 	segment, tokens := &absorb.Segments[0], int(absorb.Tokens)
@@ -25,7 +26,7 @@ func (f *fuser) absorbBesideChain(kept, next []launch.Record, byOp bool) {
 		Index: absorb.Index, Latent: absorb.Latent, Matrix: segment.Matrices[0], HeadStep: absorb.In.HeadStep, Tokens: absorb.Tokens,
 		Slices: int32(kernels.CeilDiv(int(segment.Columns), kernels.SliceColumns)),
 	}
-	attention, heads := argsAt(next, 0, kernels.AttendLatentDecode), int(args.Latent.Heads)
+	attention, heads := cmp.Or(argsAt(next, 0, kernels.AttendLatentDecode), argsAt(next, 0, kernels.AttendLatentOrderedDecode)), int(args.Latent.Heads)
 	mails := tokens == 1 && args.Index.Jobs == 0 && attention != nil && attention.Selection == 0 && !byOp
 	for warps := fewestWarps; warps <= kernels.AbsorbingWarps; warps++ {
 		args.Writers, args.HeadBlocks = int32(tokens+kernels.CeilDiv(tokens*int(args.Index.Jobs), warps)), int32(kernels.CeilDiv(args.Matrix.Tiles(), warps))

@@ -193,8 +193,11 @@ func (c *compiler) attend(variants attentionKernels, layout headLayout, selected
 	plan := c.attentionPlan(layout)
 	merge := &kernels.MergeArgs{Out: args.Out, OutStride: args.OutStride, Heads: args.Heads, ValueSize: args.ValueSize}
 
-	device := c.backend
+	device, cache, nextSelect := c.backend, &c.cache, c.nextSelect()
 	c.add(func(l *launch.List, st *step) {
+		if nextSelect >= 0 && layout.ratio <= 1 {
+			args.NextKeys = device.lookAheadToKeys(st, cache.of(nextSelect), args.Stripe)
+		}
 		args.Items, args.Tokens, args.Tables, args.Cache, args.Selection, args.Counts = plan.itemsAt, st.tokens, st.tables, st.cache, 0, 0
 		if selected != nil && st.selects {
 			args.Selection, args.Counts = selected.attended, selected.Counts

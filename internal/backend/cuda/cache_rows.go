@@ -19,7 +19,7 @@ func lowerLatentRows(l *launch.List, rows *kernels.LatentRowsArgs, tokens int) {
 
 // takingCacheRows returns the arguments of the first record, if its kernel can have extra blocks, and else nil.
 func takingCacheRows(records []launch.Record) *kernels.ProductArgs {
-	return cmp.Or(gemvAt(records), argsAt(records, 0, kernels.GEMMCluster), argsAt(records, 0, kernels.GEMMThinFew))
+	return cmp.Or(gemvAt(records), argsAt(records, 0, kernels.GEMMCluster), argsAt(records, 0, kernels.GEMMHeld), argsAt(records, 0, kernels.GEMMThinFew))
 }
 
 // addCacheRows gives a plain product's launch the extra blocks that write these rows. The second may be nil.

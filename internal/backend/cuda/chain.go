@@ -25,6 +25,19 @@ type chain struct {
 
 func (ch *chain) isBatch() bool { return ch.args.Tokens > 1 }
 
+// chainLimits are what the shapes of the two kernels' stages differ in.
+type chainLimits struct {
+	blockTiles, routerParts int32
+	jobBytes                int // Larger jobs would leave too few in flight, and a batch's ring is smaller.
+}
+
+func (ch *chain) limits() chainLimits {
+	if ch.isBatch() {
+		return chainLimits{blockTiles: kernels.BatchChainBlockTiles, routerParts: 4, jobBytes: 11 << 10}
+	}
+	return chainLimits{blockTiles: kernels.ChainBlockTiles, routerParts: 2, jobBytes: 16 << 10}
+}
+
 // replaced returns the launches that the chain saves. A batch's experts would otherwise be grouped and combined by two more.
 func (ch *chain) replaced() int {
 	if ch.isBatch() && ch.args.Router.Used > 0 {

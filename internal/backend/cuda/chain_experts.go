@@ -22,12 +22,8 @@ func (c *chainer) offer(m *moe) (chained [mostChainedTokens + 1]bool) {
 
 // addRouter cuts the columns over blocks, since a router has few tiles.
 func (ch *chain) addRouter(p *kernels.ProductArgs, router *kernels.Router) bool {
-	usualParts := 2
-	if ch.isBatch() {
-		usualParts = 4
-	}
 	stage := [1]kernels.ChainStage{productStage(p, &p.Segments[0], kernels.StageByPart)}
-	s, parts := &stage[0], int32(usualParts)
+	s, parts := &stage[0], ch.limits().routerParts
 	if p.Deterministic != 0 {
 		parts = p.Split
 	}
@@ -104,7 +100,7 @@ func (ch *chain) addExperts(gated, summed *kernels.ProductArgs) bool {
 func (ch *chain) addGroups(s *kernels.ChainStage) bool {
 	tiles, groups := s.Matrices[0].Tiles(), int(ch.args.Tokens*ch.args.Router.Used)
 	bytes := s.Matrices[0].TileBytes() + s.Matrices[1].TileBytes()
-	s.BlockTiles = int32(min(max(kernels.ChainWorkers*batchJobBytes/bytes, 1), kernels.BatchChainBlockTiles, tiles))
+	s.BlockTiles = int32(min(max(kernels.ChainWorkers*ch.limits().jobBytes/bytes, 1), kernels.BatchChainBlockTiles, tiles))
 	s.CopyBlocks = int32(kernels.CeilDiv(tiles, int(s.BlockTiles)))
 	jobs := ch.splitStage(s, 0) * kernels.CeilDiv(groups*int(s.CopyBlocks), ch.blocks)
 	return groups <= kernels.ChainRoutedSlots && jobs > 0 && s.Columns > 0 && ch.addStage(s, 0, ch.blocks, jobs, 0)
@@ -116,7 +112,7 @@ func (ch *chain) addSummedGroups(s *kernels.ChainStage) bool {
 	s.BlockTiles, s.Split = int32(kernels.CeilDiv(tiles, ch.blocks)), 1
 	s.CopyBlocks = int32(kernels.CeilDiv(tiles, int(s.BlockTiles)))
 	if s.Streams += (ch.args.Tokens - 1) * used; s.BlockTiles == 1 {
-		s.Split = min(int32(kernels.CeilDiv(jobBytes(s, 1), batchJobBytes)), s.Matrices[0].Chunks, s.Matrices[1].Chunks)
+		s.Split = min(int32(kernels.CeilDiv(jobBytes(s, 1), ch.limits().jobBytes)), s.Matrices[0].Chunks, s.Matrices[1].Chunks)
 	}
 	return s.BlockTiles <= kernels.BatchChainBlockTiles && ch.addStage(s, ch.blocks-int(s.CopyBlocks), int(s.CopyBlocks), int(s.Streams*s.Split), int(s.Matrices[0].Rows))
 }

@@ -9,9 +9,6 @@ import (
 // mostChainedBytes bounds a block's part of one product. A larger one keeps the memory busy as a launch of its own.
 const mostChainedBytes = 256 << 10
 
-// batchJobBytes bounds the jobs of a batch, whose ring is smaller.
-const batchJobBytes = 11 << 10
-
 func productStage(p *kernels.ProductArgs, s *kernels.Segment, kind int32) kernels.ChainStage {
 	stage := kernels.ChainStage{Matrices: s.Matrices, In: p.In, Sink: s.Sink, Kind: kind, Streams: 1 + p.Gated, CopyChunks: s.Matrices[0].Chunks, Sum: -1, Clamp: s.Clamp}
 	if p.Gated == 0 {
@@ -72,10 +69,6 @@ func (ch *chain) shareTiles(stages []kernels.ChainStage, copies, most int) (bloc
 	bytes := func(s *kernels.ChainStage, tiles int32) int {
 		return int(tiles*s.Streams*s.CopyChunks) * int(s.Matrices[0].ChunkBytes)
 	}
-	mostTiles := int32(kernels.ChainBlockTiles)
-	if ch.isBatch() {
-		mostTiles = kernels.BatchChainBlockTiles
-	}
 	for i := range stages {
 		stages[i].BlockTiles = 1
 	}
@@ -84,7 +77,7 @@ func (ch *chain) shareTiles(stages []kernels.ChainStage, copies, most int) (bloc
 		blocks = 0
 		for i := range stages {
 			s := &stages[i]
-			if s.BlockTiles > mostTiles || bytes(s, s.BlockTiles) > mostChainedBytes {
+			if s.BlockTiles > ch.limits().blockTiles || bytes(s, s.BlockTiles) > mostChainedBytes {
 				return 0, false
 			}
 			s.CopyBlocks = int32(kernels.CeilDiv(s.Matrices[0].Tiles(), int(s.BlockTiles)))
@@ -112,17 +105,13 @@ func jobBytes(s *kernels.ChainStage, split int) (most int) {
 
 // splitStage cuts the columns into the parts that end soonest, unless their number is fixed. It returns a block's jobs, or 0 if no cut will do.
 func (ch *chain) splitStage(s *kernels.ChainStage, fixedSplit int) int {
-	// Beside its weights a job costs about as much as these. Larger jobs than the most would leave too few in flight.
+	// Beside its weights a job costs about as much as these.
 	const jobCost = 1500
-	mostJobBytes := 16 << 10
-	if ch.isBatch() {
-		mostJobBytes = batchJobBytes
-	}
 	least, streams := 0, int(s.BlockTiles*s.Streams)
 	for split := 1; split <= min(int(s.CopyChunks), int(s.Matrices[1].Chunks), kernels.ChainJobs/streams); split++ {
 		bytes := jobBytes(s, split)
 		cost := kernels.CeilDiv(streams*split, kernels.ChainWorkers) * (bytes + jobCost)
-		if split == fixedSplit || fixedSplit == 0 && bytes <= mostJobBytes && (least == 0 || cost < least) {
+		if split == fixedSplit || fixedSplit == 0 && bytes <= ch.limits().jobBytes && (least == 0 || cost < least) {
 			s.Split, least = int32(split), cost
 		}
 	}

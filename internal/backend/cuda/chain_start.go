@@ -35,7 +35,7 @@ func (c *chainer) besideAttention(records []launch.Record, op int) earlyStart {
 	// The grid of ordered attention is mostly padding.
 	for i := len(records) - 1; i >= 0 && records[i].Op == op; i-- {
 		if argsAt(records, i, kernels.AttendLatentOrderedDecode) != nil {
-			return earlyStart{records: 2, blocks: c.blocks / 2}
+			return earlyStart{records: 2, blocks: c.blocks * 5 / 8}
 		}
 	}
 	return earlyStart{}
@@ -55,6 +55,10 @@ func (ch *chain) follow(records []launch.Record, op int) {
 	last, first := max(len(records)-1, 0), lastAttention(records, op)
 	if merge := argsAt(records, last, kernels.MergePolledStripes); merge != nil && ch.pollFor(&merge.Out, &merge.OutStride, merge.Heads, merge.Layout.ValueSize) {
 		merge.Mailed = 1
+	}
+	merge, ordered := argsAt(records, last, kernels.MergeAttentionInOrder), argsAt(records, max(last-1, 0), kernels.AttendLatentOrderedDecode)
+	if merge != nil && ordered != nil && ch.pollFor(&merge.Out, &merge.OutStride, merge.Heads, merge.ValueSize) {
+		ordered.Out, ordered.OutStride = merge.Out, merge.OutStride
 	}
 	if first < 0 {
 		return

@@ -44,15 +44,15 @@ type compiler struct {
 	index   int
 	current compiledOp
 
-	// weights is one allocation for all matrices, of which weightBytes are placed so far.
-	weights     driver.Address
-	weightBytes int
-	placed      map[packing.Placement]kernels.Matrix
-	vectors     map[*float32]driver.Address
-	ropes       map[*program.Rope]kernels.Rope
-	routers     map[program.Buffer]*router
-	scratch     map[any]any
-	slicing     slicing
+	// weights is one allocation of weightRoom for all matrices, of which weightBytes are placed so far.
+	weights                 driver.Address
+	weightRoom, weightBytes int
+	placed                  map[packing.Placement]kernels.Matrix
+	vectors                 map[*float32]driver.Address
+	ropes                   map[*program.Rope]kernels.Rope
+	routers                 map[program.Buffer]*router
+	scratch                 map[any]any
+	slicing                 slicing
 }
 
 // newCompiler returns one for the context's GPU, or with none for a dry run.
@@ -118,7 +118,7 @@ func (c *compiler) compile(least Memory, room int) error {
 		c.stream.Check(fmt.Errorf("the weights take %s and the scratch %s, which leaves no cache in the %s that %s has to give: %s",
 			bytesize.Binary(need.Weights), bytesize.Binary(need.Scratch), bytesize.Binary(room), c.backend.name, driver.MemoryCure))
 	}
-	c.weights = c.memory.Reserve(need.Weights)
+	c.weights, c.weightRoom = c.memory.Reserve(need.Weights), need.Weights
 	c.compileOps()
 	// The weights can take many minutes, so all that may fail on any rank comes first.
 	if err := c.collectives.Connect(); err != nil {
@@ -236,6 +236,19 @@ func (c *compiler) refuse(format string, args ...any) {
 }
 
 func (c *compiler) add(lower lowering) { c.current.lowerings = append(c.current.lowerings, lower) }
+
+// addUnless leaves what compile adds out of some steps.
+func (c *compiler) addUnless(leftOut func(st *step) bool, compile func()) {
+	first := len(c.current.lowerings)
+	compile()
+	for i, lower := range c.current.lowerings[first:] {
+		c.current.lowerings[first+i] = func(l *launch.List, st *step) {
+			if !leftOut(st) {
+				lower(l, st)
+			}
+		}
+	}
+}
 
 // startEarly has what the current operation has added so far run before the previous one, if that only selects positions.
 func (c *compiler) startEarly() {

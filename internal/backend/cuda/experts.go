@@ -46,9 +46,10 @@ func (c *compiler) experts(op *program.Experts) {
 		chained = chainer.offer(m)
 	}
 	awaitsChain := func(st *step) bool { return chainer.links(st.tokenCount) && chained[st.rows] }
+	m.parted.precede(c, op, m, &whole, func(st *step) bool { return !awaitsChain(st) && whole.takes(st.rows) })
 	c.add(func(l *launch.List, st *step) {
 		switch {
-		case awaitsChain(st):
+		case awaitsChain(st), m.parted.takes(st) && !st.traced: // The taps overwrite the choice.
 		case whole.takes(st.rows):
 			whole.lowerRouting(l, m)
 		default:

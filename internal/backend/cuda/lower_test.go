@@ -25,7 +25,7 @@ func dryRun(t *testing.T, prog *program.Program, options backend.Options, change
 	if change != nil {
 		change(b)
 	}
-	options.Limits = backend.Limits{Tokens: 300, Sequences: 8, Outputs: 8, Context: 8192}
+	options.Limits = cmp.Or(options.Limits, backend.Limits{Tokens: 300, Sequences: 8, Outputs: 8, Context: 8192})
 	least, err := footprint(b, prog, options, 0)
 	if err != nil {
 		t.Fatal(err)
@@ -44,7 +44,7 @@ func dryRun(t *testing.T, prog *program.Program, options backend.Options, change
 
 // sampleBatches are prompts and decode steps, shallow and deep, of each stage that the program has.
 func sampleBatches(prog *program.Program) (batches []*backend.Batch) {
-	for _, s := range []struct{ sequences, count, position int }{{1, 300, 0}, {1, 1, 3}, {8, 1, 5000}, {2, 3, 100}, {3, 40, 8000}} {
+	for _, s := range []struct{ sequences, count, position int }{{1, 300, 0}, {1, 1, 3}, {8, 1, 5000}, {2, 3, 100}, {2, 16, 200}, {3, 40, 8000}} {
 		batch := &backend.Batch{Tokens: make([]int32, s.sequences*s.count), Copies: []backend.Copy{{From: 1}}}
 		for i := range s.sequences {
 			batch.Sequences = append(batch.Sequences, backend.NewRun(i, s.position, s.count, make([]int32, 128)))
@@ -91,6 +91,7 @@ func eachDryRun(t *testing.T, test func(*testing.T, *compiler)) {
 		"latent":        {latent, backend.Options{}, nil},
 		"sm_120":        {latent, backend.Options{}, asSM120},
 		"deterministic": {latent, backend.Options{Deterministic: true}, nil},
+		"mixed":         {synthModel(t, chainShape).Program, backend.Options{}, nil},
 		"a rank":        {share, backend.Options{FP8Cache: true}, nil},
 		"split cache":   {split, backend.Options{}, nil},
 		"no heads":      {headless, backend.Options{Deterministic: true}, nil},
@@ -170,7 +171,10 @@ func unwrittenReads(c *compiler, records []launch.Record) (faults []string) {
 	for i := 0; c.offload != nil && i < len(c.offload.Layers); i++ {
 		written[c.offload.Layers[i].Places] = true
 	}
-	for _, r := range records {
+	for i, r := range records {
+		if chain := chainAt(records, i); chain != nil && slices.ContainsFunc(chain.Stages[:], func(s kernels.ChainStage) bool { return s.Kind == kernels.StageByPart }) {
+			written[allocationOf(c, launch.Access{At: chain.Router.Logits})] = true // It has the router too.
+		}
 		if r.Kind == launch.Kernel && r.Kernel == kernels.ID(kernels.PackMatrix) { // It writes through the products' type of matrix.
 			written[allocationOf(c, launch.Access{At: launch.ArgsOf[kernels.PackingArgs](&r).Matrix.Data})] = true
 		}

@@ -9,8 +9,10 @@ import (
 const (
 	// fewestMixed is the fewest tokens for which one launch is quicker than those of a [moe].
 	fewestMixed = 5
-	// A block needs fewestMixingWorkers to keep the memory busy, each asking for about mixtureFlightBytes at a time.
-	fewestMixingWorkers, mixtureFlightBytes = 12, 11000
+	// A block needs fewestMixingWorkers to keep the memory busy.
+	fewestMixingWorkers = 12
+	// shortFlightBytes is what each asks for at a time if the tokens are few. That launch is short, and starts and ends sooner so.
+	shortFlightBytes = 5400
 )
 
 // A mixture runs a [moe] for a few tokens as one launch of kernels/gemv_mixture.cu. Like a chain, that needs the whole GPU. Large experts
@@ -20,6 +22,9 @@ type mixture struct {
 	// blocks is 0 if the kernel cannot run it.
 	blocks, sharedBytes int
 	hasShared           bool
+	// used is the routed experts of a token, and held those of the rank.
+	used, held int
+	later      weightRange
 }
 
 func (c *compiler) newMixture(m *moe) mixture {
@@ -30,6 +35,7 @@ func (c *compiler) newMixture(m *moe) mixture {
 	gated, down, in := m.gated.segments(), m.down.segments(), &m.gated.args.In
 	rows := down[0].Matrices[0].Rows
 	x := mixture{blocks: blocks, sharedBytes: c.backend.modules.SharedBytes(kernels.ID(kernels.GEMVMixture)), hasShared: len(gated) > 1}
+	x.used, x.held, x.later = int(m.args.Used), int(m.args.Held), c.laterWeights()
 	x.args = *shared(c, "scratch of a mixture", func() *kernels.MixtureArgs {
 		return &kernels.MixtureArgs{Scales: driver.Allocate[float32](c.memory, kernels.MixtureTokens), Progress: driver.Allocate[uint32](c.memory, blocks)}
 	})
@@ -62,6 +68,9 @@ func (x *mixture) takes(tokens int) bool {
 	if a.Runs%3 == 0 {
 		workerRuns = 3
 	}
+	if a.Runs%6 == 0 && tokens > kernels.MixtureTokens/2 { // More teams end less evenly, which counts for less in a long launch.
+		workerRuns = 6
+	}
 	for workers := kernels.MixtureWorkers; workers >= fewestMixingWorkers; workers-- {
 		a.TeamWorkers = int32(min(kernels.CeilDiv(int(a.Runs), workerRuns), workers))
 		if a.Teams = min(int32(workers)/a.TeamWorkers, kernels.MixtureTeams); x.fit() {
@@ -75,18 +84,21 @@ func (x *mixture) takes(tokens int) bool {
 func (x *mixture) fit() bool {
 	a := &x.args
 	a.BufferBytes = int32((x.sharedBytes - x.bytesOfSums()) / x.workers() / 128 * 128)
-	a.FlightBytes = min(a.BufferBytes, mixtureFlightBytes)
-	room := a.BufferBytes - int32(driver.SizeOf[bf16](min(int(a.Tokens), kernels.MixtureGroupTokens)*partUnit))
+	if a.FlightBytes = a.BufferBytes; a.Tokens <= kernels.MixtureGroupTokens {
+		a.FlightBytes = min(a.BufferBytes, shortFlightBytes)
+	}
+	activations := int32(driver.SizeOf[bf16](min(int(a.Tokens), kernels.MixtureGroupTokens) * partUnit))
+	room, needed := a.BufferBytes-activations, a.FlightBytes
 	for i := range a.Kinds {
 		m := &a.Kinds[i]
-		if room < max(m.DownRunBytes, 2*m.GateRunBytes) {
-			return false
-		}
 		if m.JobTiles = 1; m.GateTiles*kernels.TileRows == partUnit {
 			m.JobTiles = max(min(room, a.FlightBytes)/m.DownRunBytes, 1)
 		}
+		needed = max(needed, activations+max(m.JobTiles*m.DownRunBytes, 2*m.GateRunBytes))
 	}
-	return true
+	fits := needed <= a.BufferBytes
+	a.BufferBytes = int32(kernels.RoundUp(int(needed), 128)) // The rest lets it start beside the router.
+	return fits
 }
 
 func (x *mixture) workers() int { return int(x.args.Teams * x.args.TeamWorkers) }
@@ -105,6 +117,7 @@ func (x *mixture) lowerRouting(l *launch.List, m *moe) {
 }
 
 func (x *mixture) lower(l *launch.List) {
+	x.lookAhead()
 	grid := launch.Grid{X: x.blocks, Threads: 32 * (x.workers() + 2), SharedBytes: x.workers()*int(x.args.BufferBytes) + x.bytesOfSums()}
 	launch.AddKernel(l, kernels.GEMVMixture, grid, &x.args)
 }

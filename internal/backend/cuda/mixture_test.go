@@ -14,6 +14,11 @@ import (
 // rankShape has the products of one of GLM-5's eight ranks, and layers of both its types.
 const rankShape = "glm5,dense=0,moe=2,heads=8,expert-width=256,experts=48,vocabulary=512"
 
+// streamOptions has room for so many streams, each of up to so many positions.
+func streamOptions(count, positions int) backend.Options {
+	return backend.Options{MaxPages: count, Limits: backend.Limits{Tokens: count, Sequences: count, Outputs: count, Context: positions}}
+}
+
 // streams returns a step in which each of so many sequences decodes a token.
 func streams(count, position int) *backend.Batch {
 	batch := &backend.Batch{}
@@ -26,8 +31,7 @@ func streams(count, position int) *backend.Batch {
 
 // checkStreams compares each operation with the reference, in steps of so many streams.
 func checkStreams(t *testing.T, device backend.Backend, prog *program.Program, counts ...int) {
-	most := slices.Max(counts)
-	executor, err := device.Compile(prog, backend.Options{MaxPages: most, Limits: backend.Limits{Tokens: most, Sequences: most, Outputs: most, Context: program.PageSize}})
+	executor, err := device.Compile(prog, streamOptions(slices.Max(counts), program.PageSize))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -61,7 +65,7 @@ func TestRanksWithWholeExpertsSumTheirMixtures(t *testing.T) {
 // An eighth of one of GLM-5's experts is small, and a half is not.
 func TestEightStreamsTakeOneMixtureIfExpertsAreSmall(t *testing.T) {
 	prog := synthModel(t, "glm5,dense=0,moe=2,experts=16,vocabulary=512").Program
-	for ranks, want := range map[int][]string{8: {"route", "gemv_mixture+sum"}, 2: {"group_slots", "gemv", "gemm_thin_few", "combine_experts"}} {
+	for ranks, want := range map[int][]string{8: {"multiply_router_parts", "route_from_parts", "gemv_mixture+sum"}, 2: {"gemv", "group_slots", "gemv", "gemm_thin_few", "combine_experts"}} {
 		share, err := program.Shard(prog, 0, ranks)
 		if err != nil {
 			t.Fatal(err)
@@ -69,7 +73,7 @@ func TestEightStreamsTakeOneMixtureIfExpertsAreSmall(t *testing.T) {
 		var experts []string
 		records := lowerStep(dryRun(t, share, backend.Options{}, nil), streams(8, 5000))
 		for i, r := range records {
-			if r.Op < 0 || share.Ops[r.Op].Where() != (program.Site{Layer: 0, Name: "experts"}) {
+			if r.Op < 0 || !slices.Contains([]program.Site{{Name: "route"}, {Name: "experts"}}, share.Ops[r.Op].Where()) {
 				continue
 			}
 			experts = append(experts, r.Kernel.String())

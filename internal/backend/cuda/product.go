@@ -147,6 +147,10 @@ func (p *product) lower(l *launch.List, tokens int) {
 		p.lowerNarrow(l)
 		return
 	}
+	if tiles := p.heldTilesFor(tokens); tiles > 0 {
+		p.lowerHeld(l, tokens, tiles)
+		return
+	}
 	if shape, ok := p.clusterShapeFor(tokens); ok {
 		p.lowerCluster(l, tokens, shape)
 		return

@@ -43,7 +43,7 @@ func (p *product) clusterShapeFor(tokens int) (shape clusterShape, ok bool) {
 	}
 	room := p.backend.modules.SharedBytes(kernels.ID(kernels.GEMMCluster))
 	mostStagedBytes := room - 16<<10 // The rest is for the inbox.
-	runs := kernels.CeilDiv(int(p.args.Segments[0].Columns), partUnit)
+	runs := p.runs()
 	stagedBytes := func() int {
 		return driver.SizeOf[bf16](kernels.ClusterTokens * kernels.CeilDiv(runs, shape.members) * partUnit)
 	}

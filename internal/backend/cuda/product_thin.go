@@ -5,15 +5,20 @@ import (
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 )
 
-// thinTokens returns the most tokens that a block of kernels/gemm_thin.cu can take, or 0 if those kernels do not suit the product.
-func (p *product) thinTokens() int {
-	if p.general || p.args.Gated != 0 || p.args.In.Squares != 0 || p.fixedSplit > 1 {
-		return 0
-	}
+// writesFromRegisters says that a kernel for the common layout need only round the sums, and store them in fours.
+func (p *product) writesFromRegisters() bool {
 	for i := range p.segments() {
 		if s := &p.args.Segments[i]; s.Sink.Values != 0 || s.Sink.Norm != 0 || s.Matrices[0].Rows%4 != 0 {
-			return 0
+			return false
 		}
+	}
+	return !p.general && p.args.Gated == 0
+}
+
+// thinTokens returns the most tokens that a block of kernels/gemm_thin.cu can take, or 0 if those kernels do not suit the product.
+func (p *product) thinTokens() int {
+	if !p.writesFromRegisters() || p.args.In.Squares != 0 || p.fixedSplit > 1 {
+		return 0
 	}
 	const fewestOfAPrompt = 96 // With fewer, gemm is quicker.
 	switch room := kernels.MaxSharedBytes / p.thinTokenBytes(); {

@@ -7,6 +7,7 @@ import (
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
+	"github.com/lucid/lucid/internal/backend/cuda/packing"
 	"github.com/lucid/lucid/internal/program"
 	"github.com/lucid/lucid/internal/weights/quant"
 )
@@ -18,6 +19,7 @@ type router struct {
 	*routingScratch
 	// gatedFor is the operation whose gate on the shared expert is in args, if any.
 	gatedFor *program.Experts
+	parted   *partedRouter
 }
 
 // routingScratch is private to a [program.Experts] while it runs. It has an entry for each slot of each token:
@@ -56,7 +58,14 @@ func (c *compiler) route(op *program.Route) {
 	if next, ok := c.program.Ops[min(c.index+1, len(c.program.Ops)-1)].(*program.Experts); ok && next.SharedGate != nil && next.In == op.In && next.Norm == op.Norm {
 		terms = append(terms, c.gateSharedExpert(r, next))
 	}
-	c.multiplyReplicated(c.input(c.buffer(op.In), op.Norm), terms, nil)
+	in := c.input(c.buffer(op.In), op.Norm)
+	r.parted = &partedRouter{product: kernels.RouterProductArgs{In: in, Matrix: c.place(op.Router, false, !packing.IsCommon(op.Router.Type))}}
+	c.addUnless(r.parted.takes, func() { c.multiplyReplicated(in, terms, nil) })
+	c.add(func(l *launch.List, st *step) {
+		if r.parted.takes(st) {
+			r.parted.lower(l, st.rows)
+		}
+	})
 	c.routers[op.Out] = r
 	if op.Grouped() {
 		c.excludeGroups(op, &r.args)

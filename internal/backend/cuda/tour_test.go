@@ -28,7 +28,9 @@ func TestTour(t *testing.T) {
 			unseen[name] = device.modules.Hopper()
 		}
 		unseen["gemm"] = !device.modules.Hopper()
-		unseen["gemm_cluster"], unseen["attend_latent_cluster"] = device.modules.Capability >= 90, device.modules.Capability >= 90
+		for _, name := range []string{"gemm_cluster", "gemm_held", "attend_latent_cluster"} {
+			unseen[name] = device.modules.Capability >= 90
+		}
 		maps.DeleteFunc(unseen, func(_ string, wanted bool) bool { return !wanted })
 		device.alwaysExpand = true
 		latent, grouped := synthModel(t, "tiny,hidden=512,dense=0,moe=2,index-heads=32").Program, groupedProgram()
@@ -64,7 +66,7 @@ func TestTour(t *testing.T) {
 }
 
 func tour(t *testing.T, device *Backend, prog *program.Program, options backend.Options, launched func(kernel string)) {
-	options.Limits, options.HostPages = backend.Limits{Tokens: 200, Sequences: 1, Outputs: 2, Context: 40000}, 1
+	options.Limits, options.HostPages = backend.Limits{Tokens: 200, Sequences: 1, Outputs: 7, Context: 40000}, 1
 	options.MaxPages = 5 // A long context brings in a second stage of selection.
 	compiled, err := device.Compile(prog, options)
 	if err != nil {
@@ -75,15 +77,17 @@ func tour(t *testing.T, device *Backend, prog *program.Program, options backend.
 	for i := range sequence.Pages {
 		sequence.Pages[i] = int32(i)
 	}
-	for _, sequence.Count = range []int{200, 40, 20, 4, 2, 1} {
+	for _, sequence.Count = range []int{200, 40, 20, 7, 4, 2, 1} {
 		sequence.Settled = sequence.Position + sequence.Count
 		batch := &backend.Batch{Sequences: []backend.Sequence{sequence}, Outputs: []backend.Output{{
 			Token: sequence.Count - 1, Top: 2, Sampling: backend.Sampling{Temperature: 1, TopK: 40, TopP: 0.5},
 			Adjustments: []backend.Adjustment{{ID: 3, Repetition: 2}}, Allowed: slices.Repeat([]uint32{0x55555555}, prog.Vocabulary/32),
 		}}}
-		if sequence.Count == 2 { // as in a step that checks a draft
-			batch.Outputs = slices.Repeat(batch.Outputs, 2)
-			batch.Outputs[0].Token = 0
+		if sequence.Count == 2 || sequence.Count == 7 { // as in a step that checks drafts
+			batch.Outputs = slices.Repeat(batch.Outputs, sequence.Count)
+			for i := range batch.Outputs {
+				batch.Outputs[i].Token = i
+			}
 		}
 		for i := range sequence.Count {
 			batch.Tokens = append(batch.Tokens, int32(i*37%prog.Vocabulary))

@@ -2,6 +2,7 @@
 // runs. It gives the bits of gemv.
 #define WEIGHTS_ARE_READ_ONCE
 #include "product.cuh"
+#include "unpacked_tile.cuh"
 
 EXPORT constexpr int ABSORBED_SLICES = 3, ABSORBING_WARPS = 8;  // at most
 
@@ -16,26 +17,6 @@ struct QueryAbsorption {
   int writers, head_blocks;
   int mailed;  // There is one token. The queries and the latent are the chain's mail, and so are the results, for which attention polls.
 };
-
-// Run by a warp.
-DEVICE float unpack_tile(uint32_t (&a)[ABSORBED_SLICES][16], const QueryAbsorption& args, const char* chunks) {
-  float gain;
-  with_format(args.matrix.type, [&](auto format) {
-    using Format = decltype(format);
-#pragma unroll
-    for (int i = 0; i < ABSORBED_SLICES; i++) {
-      const char* const chunk = chunks + i / Format::SLICES * Format::BYTES;
-      typename Format::Header header = {};
-      typename Format::Slice slice = {};
-      Format::load_header(header, chunk, i < args.slices), Format::load_slice(slice, chunk, i % Format::SLICES, i < args.slices);
-      Format::unpack(slice, Format::decode_scales(header), i % Format::SLICES, a[i]);
-#pragma unroll
-      for (uint32_t& pair : a[i]) asm volatile("" : "+r"(pair));  // The compiler would put that off until after the wait.
-    }
-    gain = Format::GAIN;
-  });
-  return gain;
-}
 
 // Run by a warp, as the first of write_latent_rows. The mail passes through shared memory.
 DEVICE void write_mailed_latent(LatentRows rows, uint4* staged) {
@@ -84,8 +65,7 @@ KERNEL_WITHIN(64, absorb_queries, QueryAbsorption) {
     return token < args.tokens ? write_index_rows(args.index, token, job - token * args.index.jobs) : void();
   }
   const int head = small_quotient(blockIdx.x - args.writers, args.head_blocks), tile = (blockIdx.x - args.writers - head * args.head_blocks) * warps + warp_id();
-  uint32_t a[ABSORBED_SLICES][16];
-  const float gain = unpack_tile(a, args, args.matrix.chunk(head, min(tile, LATENT / TILE_ROWS - 1), 0));
+  const UnpackedTile<ABSORBED_SLICES> weights(args.matrix.type, args.matrix.chunk(head, min(tile, LATENT / TILE_ROWS - 1), 0), args.slices);
   const int place = lane / 4 < args.tokens && tile < LATENT / TILE_ROWS ? lane / 4 * rows.absorbed_stride + head * LATENT_ROW + tile * TILE_ROWS + transposed_column() : -1;
   const uint4* from = reinterpret_cast<const uint4*>(rows.query + warp_id() * rows.query_stride + head * args.head_step) + lane;
   if (!args.mailed) pdl_wait();
@@ -102,10 +82,11 @@ KERNEL_WITHIN(64, absorb_queries, QueryAbsorption) {
     if (i / 2 >= args.slices) break;
     uint32_t b[4];
     load_fragments(b, shared_address(&staged[min(lane % 8, args.tokens - 1)][4 * i + lane / 8]));
-    mma(sums, a[i / 2] + 8 * (i % 2), b[0], b[1]), mma(sums, a[i / 2] + 8 * (i % 2) + 4, b[2], b[3]);
+    const uint32_t* const a = weights.slices[i / 2] + 8 * (i % 2);
+    mma(sums, a, b[0], b[1]), mma(sums, a + 4, b[2], b[3]);
   }
 #pragma unroll
-  for (float& sum : sums) sum *= gain;
+  for (float& sum : sums) sum *= weights.gain;
   const uint2 results = transpose_results(sums);
   if (place >= 0) *reinterpret_cast<uint2*>(rows.absorbed + place) = args.mailed ? never_zero(results) : results;
 }

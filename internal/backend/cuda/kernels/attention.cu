@@ -46,10 +46,22 @@ struct SegmentMerge {
   }
 };
 
+// Polls for 16 latent queries, and puts them in a tile. Each 16 threads give one's row, or null for zeros.
+DEVICE void receive_queries(char* tile, const char* row) {
+  constexpr int PIECES = LATENT_ROW / 8;
+  const auto piece = [](int i) { return 16 * i + static_cast<int>(threadIdx.x) % 16; };
+  uint4 words[(PIECES + 15) / 16];
+  receive(words, true, [&](int i) { return row + 16 * piece(i); }, [&](int i) { return row && piece(i) < PIECES; });
+#pragma unroll
+  for (int i = 0; 16 * i < PIECES; i++)
+    if (piece(i) < PIECES) *reinterpret_cast<uint4*>(tile + piece(i) / 8 * PANEL_BYTES + swizzled(threadIdx.x / 16, piece(i) % 8)) = words[i];
+}
+
 // A cache row has ROW columns: the key is the first KEY of them, and the value the VALUE from VALUE_AT.
 template <bool ORDERED, int ROW, int KEY, int VALUE_AT, int VALUE, class Warp = AttentionWarp<KEY, VALUE_AT, VALUE>>
 DEVICE void attend(const Attention& args) {
   constexpr int TILE_BYTES = ROW / 64 * PANEL_BYTES, EXCHANGE_BYTES = 8 * 16 * TILE_KEYS * sizeof(float);
+  constexpr bool NARROW = Warp::ROW_TILES == 1;
   extern __shared__ __align__(1024) char memory[];  // two tiles, then the scores' exchange
   if (!args.holds_next) pdl_launch_dependents();
   AttentionItem item = args.items[blockIdx.x];
@@ -76,8 +88,8 @@ DEVICE void attend(const Attention& args) {
     for (int at = 128 * (lane % 8); at < row_bytes && row >= 0; at += 8 * 128) prefetch_l2(address(row) + at);
   };
   prefetch(first_row);
-  // A short part is a chain of tiles, each of which would wait for memory.
-  const bool is_short = item.parts > 1 && !item.selected && (ORDERED || item.end_key - item.first_key <= LONG_SEGMENT);
+  // A short part is a chain of tiles, each of which would wait for memory. Large blocks of latents have so many that they would hold up the first.
+  const bool is_short = (ROW != LATENT_ROW || NARROW) && item.parts > 1 && !item.selected && (ORDERED || item.end_key - item.first_key <= LONG_SEGMENT);
   static_assert(LONG_SEGMENT == 256, "a thread for each key");
   if (const int row = is_short ? args.row_of(item, token, item.first_key + threadIdx.x) : -1; row >= 0 && threadIdx.x >= TILE_KEYS) {
 #pragma unroll 1
@@ -86,7 +98,9 @@ DEVICE void attend(const Attention& args) {
   int visible[2];  // the end of the keys that each of the lane's queries may see, less the lane's first key
 #pragma unroll
   for (int i = 0; i < 2; i++) visible[i] = args.visible(item, token, Query(item, first_query + lane / 4 + 8 * i).token) - 2 * (lane % 4);
-  pdl_wait();
+  // With mail, only the last tile may have a key that is not there yet.
+  const bool mailed = NARROW && args.mailed;
+  if (!mailed || item.first_key + TILE_KEYS >= item.end_key) pdl_wait();
   pdl_launch_dependents();
   fetch(tiles, first_row);
   args.queries.barrier.pass();
@@ -95,7 +109,8 @@ DEVICE void attend(const Attention& args) {
 #pragma unroll
   for (int first = 0; first < 16 * me.ROW_TILES; first += TILE_KEYS) {
     if (first > 0) __syncthreads();
-    fetch_tile<KEY>(tiles + TILE_BYTES, query_row(args, item, first + threadIdx.x / 8, KEY), cache);
+    if (mailed) receive_queries(memory + TILE_BYTES, query_row(args, item, threadIdx.x / 16, KEY));
+    else fetch_tile<KEY>(tiles + TILE_BYTES, query_row(args, item, first + threadIdx.x / 8, KEY), cache);
     await_copies<0>();
     __syncthreads();
     if (first == 0 || first_query >= first) me.load_queries(tiles + TILE_BYTES);
@@ -118,6 +133,7 @@ DEVICE void attend(const Attention& args) {
       if constexpr (me.AS_WARPGROUP) publish_to_wgmma();
       __syncthreads();
       const auto fetch_next = [&] {
+        if (mailed && first_key + 2 * TILE_KEYS >= item.end_key) pdl_wait();
         if (first_key + TILE_KEYS < item.end_key) fetch(tiles + TILE_BYTES - current, next_row);
         next_row = find_row(first_key + 2 * TILE_KEYS);
       };
@@ -139,12 +155,13 @@ DEVICE void attend(const Attention& args) {
     } while (first_key < item.end_key && !(ORDERED && ends_segment(first_key)));
 
     const bool last = first_key >= item.end_key, sends = item.parts == 1 && args.partials.used();
+    if (mailed) pdl_wait();  // What polls for the results may then count on the earlier kernels having ended.
     if (sends && last) __syncthreads();  // The tiles are no longer read.
     if (!idle) {
       Softmax::Ending endings[2] = {softmax.end(0), softmax.end(1)};
       if (ORDERED && item.parts == 1) segments.add(totals.view(memory, 2 * TILE_BYTES + EXCHANGE_BYTES), sums, endings, !first_segment, !last);
       if (sends && last) send_results<true>(args, item, first_query, me.column_part * me.COLUMNS, endings, sums, memory);
-      else if (item.parts > 1 || last) write_results(args, item, first_query, me.column_part * me.COLUMNS, endings, sums);
+      else if (item.parts > 1 || last) write_results<NARROW>(args, item, first_query, me.column_part * me.COLUMNS, endings, sums);
     }
     if (!ORDERED || last) break;
   }

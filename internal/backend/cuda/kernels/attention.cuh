@@ -1,6 +1,7 @@
 // What the kernels of attention share: their argument, and how a warp's results leave.
 #pragma once
 
+#include "look_ahead.cuh"
 #include "partial_attention.cuh"
 #include "softmax.cuh"
 #include "stripe.cuh"
@@ -25,6 +26,7 @@ struct Attention {
   Inbox queries;         // from each member, or only this rank's: [token][member_heads][key columns]
   PartialOutbox partials;  // in place of out, with a split cache
   Stripe stripe;
+  KeysLookAhead next_keys;  // while a selection is awaited
   const char* cache;     // [row][group][row columns]
   bf16* out;             // [token][head][value_size]
   bf16* partial;         // [part][head][value_size]
@@ -79,7 +81,7 @@ DEVICE const char* query_row(const Attention& args, const AttentionItem& item, i
 }
 
 // Writes the results of the lane's two queries, or their partial results if the keys were split.
-template <int N>
+template <bool MAY_BE_POLLED = false, int N>
 DEVICE void write_results(const Attention& args, const AttentionItem& item, int first_query, int first_column, const Softmax::Ending (&endings)[2], const float (&sums)[N]) {
   const int lane = lane_id(), column = first_column + transposed_column();
 #pragma unroll
@@ -97,7 +99,8 @@ DEVICE void write_results(const Attention& args, const AttentionItem& item, int 
       const float* s = sums + 8 * run + 2 * i;
       const uint32_t low = make_pair(s[0] * scale, s[1] * scale), high = make_pair(s[4] * scale, s[5] * scale);
       const uint32_t traded = __shfl_xor_sync(ALL_LANES, lane % 2 ? low : high, 1);
-      if (16 * run < left) *reinterpret_cast<uint2*>(to + column + 16 * run) = lane % 2 ? uint2{traded, high} : uint2{low, traded};
+      const uint2 four = lane % 2 ? uint2{traded, high} : uint2{low, traded};
+      if (16 * run < left) *reinterpret_cast<uint2*>(to + column + 16 * run) = MAY_BE_POLLED ? never_zero(four) : four;
     }
   }
 }

@@ -20,7 +20,7 @@ struct DecodeMemory {
   uint32_t weights[DECODE_QUERIES][TILE_KEYS / 2 + 4];
   float2 factors[DECODE_QUERIES];  // the shrinking, and after the last tile the normaliser
   bf16* results[DECODE_QUERIES];
-  SplitBarrier received;
+  SplitBarrier received, waited;
 };
 
 EXPORT constexpr int DECODE_SHARED_BYTES = 96880;
@@ -56,7 +56,7 @@ struct Panel {
   }
 
   DEVICE void await(char* panel) const {
-    await_copies<0>();
+    await_copies<1>();
     __syncwarp();
     if (!packed) return;
     const auto piece = [&](int i) { return reinterpret_cast<uint4*>(panel + swizzled(lane_id(), i)); };
@@ -202,7 +202,7 @@ DEVICE void attend(const Attention& args) {
   const int* const count_at = args.counts + item.token;
   int count = end_key;
   if (item.selected) {
-    pdl_wait();
+    args.next_keys.until_inputs(m.waited);
     if (counted) count = *count_at;
     rows[0] = first_key + lane < end_key ? list[first_key] : -1, rows[1] = first_key + step + lane < end_key ? list[first_key + step] : -1;
   } else {
@@ -219,8 +219,14 @@ DEVICE void attend(const Attention& args) {
     if (query_rows[i / 2] && !mailed) queries[i / 2][i % 2] = load_early(query_piece(i));
   end_key = count;
   panel.fetch(shared_address(m.tiles[0][warp]), first_key + lane < end_key ? rows[0] : -1, args.cache);
-  rows[0] = first_key + step + lane < end_key ? rows[1] : -1;
-  panel.prefetch(rows[0]), rows[1] = row_of(first_key + 2 * step);
+  // Two tiles are on their way at a time.
+  const auto fetch_later = [&](char* to, int first, int row) {
+    if (first >= end_key) return commit_copies();
+    if (mailed && first + TILE_KEYS >= end_key) pdl_wait();
+    panel.fetch(shared_address(to), first + lane < end_key ? row : -1, args.cache);
+  };
+  rows[0] = row_of(first_key + 2 * step);
+  fetch_later(m.tiles[1][warp], first_key + step, rows[1]);
   if (mailed) receive(reinterpret_cast<uint4(&)[4]>(queries), true, query_piece, [&](int i) { return query_rows[i / 2] != nullptr; });
 
   float sums[32] = {};
@@ -231,8 +237,7 @@ DEVICE void attend(const Attention& args) {
     const bool last = first_key + step >= end_key;
     char* const columns = m.tiles[current][warp];
     panel.await(columns);
-    if (mailed && !last && first_key + step + TILE_KEYS >= end_key) pdl_wait();
-    if (!last) panel.fetch(shared_address(m.tiles[current ^ 1][warp]), rows[0], args.cache), panel.prefetch(rows[0] = rows[1]), rows[1] = row_of(first_key + 3 * step);
+    panel.prefetch(rows[0]), rows[1] = row_of(first_key + 3 * step);
     score(queries, columns, m.scores[warp]);
     __syncthreads();
     const float exponent = warp < VALUE_PANELS ? softmax.advance(m, args.scale, min(visible, end_key) - first_key, last) : 0;
@@ -241,7 +246,10 @@ DEVICE void attend(const Attention& args) {
     if (CLUSTERED && last) arrive_in_cluster();
     if (!CLUSTERED) store_if(weight, never_zero(__float_as_uint(exponent)), last && weighs);
     if (warp < VALUE_PANELS) add_values(sums, m, shared_address(columns));
-    if (!last) continue;
+    if (!last) {
+      __syncwarp(), fetch_later(columns, first_key + 2 * step, rows[0]), rows[0] = rows[1];
+      continue;
+    }
 #if __CUDA_ARCH__ >= 900
     if (CLUSTERED) return merge_in_cluster(args, item, sums, exponent, m, columns);
 #endif

@@ -48,61 +48,64 @@ const (
 	GEMMFew                   Kernel[PartialProductArgs]   = 35
 	AddPartialProducts        Kernel[PartialProductArgs]   = 36
 	GEMMGeneral               Kernel[ProductArgs]          = 37
-	GEMMLoaded                Kernel[ProductArgs]          = 38
-	GEMMSplitK                Kernel[ProductArgs]          = 39
-	GEMMThin                  Kernel[ProductArgs]          = 40
-	GEMMThinFew               Kernel[ProductArgs]          = 41
-	GEMV                      Kernel[ProductArgs]          = 42
-	GEMVBatchGeneral          Kernel[ProductArgs]          = 43
-	GEMVChain                 Kernel[ChainArgs]            = 44
-	GEMVChainBatch            Kernel[ChainArgs]            = 45
-	GEMVGeneral               Kernel[ProductArgs]          = 46
-	GEMVMixture               Kernel[MixtureArgs]          = 47
-	GEMVNarrow                Kernel[ProductArgs]          = 48
-	NormaliseRows             Kernel[NormalisationArgs]    = 49
-	CacheIndex                Kernel[IndexRowsArgs]        = 50
-	ScorePositions            Kernel[ScoringArgs]          = 51
-	ScoreTokenPositions       Kernel[ScoringArgs]          = 52
-	ScorePairPositions        Kernel[ScoringArgs]          = 53
-	ScorePromptPositions      Kernel[ScoringArgs]          = 54
-	MergeAttention            Kernel[MergeArgs]            = 55
-	MergeAttentionFew         Kernel[MergeArgs]            = 56
-	MergeAttentionInOrder     Kernel[MergeArgs]            = 57
-	MergeStripes              Kernel[StripeMergeArgs]      = 58
-	MergePolledStripes        Kernel[StripeMergeArgs]      = 59
-	SendToHost                Kernel[HostRequestArgs]      = 60
-	AddHostResults            Kernel[HostResultsArgs]      = 61
-	PackMatrix                Kernel[PackingArgs]          = 62
-	CopyPages                 Kernel[PageCopyArgs]         = 63
-	PoolBlocks                Kernel[PoolingArgs]          = 64
-	ExpandBlocks              Kernel[BlockExpansionArgs]   = 65
-	Route                     Kernel[RoutingArgs]          = 66
-	GroupSlots                Kernel[GroupingArgs]         = 67
-	ScatterRows               Kernel[RowSlicesArgs]        = 68
-	BroadcastSlice            Kernel[RowSlicesArgs]        = 69
-	ReceiveSlices             Kernel[RowSlicesArgs]        = 70
-	Embed                     Kernel[EmbeddingArgs]        = 71
-	CopyRows                  Kernel[RowCopyArgs]          = 72
-	GateHeads                 Kernel[HeadGatingArgs]       = 73
-	CombineExperts            Kernel[CombinationArgs]      = 74
-	Timestamp                 Kernel[ClockArgs]            = 75
-	SurveyLogits              Kernel[SamplingArgs]         = 76
-	Sample                    Kernel[SamplingArgs]         = 77
-	ShortlistPositions        Kernel[SelectingArgs]        = 78
-	SelectPositions           Kernel[SelectingArgs]        = 79
-	ProposeHeads              Kernel[HeadProposingArgs]    = 80
-	MergeHeads                Kernel[HeadMergingArgs]      = 81
-	ProposePositions          Kernel[ProposingArgs]        = 82
-	MergeProposals            Kernel[MergingArgs]          = 83
-	KeepWinners               Kernel[MergingArgs]          = 84
-	StartStep                 Kernel[StepStartArgs]        = 85
-	SpreadStreams             Kernel[StreamsArgs]          = 86
-	ReadStreams               Kernel[StreamsArgs]          = 87
-	WriteStreams              Kernel[StreamsArgs]          = 88
+	GEMMHeld                  Kernel[ProductArgs]          = 38
+	GEMMLoaded                Kernel[ProductArgs]          = 39
+	GEMMSplitK                Kernel[ProductArgs]          = 40
+	GEMMThin                  Kernel[ProductArgs]          = 41
+	GEMMThinFew               Kernel[ProductArgs]          = 42
+	GEMV                      Kernel[ProductArgs]          = 43
+	GEMVBatchGeneral          Kernel[ProductArgs]          = 44
+	GEMVChain                 Kernel[ChainArgs]            = 45
+	GEMVChainBatch            Kernel[ChainArgs]            = 46
+	GEMVGeneral               Kernel[ProductArgs]          = 47
+	GEMVMixture               Kernel[MixtureArgs]          = 48
+	GEMVNarrow                Kernel[ProductArgs]          = 49
+	NormaliseRows             Kernel[NormalisationArgs]    = 50
+	CacheIndex                Kernel[IndexRowsArgs]        = 51
+	ScorePositions            Kernel[ScoringArgs]          = 52
+	ScoreTokenPositions       Kernel[ScoringArgs]          = 53
+	ScorePairPositions        Kernel[ScoringArgs]          = 54
+	ScorePromptPositions      Kernel[ScoringArgs]          = 55
+	MergeAttention            Kernel[MergeArgs]            = 56
+	MergeAttentionFew         Kernel[MergeArgs]            = 57
+	MergeAttentionInOrder     Kernel[MergeArgs]            = 58
+	MergeStripes              Kernel[StripeMergeArgs]      = 59
+	MergePolledStripes        Kernel[StripeMergeArgs]      = 60
+	SendToHost                Kernel[HostRequestArgs]      = 61
+	AddHostResults            Kernel[HostResultsArgs]      = 62
+	PackMatrix                Kernel[PackingArgs]          = 63
+	CopyPages                 Kernel[PageCopyArgs]         = 64
+	PoolBlocks                Kernel[PoolingArgs]          = 65
+	ExpandBlocks              Kernel[BlockExpansionArgs]   = 66
+	MultiplyRouterParts       Kernel[RouterProductArgs]    = 67
+	RouteFromParts            Kernel[PartedRoutingArgs]    = 68
+	Route                     Kernel[RoutingArgs]          = 69
+	GroupSlots                Kernel[GroupingArgs]         = 70
+	ScatterRows               Kernel[RowSlicesArgs]        = 71
+	BroadcastSlice            Kernel[RowSlicesArgs]        = 72
+	ReceiveSlices             Kernel[RowSlicesArgs]        = 73
+	Embed                     Kernel[EmbeddingArgs]        = 74
+	CopyRows                  Kernel[RowCopyArgs]          = 75
+	GateHeads                 Kernel[HeadGatingArgs]       = 76
+	CombineExperts            Kernel[CombinationArgs]      = 77
+	Timestamp                 Kernel[ClockArgs]            = 78
+	SurveyLogits              Kernel[SamplingArgs]         = 79
+	Sample                    Kernel[SamplingArgs]         = 80
+	ShortlistPositions        Kernel[SelectingArgs]        = 81
+	SelectPositions           Kernel[SelectingArgs]        = 82
+	ProposeHeads              Kernel[HeadProposingArgs]    = 83
+	MergeHeads                Kernel[HeadMergingArgs]      = 84
+	ProposePositions          Kernel[ProposingArgs]        = 85
+	MergeProposals            Kernel[MergingArgs]          = 86
+	KeepWinners               Kernel[MergingArgs]          = 87
+	StartStep                 Kernel[StepStartArgs]        = 88
+	SpreadStreams             Kernel[StreamsArgs]          = 89
+	ReadStreams               Kernel[StreamsArgs]          = 90
+	WriteStreams              Kernel[StreamsArgs]          = 91
 )
 
 // Count is the number of kernels.
-const Count = 89
+const Count = 92
 
 var table = [Count]entry{
 	{"absorb_and_score", "absorb_and_score", reflect.TypeFor[AbsorbingScoringArgs]()},
@@ -143,6 +146,7 @@ var table = [Count]entry{
 	{"gemm_few", "gemm_few", reflect.TypeFor[PartialProductArgs]()},
 	{"add_partial_products", "gemm_few", reflect.TypeFor[PartialProductArgs]()},
 	{"gemm_general", "gemm_general", reflect.TypeFor[ProductArgs]()},
+	{"gemm_held", "gemm_held", reflect.TypeFor[ProductArgs]()},
 	{"gemm_loaded", "gemm_loaded", reflect.TypeFor[ProductArgs]()},
 	{"gemm_split_k", "gemm_split_k", reflect.TypeFor[ProductArgs]()},
 	{"gemm_thin", "gemm_thin", reflect.TypeFor[ProductArgs]()},
@@ -171,6 +175,8 @@ var table = [Count]entry{
 	{"copy_pages", "pages", reflect.TypeFor[PageCopyArgs]()},
 	{"pool_blocks", "pooled_keys", reflect.TypeFor[PoolingArgs]()},
 	{"expand_blocks", "pooled_keys", reflect.TypeFor[BlockExpansionArgs]()},
+	{"multiply_router_parts", "router_parts", reflect.TypeFor[RouterProductArgs]()},
+	{"route_from_parts", "router_parts", reflect.TypeFor[PartedRoutingArgs]()},
 	{"route", "routing", reflect.TypeFor[RoutingArgs]()},
 	{"group_slots", "routing", reflect.TypeFor[GroupingArgs]()},
 	{"scatter_rows", "row_slices", reflect.TypeFor[RowSlicesArgs]()},
@@ -329,6 +335,14 @@ const (
 	FewRows = 4 * TileRows
 )
 
+// From gemm_held.cu.
+const (
+	HeldTokens    = 32
+	HeldWarps     = 12
+	HeldRunBytes  = 2 * HeldTokens * 4 * SliceColumns
+	HeldWarpBytes = 4 * HeldTokens * TileRows
+)
+
 // From gemm_loaded.cu.
 const (
 	LoadedThreads   = 640
@@ -407,6 +421,11 @@ const (
 	FP8RowBytes = FP8ScalesAt + 16
 )
 
+// From look_ahead.cuh.
+const (
+	LookAheadBytes = 32 * 128
+)
+
 // From merge.cu.
 const (
 	FewMergeLoads = 6
@@ -476,6 +495,14 @@ const (
 // From router.cuh.
 const (
 	MaxExperts = 512
+)
+
+// From router_parts.cu.
+const (
+	RouterTokens      = 32
+	RouterParts       = 8
+	RouterWarps       = 8
+	RouterWarpColumns = 128
 )
 
 // From row_slices.cu.
@@ -557,6 +584,7 @@ type AttentionArgs struct {
 	Queries       Inbox
 	Partials      PartialOutbox
 	Stripe        Stripe
+	NextKeys      KeysLookAhead
 	Cache         driver.Address `access:"read"`
 	Out           driver.Address `access:"write"`
 	Partial       driver.Address `access:"write"`
@@ -811,6 +839,9 @@ type MixtureArgs struct {
 	Weights      driver.Address `access:"read"`
 	Sink         Sink
 	Sum          PolledSum
+	Likely       WeightsLookAhead
+	ChosenTurns  int32
+	ChosenStep   int32
 	Hidden       driver.Address `access:"write"`
 	Progress     driver.Address `access:"write"`
 	InStride     int32
@@ -967,6 +998,27 @@ type BlockExpansionArgs struct {
 	TopK   int32
 	Ratio  int32
 	Room   int32
+}
+
+// RouterProductArgs is struct RouterProduct in router_parts.cu.
+type RouterProductArgs struct {
+	Matrix      Matrix
+	In          Source
+	Parts       driver.Address `access:"write"`
+	Tokens      int32
+	BlockTokens int32
+}
+
+// PartedRoutingArgs is struct PartedRouting in router_parts.cu.
+type PartedRoutingArgs struct {
+	Parts   driver.Address `access:"read"`
+	In      Source
+	Router  Router
+	Logits  driver.Address `access:"write"`
+	Experts driver.Address `access:"write"`
+	Weights driver.Address `access:"write"`
+	Scales  driver.Address `access:"write"`
+	Slots   int32
 }
 
 // RoutingArgs is struct Routing in routing.cu.
@@ -1199,6 +1251,16 @@ type Stripe struct {
 	RatioLog2  int32
 }
 
+// KeysLookAhead is struct KeysLookAhead in look_ahead.cuh.
+type KeysLookAhead struct {
+	Pace   LookAhead
+	Cache  driver.Address `access:"read"`
+	Tokens driver.Address `access:"read"`
+	Tables driver.Address `access:"read"`
+	Stripe Stripe
+	Count  int32
+}
+
 // Rope is struct Rope in rope.cuh.
 type Rope struct {
 	Turns     driver.Address `access:"read"`
@@ -1375,6 +1437,13 @@ type ExpertMatrices struct {
 	Clamp        float32
 }
 
+// WeightsLookAhead is struct WeightsLookAhead in look_ahead.cuh.
+type WeightsLookAhead struct {
+	Pace   LookAhead
+	Firsts [2]driver.Address `access:"read"`
+	Step   int32
+}
+
 // NormalisedPart is struct NormalisedPart in hidden.cu.
 type NormalisedPart struct {
 	Values  driver.Address `access:"read"`
@@ -1484,6 +1553,12 @@ type Affine struct {
 	Bias  driver.Address `access:"read"`
 	First int32
 	Scale float32
+}
+
+// LookAhead is struct LookAhead in look_ahead.cuh.
+type LookAhead struct {
+	Pieces   int32
+	Interval int32
 }
 
 // PeerState is struct PeerState in peers.cuh.

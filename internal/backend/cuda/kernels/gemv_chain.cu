@@ -123,8 +123,7 @@ DEVICE void finish(const Chain& args, TokenState& state, uint32_t stages) {
     float scale = stage.kind != BY_PART || blockIdx.x == args.first_blocks[index] ? await_scale<32>(stage, 0) : 1;
     if (stage.kind == BY_PART) store_if(args.mail + stage.mail.scale + lane, as_mail(scale), portion.copy + portion.first_tile == 0 && lane < 4), scale = 1;
     state.multiplied.await_together(products++);
-    float4 results = sum_of_jobs(sums, parts, TILE_ROWS) * scale;
-    if (gated) results = gate(results, sum_of_jobs(sums + parts * TILE_ROWS, parts, TILE_ROWS) * scale, clamp);
+    const float4 results = results_of_jobs(sums, parts, TILE_ROWS, scale, gated, clamp);
     if (sends) sender.send(args.polling.sum, results, valid);
     else delivery.deliver(results);
     state.sums_read.arrive();

@@ -168,8 +168,7 @@ DEVICE void finish(const Chain& args, const ChainMemory& m, BatchState& state, u
       if (mails_scale || stage.kind == BY_HEAD) scale = await_scale<16>(stage, token);
       if (mails_scale) store_if(args.mail + stage.mail.scale + 4 * token + quad, as_mail(scale), own < args.tokens && quad < 4), scale = 1;
       state.multiplied.await_together(round++);
-      float4 results = sum_of_jobs(sums, parts, step) * scale;
-      if (gated) results = gate(results, sum_of_jobs(sums + parts * step, parts, step) * scale, clamp);
+      const float4 results = results_of_jobs(sums, parts, step, scale, gated, clamp);
       if (sends) sender.send(args.polling.sum, results, valid);
       else delivery.deliver(results);
       state.sums_read.arrive();

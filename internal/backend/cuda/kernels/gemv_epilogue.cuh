@@ -80,6 +80,12 @@ DEVICE float4 sum_of_jobs(const float* sums, int jobs, int step) {
   return v;
 }
 
+// In a gated product, as many jobs of up follow those of the gate.
+DEVICE float4 results_of_jobs(const float* sums, int jobs, int step, float scale, bool gated, float clamp) {
+  const float4 results = sum_of_jobs(sums, jobs, step) * scale;
+  return gated ? gate(results, sum_of_jobs(sums + jobs * step, jobs, step) * scale, clamp) : results;
+}
+
 // Run with a slot in each lane. A worker would ask for the weights of its second job only after its first.
 DEVICE void prefetch_later_slots(const Product& args, const Work& work, int expert) {
   const int slot = lane_id(), shared = slot == args.router.used;
@@ -126,8 +132,7 @@ DEVICE void epilogue(const Product& args, const Work& work, const float* sums, R
     const int valid = rehearses ? 0 : quad.valid, step = rehearses ? 0 : args.capacity * TILE_ROWS;
     const float* const from = rehearses ? reinterpret_cast<const float*>(routing) : quad.sums;
     if (first == 0) barrier_sync(SUMMED_UP, blockDim.x);
-    float4 results = sum_of_jobs(from, parts, step) * scale;
-    if (args.gated) results = gate(results, sum_of_jobs(from + args.split * step, args.split, step) * scale, clamp);
+    const float4 results = results_of_jobs(from, parts, step, scale, args.gated, clamp);
     if (args.sum.outbox.members > 0) quad.sender.send(args.sum, results, valid > 0);
     sink.write(quad.row, quad.column, results, valid, quad.operands);
     if ((first += 32) >= total) break;

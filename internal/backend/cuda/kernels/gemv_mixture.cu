@@ -9,7 +9,7 @@
 #include "mixture_progress.cuh"
 
 struct MixtureState {
-  SplitBarrier landed[MIXTURE_WORKERS], met[MIXTURE_TEAMS];
+  SplitBarrier landed[MIXTURE_WORKERS], met[MIXTURE_TEAMS], waited;
   Progress progress;
   int next_job;  // of the last product
   Groups groups;
@@ -170,12 +170,12 @@ KERNEL_WITHIN(72, gemv_mixture, Mixture) {
   const int warp = warp_id(), workers = args.teams * args.team_workers;
   if (threadIdx.x < workers) state.landed[threadIdx.x].expect(1);
   if (threadIdx.x < args.teams) state.progress.teams[threadIdx.x] = first_job(threadIdx.x), state.met[threadIdx.x].expect(32 * args.team_workers);
-  if (threadIdx.x == 0) state.next_job = state.progress.done = 0;
+  if (threadIdx.x == 0) state.next_job = state.progress.done = 0, state.waited.expect(32);
   if (threadIdx.x == blockDim.x - 1 && args.shared_groups > 0) prefetch_shared_expert(args);
   publish_to_wgmma();
   for (int i = threadIdx.x; i < Groups::PLACES; i += blockDim.x) state.groups.tokens[i] = 0;
   __syncthreads();
-  pdl_wait();
+  args.likely.until_inputs(state.waited);
   const uint32_t last_progress = poll(args.progress + blockIdx.x);
   read_routing(args, state.groups);
   if (threadIdx.x == 0) state.progress.launch = (last_progress | (1 << JOB_BITS) - 1) + 1;

@@ -128,6 +128,19 @@ DEVICE T* kept(T* address) {
   return address;
 }
 
+// Stops the compiler from moving the use of registers across a wait, or across the asynchronous product that owns them.
+template <int N>
+DEVICE void pin(float (&r)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; i++) asm volatile("" : "+f"(r[i])::"memory");
+}
+
+template <int N>
+DEVICE void pin(uint32_t (&r)[N]) {
+#pragma unroll
+  for (int i = 0; i < N; i++) asm volatile("" : "+r"(r[i])::"memory");
+}
+
 // Starts a 16-byte copy to shared memory, or a fill with zeros if the source is not valid.
 DEVICE void copy_or_clear_async(uint32_t to, const void* from, bool valid) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");

@@ -15,7 +15,7 @@ struct Merge {
   PartialOutbox partials;  // in place of out, with a split cache
   int out_stride, heads, value_size;
   int polled;  // as merge_polls in attention.cuh; for merge_attention_few
-  int mailed;  // The next kernel polls for `out`.
+  int mailed;  // The next kernel polls for `out`, as it always may after merge_attention_in_order.
 };
 
 // Where some columns of a head's result go. With a split cache its first column also sends the denominator.
@@ -135,7 +135,8 @@ KERNEL(128, merge_attention_in_order, Merge) {
   __shared__ float2 factors[PARTS];
   pdl_launch_dependents();
   const MergeItem item = args.items[blockIdx.x];
-  const int head = blockIdx.y, first_column = 128 * blockIdx.z, piece = 8 * (threadIdx.x % 16);
+  const int head = blockIdx.y, first_column = 128 * blockIdx.z, piece = 8 * (threadIdx.x % 16), column = first_column + threadIdx.x;
+  const Destination to(args, item.token, head, column);
   pdl_wait();
   SoftmaxMerge merged;
   float sum = 0;
@@ -166,9 +167,7 @@ KERNEL(128, merge_attention_in_order, Merge) {
       merged.total = merged.with(merged.total, 1), sum = merged.with(sum, first_of(means[part][threadIdx.x]));
     }
   }
-  const int column = first_column + threadIdx.x;
   const float mean = sum * merged.normaliser();
-  const uint32_t pair = args.partials.word(make_pair(mean, __shfl_down_sync(ALL_LANES, mean, 1)));
-  const Destination to(args, item.token, head, column);
+  const uint32_t pair = never_zero(make_pair(mean, __shfl_down_sync(ALL_LANES, mean, 1)));
   if (item.parts > 0 && column < args.value_size && column % 2 == 0) *reinterpret_cast<uint32_t*>(to.mean) = pair, to.write_exponent(args, merged);
 }

@@ -1,6 +1,7 @@
 // What the warps of gemv_mixture.cu share: its argument, and the grouping of the slots that every block makes for itself.
 #pragma once
 
+#include "look_ahead.cuh"
 #include "product.cuh"
 
 EXPORT constexpr int MIXTURE_TOKENS = 32, MIXTURE_SLOTS = 320, MIXTURE_BLOCKS = 256, MIXTURE_TEAMS = 6, MIXTURE_WORKERS = 16;  // at most
@@ -25,6 +26,8 @@ struct Mixture {
   const float* weights;
   Sink sink;
   PolledSum sum;
+  WeightsLookAhead likely;  // while the routing is awaited
+  int chosen_turns, chosen_step;  // for prefetch_chosen; the second in bytes
   bf16* hidden;  // a row for each slot, in the order of the groups
   uint32_t* progress;  // [block]: its first gated job that is not done, below the number of the launch
   int in_stride, hidden_stride;
@@ -56,6 +59,14 @@ struct Groups {
   DEVICE int row(int token, int place) const { return first_rows[place] + __popc(tokens[place] & (1u << token) - 1); }
 };
 
+// Keeps the memory busy while the slots are grouped. The blocks take turns at the slots, and each asks for a piece of those experts' gates.
+DEVICE void prefetch_chosen(const Mixture& args, int slot, int expert) {
+  const ExpertMatrices& m = args.kinds[0];
+  const int piece = small_quotient(blockIdx.x, args.chosen_turns), turn = blockIdx.x - piece * args.chosen_turns;
+  if (args.chosen_step > 0 && slot % args.chosen_turns == turn)
+    prefetch_bytes(m.gate + static_cast<size_t>(expert * m.gate_tiles * args.runs) * m.gate_run_bytes + piece * args.chosen_step, LOOK_AHEAD_BYTES);
+}
+
 // Run by the whole block, which has cleared the tokens' bits, and then meets.
 DEVICE void read_routing(const Mixture& args, Groups& g) {
   const int experts = args.shared_expert;
@@ -63,6 +74,7 @@ DEVICE void read_routing(const Mixture& args, Groups& g) {
   for (int slot = threadIdx.x; slot < args.tokens * args.slots; slot += blockDim.x) {
     const int expert = __ldcg(args.experts + slot), place = expert == ELSEWHERE ? ELSEWHERE : expert == experts ? 0 : expert + 1;
     g.slots[slot] = {place, __ldcg(args.weights + slot)};
+    if (place > 0) prefetch_chosen(args, slot, expert);
     if (place != ELSEWHERE) atomicOr(&g.tokens[place], 1u << small_quotient(slot, args.slots));
   }
   if (const int token = blockDim.x - 1 - threadIdx.x; token < args.tokens) g.scales[token] = __ldcg(args.scales + token);

@@ -126,7 +126,7 @@ func (m *Modules) SharedBytes(id ID) int {
 	case ID(GEMMLoaded), ID(GEMMSplitK), ID(GEMMGeneral), ID(ScorePromptPositions), ID(AttendLatentPrompt), ID(AttendHeads256Prompt),
 		ID(AttendLatentOrdered), ID(AttendLatentOrderedDecode), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered), ID(AttendHeads256Ordered):
 		return MaxSharedBytes + m.SpillBytes
-	case ID(GEMV), ID(GEMVGeneral), ID(GEMVBatchGeneral), ID(GEMVNarrow), ID(GEMM), ID(GEMMThin), ID(GEMMThinFew), ID(GEMMFew),
+	case ID(GEMV), ID(GEMVGeneral), ID(GEMVBatchGeneral), ID(GEMVNarrow), ID(GEMM), ID(GEMMThin), ID(GEMMThinFew), ID(GEMMFew), ID(GEMMHeld),
 		ID(ScoreTokenPositions), ID(ScorePairPositions), ID(AbsorbAndScore), ID(AbsorbQueries), ID(AttendLatent), ID(AttendLatentDecode), ID(AttendLatentCluster), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
 		return MaxSharedBytes
 	case ID(ShortlistPositions), ID(SelectPositions), ID(ProposePositions), ID(MergeProposals), ID(ProposeHeads), ID(MergeHeads):
@@ -141,6 +141,10 @@ func (m *Modules) SharedBytes(id ID) int {
 		return m.Carveout(id) - 4<<10
 	case ID(MergeAttentionFew):
 		return driver.SizeOf[float32](4 * 1024)
+	case ID(MultiplyRouterParts):
+		return driver.SizeOf[float32](RouterWarps * RouterTokens * TileRows)
+	case ID(RouteFromParts):
+		return driver.SizeOf[float32](2 * MaxExperts)
 	case ID(DeltaRuleChunks):
 		return DeltaChunksSharedBytes
 	}

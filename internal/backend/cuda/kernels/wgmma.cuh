@@ -19,19 +19,6 @@ DEVICE void begin_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory
 DEVICE void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 DEVICE void await_wgmma() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
 
-// Stops the compiler from moving the use of registers across the asynchronous product that owns them.
-template <int N>
-DEVICE void pin(float (&r)[N]) {
-#pragma unroll
-  for (int i = 0; i < N; i++) asm volatile("" : "+f"(r[i])::"memory");
-}
-
-template <int N>
-DEVICE void pin(uint32_t (&r)[N]) {
-#pragma unroll
-  for (int i = 0; i < N; i++) asm volatile("" : "+r"(r[i])::"memory");
-}
-
 // The instruction names each of its sums.
 #define SUMS4(n) "+f"(c[n]), "+f"(c[n + 1]), "+f"(c[n + 2]), "+f"(c[n + 3])
 #define SUMS_16 SUMS4(0), SUMS4(4)

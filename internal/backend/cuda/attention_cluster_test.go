@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"fmt"
+	"math"
 	"testing"
 
 	"github.com/lucid/lucid/internal/backend"
@@ -10,6 +11,28 @@ import (
 	"github.com/lucid/lucid/internal/verify/check"
 	"github.com/lucid/lucid/internal/verify/conformance"
 )
+
+// checkRuns compares each operation with the reference, in steps of so many tokens of one sequence.
+func checkRuns(t *testing.T, device *Backend, prog *program.Program, counts ...int) {
+	executor, err := device.Compile(prog, backend.Options{MaxPages: 5, Limits: backend.Limits{Tokens: 256, Sequences: 1, Outputs: 8, Context: 5 * program.PageSize}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var batches []*backend.Batch
+	position := 0
+	for _, count := range counts {
+		batch := streams(count, 0)
+		batch.Sequences, position = []backend.Sequence{backend.NewRun(0, position, count, []int32{4, 2, 0, 1, 3})}, position+count
+		batch.Outputs = batch.Outputs[max(count-8, 0):]
+		batches = append(batches, batch)
+	}
+	for _, fault := range conformance.NewMemo(prog).Check(executor, check.Coverage{}, batches...).Faults {
+		t.Error(fault)
+	}
+	if err := executor.Close(); err != nil {
+		t.Error(err)
+	}
+}
 
 // A lone token's cluster has a block for each tile of its selection. The second block of heads is not full, and the step of 8 tokens
 // has some that select and some that do not.
@@ -27,25 +50,17 @@ func TestClustersOfEachSizeMergeAttention(t *testing.T) {
 			if size != members {
 				t.Fatalf("a token's cluster has %d blocks", size)
 			}
-
-			executor, err := openGPU(t).Compile(prog, backend.Options{MaxPages: 5, Limits: backend.Limits{Tokens: 256, Sequences: 1, Outputs: 8, Context: 5 * program.PageSize}})
-			if err != nil {
-				t.Fatal(err)
-			}
-			var batches []*backend.Batch
-			position := 0
-			for _, count := range []int{5, 1, topK - 10, 8, 1, 2} {
-				batch := streams(count, 0)
-				batch.Sequences, position = []backend.Sequence{backend.NewRun(0, position, count, []int32{4, 2, 0, 1, 3})}, position+count
-				batch.Outputs = batch.Outputs[max(count-8, 0):]
-				batches = append(batches, batch)
-			}
-			for _, fault := range conformance.NewMemo(prog).Check(executor, check.Coverage{}, batches...).Faults {
-				t.Error(fault)
-			}
-			if err := executor.Close(); err != nil {
-				t.Error(err)
-			}
+			checkRuns(t, openGPU(t), prog, 5, 1, topK-10, 8, 1, 2)
 		})
 	}
+}
+
+// With few multiprocessors a block of decode attention takes 3 to 10 tiles, so each of its two buffers is filled again.
+func TestDecodeAttentionTakesManyTiles(t *testing.T) {
+	eachVariant(t, func(t *testing.T, device *Backend) {
+		device.multiprocessors, device.fewestChained = 3, math.MaxInt
+		for _, topK := range []int{270, 1024} {
+			checkRuns(t, device, synthModel(t, fmt.Sprint("tiny,heads=12,dense=1,moe=0,vocabulary=512,top-k=", topK)).Program, 250, 1, 40, 1, 2)
+		}
+	})
 }

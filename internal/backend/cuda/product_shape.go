@@ -93,10 +93,18 @@ func (p *product) shapeWith(job gemvJob, split int) gemvShape {
 	}
 	for shape.blockTiles = max(min(workers/streams, perMultiprocessor), 1); ; shape.blockTiles-- {
 		shape.jobs, shape.workers = streams*shape.blockTiles, streams*shape.blockTiles
-		if shape.blockTiles == 1 || p.residentBlocks(job, shape) >= 2 {
+		if shape.blockTiles == 1 || p.residentBlocks(job, shape) >= 2 && !p.isUneven(job, shape.blockTiles) {
 			return shape
 		}
 	}
+}
+
+// isUneven says that blocks of so many tiles would give a multiprocessor more than its share of a batch's short launch.
+func (p *product) isUneven(job gemvJob, blockTiles int) bool {
+	const fewestTokens, mostTiles = 5, 3
+	tiles, multiprocessors := job.tiles*job.runs, p.backend.multiprocessors
+	share := kernels.CeilDiv(tiles, multiprocessors)
+	return p.args.Mode == kernels.ModePlain && job.tokens >= fewestTokens && share <= mostTiles && blockTiles*kernels.CeilDiv(kernels.CeilDiv(tiles, blockTiles), multiprocessors) > share
 }
 
 // gemvSharedBytes returns a block's dynamic shared memory.

@@ -8,16 +8,11 @@ import (
 	"github.com/lucid/lucid/internal/backend"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/program"
-	"github.com/lucid/lucid/internal/verify/check"
-	"github.com/lucid/lucid/internal/verify/conformance"
 )
 
 // checkRuns compares each operation with the reference, in steps of so many tokens of one sequence.
 func checkRuns(t *testing.T, device *Backend, prog *program.Program, counts ...int) {
-	executor, err := device.Compile(prog, backend.Options{MaxPages: 5, Limits: backend.Limits{Tokens: 256, Sequences: 1, Outputs: 8, Context: 5 * program.PageSize}})
-	if err != nil {
-		t.Fatal(err)
-	}
+	options := backend.Options{MaxPages: 5, Limits: backend.Limits{Tokens: 256, Sequences: 1, Outputs: 8, Context: 5 * program.PageSize}}
 	var batches []*backend.Batch
 	position := 0
 	for _, count := range counts {
@@ -26,12 +21,7 @@ func checkRuns(t *testing.T, device *Backend, prog *program.Program, counts ...i
 		batch.Outputs = batch.Outputs[max(count-8, 0):]
 		batches = append(batches, batch)
 	}
-	for _, fault := range conformance.NewMemo(prog).Check(executor, check.Coverage{}, batches...).Faults {
-		t.Error(fault)
-	}
-	if err := executor.Close(); err != nil {
-		t.Error(err)
-	}
+	checkBatches(t, device, prog, options, batches)
 }
 
 // A lone token's cluster has a block for each tile of its selection. The second block of heads is not full, and the step of 8 tokens

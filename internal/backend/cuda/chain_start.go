@@ -17,14 +17,18 @@ func decodeAttentionAt(records []launch.Record, index int) *kernels.AttentionArg
 	return cmp.Or(argsAt(records, index, kernels.AttendLatentDecode), argsAt(records, index, kernels.AttendLatentCluster))
 }
 
-// lastAttention returns the index of an operation's attention among its records so far, or -1.
-func lastAttention(records []launch.Record, op int) int {
+// lastLaunch returns the index of an operation's latest launch of one of some kernels, among its records so far, or -1.
+func lastLaunch(records []launch.Record, op int, ids ...kernels.ID) int {
 	for i := len(records) - 1; i >= 0 && records[i].Op == op; i-- {
-		if decodeAttentionAt(records, i) != nil {
+		if records[i].Kind == launch.Kernel && slices.Contains(ids, records[i].Kernel) {
 			return i
 		}
 	}
 	return -1
+}
+
+func lastAttention(records []launch.Record, op int) int {
+	return lastLaunch(records, op, kernels.ID(kernels.AttendLatentDecode), kernels.ID(kernels.AttendLatentCluster))
 }
 
 // besideAttention returns the start of a chain that follows the records. The merges may crowd out some blocks too.
@@ -33,10 +37,8 @@ func (c *chainer) besideAttention(records []launch.Record, op int) earlyStart {
 		return earlyStart{records: 2, blocks: min(c.blocks-records[i].Grid.Blocks(), c.blocks*5/8)}
 	}
 	// The grid of ordered attention is mostly padding.
-	for i := len(records) - 1; i >= 0 && records[i].Op == op; i-- {
-		if argsAt(records, i, kernels.AttendLatentOrderedDecode) != nil {
-			return earlyStart{records: 2, blocks: c.blocks * 5 / 8}
-		}
+	if lastLaunch(records, op, kernels.ID(kernels.AttendLatentOrderedDecode)) >= 0 {
+		return earlyStart{records: 2, blocks: c.blocks * 5 / 8}
 	}
 	return earlyStart{}
 }

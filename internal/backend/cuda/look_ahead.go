@@ -64,8 +64,10 @@ func (x *mixture) lookAhead() {
 	const bytes, chosenPieces = 16 << 20, 12
 	a, m, half := &x.args, &x.args.Kinds[0], x.later.bytes/2
 	gateBytes := int(m.GateTiles * a.Runs * m.GateRunBytes)
-	if a.Likely = lookAheadToRanges(x.blocks, bytes, x.later.first, x.later.first.Plus(half), half); 10*int(a.Tokens)*x.used >= 7*int(a.SharedExpert) {
+	if 10*int(a.Tokens)*x.used >= 7*int(a.SharedExpert) {
 		a.Likely = lookAheadToRanges(x.blocks, bytes, m.Gate, m.Up, x.held*gateBytes)
+	} else {
+		a.Likely = lookAheadToRanges(x.blocks, bytes, x.later.first, x.later.first.Plus(half), half)
 	}
 	a.ChosenTurns = a.Tokens*a.Slots/chosenPieces | 1
 	a.ChosenStep = int32(gateBytes / kernels.CeilDiv(x.blocks, int(a.ChosenTurns)) / kernels.LookAheadBytes * kernels.LookAheadBytes)

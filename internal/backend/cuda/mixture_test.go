@@ -31,13 +31,18 @@ func streams(count, position int) *backend.Batch {
 
 // checkStreams compares each operation with the reference, in steps of so many streams.
 func checkStreams(t *testing.T, device backend.Backend, prog *program.Program, counts ...int) {
-	executor, err := device.Compile(prog, streamOptions(slices.Max(counts), program.PageSize))
-	if err != nil {
-		t.Fatal(err)
-	}
 	var batches []*backend.Batch
 	for _, count := range counts {
 		batches = append(batches, streams(count, 0))
+	}
+	checkBatches(t, device, prog, streamOptions(slices.Max(counts), program.PageSize), batches)
+}
+
+// checkBatches compares each operation of some steps with the reference.
+func checkBatches(t *testing.T, device backend.Backend, prog *program.Program, options backend.Options, batches []*backend.Batch) {
+	executor, err := device.Compile(prog, options)
+	if err != nil {
+		t.Fatal(err)
 	}
 	for _, fault := range conformance.NewMemo(prog).Check(executor, check.Coverage{}, batches...).Faults {
 		t.Error(fault)

@@ -12,8 +12,11 @@ import (
 // would cost more than the exchange of cutoffs that they save.
 const everyRankMerges = 4
 
-// mostPolledTokens is the same for their heads alone, which are a quarter of the bytes among 8 ranks.
-const mostPolledTokens = 16
+// everyRankMergesHeads is the same for their heads alone, which are a quarter of the bytes among 8 ranks.
+const everyRankMergesHeads = 16
+
+// mostPolledTokens is the largest step that sends only heads.
+const mostPolledTokens = 32
 
 // A groupSelector has one stripe of a token's scores, and merges its best with the other ranks'. See kernels/proposals.cuh.
 type groupSelector struct {
@@ -67,16 +70,26 @@ func (s *groupSelector) proposalBytes(tokens int) int {
 
 // headEntries returns those of a polled head.
 func (s *groupSelector) headEntries() int {
-	return kernels.RoundUp(int(s.proposing.Proposals.Head), 2*kernels.HeadParts)
+	const unit = 2 * kernels.HeadParts
+	return min(kernels.RoundUp(int(s.proposing.Proposals.Head), unit), kernels.MergedEntries/s.degree/unit*unit)
 }
 
 func (s *groupSelector) headBytes() int {
-	return driver.SizeOf[float32](2*s.headEntries() + kernels.HeadParts)
+	return driver.SizeOf[float32](2*s.headEntries() + kernels.HeadTrailer)
 }
 
-// mergeBytes returns the shared memory of a merge that polls.
-func (s *groupSelector) mergeBytes() int {
-	return kernels.RoundUp(kernels.SelectionBytes(int(s.proposing.TopK)), 16) + s.degree*s.headBytes()
+// polls says that a step sends only heads.
+func (s *groupSelector) polls(tokens int) bool {
+	return tokens <= mostPolledTokens && (tokens <= everyRankMergesHeads || s.proposing.Stripe.RatioLog2 == 0) && 2*s.proposing.TopK <= kernels.MergedEntries &&
+		s.collectives.Polls(collective.Proposals, s.headsToEach(tokens)*s.headBytes())
+}
+
+// headsToEach returns the most heads of a step that go to another rank.
+func (s *groupSelector) headsToEach(tokens int) int {
+	if tokens <= everyRankMergesHeads {
+		return tokens
+	}
+	return kernels.CeilDiv(tokens, s.degree)
 }
 
 // merged returns the most tokens of a step that one rank merges.
@@ -89,13 +102,14 @@ func (s *groupSelector) merged(tokens int) int {
 
 func (s *groupSelector) begin(l *launch.List, st *step) {
 	a, toAll, bytes := &s.proposing, st.rows <= s.mostToAll, s.proposalBytes(s.merged(st.rows))
-	polls := st.rows <= mostPolledTokens && s.collectives.Polls(collective.Proposals, st.rows*s.headBytes()) && s.mergeBytes() <= kernels.SelectionBytes(kernels.MaxTopK)
+	polls := s.polls(st.rows)
 	if polls {
-		toAll, bytes = true, st.rows*s.headBytes()
+		toAll, bytes = true, s.headsToEach(st.rows)*s.headBytes()
 	}
 	if s.proposals, s.heads = s.collectives.Send(l, collective.Proposals, bytes, toAll), (kernels.HeadMessages{}); polls {
 		s.heads = s.proposals.Polled(collective.PolledHeads)
-		s.heads.Entries = int32(s.headEntries())
+		s.heads.Entries, s.heads.Cutoffs = int32(s.headEntries()), kernels.Flag(st.rows > everyRankMergesHeads)
+		s.heads.InTurn = s.heads.Cutoffs * kernels.Flag(s.merging.LoneShare == 0)
 	}
 	a.Outbox, a.Proposals.ToAll = s.proposals.Outbox, kernels.Flag(toAll)
 	s.merging.Proposals = a.Proposals
@@ -105,11 +119,8 @@ func (s *groupSelector) take(l *launch.List, st *step, scoring *kernels.ScoringA
 	a := &s.proposing
 	a.Tokens, a.Scores, a.FirstToken, a.Stride = st.tokens, scoring.Scores, scoring.FirstToken, scoring.Stride
 	if s.heads.Outbox.Members > 0 {
-		const fewScores = 8192
-		grid := launch.Grid{X: kernels.HeadParts * st.rows, Threads: 256, SharedBytes: s.headBytes() / kernels.HeadParts}
-		if a.Stride > fewScores {
-			grid.Threads = 512
-		}
+		listed := s.headEntries()/kernels.HeadParts + kernels.HeldOfAPart
+		grid := launch.Grid{X: kernels.HeadParts * st.rows, Threads: kernels.HeadThreads, SharedBytes: driver.SizeOf[uint32](2 * listed)}
 		launch.AddKernel(l, kernels.ProposeHeads, grid, &kernels.HeadProposingArgs{Proposing: *a, Heads: s.heads, Tokens: int32(st.rows)})
 		return
 	}
@@ -125,7 +136,10 @@ func (s *groupSelector) end(l *launch.List, st *step) {
 	a.Tokens, a.Winners.Tables, a.Count, a.Inbox, a.Outbox = st.tokens, st.tables, int32(st.rows), s.proposals.Receive(l, st.rows), kernels.Outbox{}
 	grid := topKGrid(merged, s.degree*int(a.Proposals.Head), int(a.Winners.TopK), s.multiprocessors)
 	if s.heads.Outbox.Members > 0 {
-		grid.X, grid.SharedBytes, grid.Threads = 1+st.rows, s.mergeBytes(), min(grid.Threads, kernels.MergeHeadsThreads)
+		if s.heads.Cutoffs != 0 {
+			s.collectives.Send(l, collective.Cutoffs, cutoffBytes*s.headsToEach(st.rows), true) // They go to the heads' mailbox.
+		}
+		grid = launch.Grid{X: 1 + st.rows, Threads: kernels.HeadThreads, SharedBytes: driver.SizeOf[float32](2 * kernels.MergedEntries)}
 		launch.AddKernel(l, kernels.MergeHeads, grid, &kernels.HeadMergingArgs{Merging: *a, Proposing: s.proposing, Heads: s.heads})
 		return
 	}

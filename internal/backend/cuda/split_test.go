@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/lucid/lucid/internal/backend"
+	"github.com/lucid/lucid/internal/backend/cuda/kernels"
+	"github.com/lucid/lucid/internal/program"
 	"github.com/lucid/lucid/internal/verify/conformance"
 	"github.com/lucid/lucid/internal/verify/modeltest"
 )
@@ -74,4 +76,24 @@ func TestSplitCacheInEachMode(t *testing.T) {
 	t.Run("fused waits", func(t *testing.T) {
 		modeltest.PicoAnswer(t, modeltest.SplitCache(sharedRanks(t, 2, func(_ int, b *Backend) { b.alwaysFuse = true }), 2), "capital")
 	})
+}
+
+// Above 16 tokens the bytes that every rank would get cost more than an exchange of cutoffs.
+func TestAStepOfManyStreamsSendsEachHeadToOneRank(t *testing.T) {
+	share, err := program.Shard(synthModel(t, "glm5,dense=1,moe=0,vocabulary=512").Program.WithCacheDegree(8), 0, 8)
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := dryRun(t, share, streamOptions(33, 8192), nil)
+	for tokens, want := range map[int]string{1: "to all", 16: "to all", 17: "to one", 32: "to one", 33: "whole lists"} {
+		got, records := "whole lists", lowerStep(c, streams(tokens, 5000))
+		for i := range records {
+			if args := argsAt(records, i, kernels.MergeHeads); args != nil {
+				got = []string{"to all", "to one"}[args.Heads.Cutoffs]
+			}
+		}
+		if got != want {
+			t.Errorf("a step of %d tokens sends %s, want %s", tokens, got, want)
+		}
+	}
 }

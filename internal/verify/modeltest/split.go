@@ -120,10 +120,10 @@ func checkLevels(t *testing.T, device backend.Backend, topK, ratio int, text []i
 		}
 		return nil
 	}
-	checked := []int{67, 9, 2, 1}
+	checked := []int{67, 19, 9, 2, 1}
 	for sequence.Position < len(text) {
 		visit := func(int, backend.Taps) error { return nil }
-		if sequence.Count = min(mostTokens, len(text)-sequence.Position-79); sequence.Count <= 0 {
+		if sequence.Count = min(mostTokens, len(text)-sequence.Position-98); sequence.Count <= 0 {
 			sequence.Count, checked, visit = checked[0], checked[1:], check
 		}
 		batch := &backend.Batch{Tokens: text[sequence.Position:][:sequence.Count], Sequences: []backend.Sequence{sequence}}

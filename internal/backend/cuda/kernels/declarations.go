@@ -396,6 +396,11 @@ const (
 	NarrowWorkerChunks = 16
 )
 
+// From head_cutoff.cuh.
+const (
+	MergedEntries = 4096
+)
+
 // From index_rows.cuh.
 const (
 	IndexSize = 128
@@ -484,7 +489,9 @@ const (
 
 // From proposal_head.cuh.
 const (
-	HeadParts = 4
+	HeadParts   = 4
+	HeadThreads = 512
+	HeldOfAPart = 16
 )
 
 // From proposals.cuh.
@@ -524,7 +531,7 @@ const (
 
 // From select_polled.cu.
 const (
-	MergeHeadsThreads = 512
+	HeadTrailer = HeadParts + 4
 )
 
 // From streams.cu.
@@ -1538,6 +1545,8 @@ type HeadMessages struct {
 	Slots     driver.Address `access:"write"`
 	SlotBytes int32
 	Entries   int32
+	Cutoffs   int32
+	InTurn    int32
 }
 
 // Proposals is struct Proposals in proposals.cuh.

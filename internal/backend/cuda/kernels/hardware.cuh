@@ -110,9 +110,21 @@ DEVICE uint4 load_once(const void* from) {
   return v;
 }
 
+// A load past L1 that leaves the value as it was unless it is wanted.
+DEVICE void load_from_l2(float& value, const float* from, int wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.cg.f32 %0, [%1]; }" : "+f"(value) : "l"(from), "r"(wanted) : "memory");
+}
+
 DEVICE float4 load_early(const float4* from) {
   const uint4 v = load_early(static_cast<const void*>(from));
   return {__uint_as_float(v.x), __uint_as_float(v.y), __uint_as_float(v.z), __uint_as_float(v.w)};
+}
+
+// One instruction with the addition that follows, where a product of signed or wider numbers takes four.
+DEVICE uint64_t row_offset(uint32_t row, uint32_t size) {
+  uint64_t offset;
+  asm("mul.wide.u32 %0, %1, %2;" : "=l"(offset) : "r"(row), "r"(size));
+  return offset;
 }
 
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
@@ -221,6 +233,13 @@ DEVICE void store_shared(uint32_t address, uint32_t first, uint32_t second) {
   asm volatile("st.shared.v2.u32 [%0], {%1,%2};" ::"r"(address), "r"(first), "r"(second) : "memory");
 }
 
+// As atomicAdd, which the compiler would first sum over the warp. Adding 0 is left out, and gives 0.
+DEVICE int add_in_shared(int* to, int value) {
+  int old = 0;
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p atom.shared.add.s32 %0, [%1], %2; }" : "+r"(old) : "r"(shared_address(to)), "r"(value) : "memory");
+  return old;
+}
+
 // Reads 16 bytes of shared memory if they are wanted, and otherwise leaves the registers as they were.
 DEVICE void load_shared(uint32_t (&r)[4], uint32_t address, int wanted) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.shared.v4.u32 {%0,%1,%2,%3}, [%4]; }"
@@ -259,6 +278,8 @@ DEVICE int4 mma_of_codes(uint2 first, uint2 second, uint2 b) {
       : "r"(first.x), "r"(first.y), "r"(second.x), "r"(second.y), "r"(b.x), "r"(b.y), "r"(0));
   return c;
 }
+
+DEVICE uint32_t word_of(const uint4& v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
 
 // A pair is two bfloat16 values in a word, the first in the low half.
 DEVICE uint32_t make_pair(float first, float second) {

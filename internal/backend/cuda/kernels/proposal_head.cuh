@@ -1,66 +1,75 @@
 // The head of a proposal, as decode makes it. It is in HEAD_PARTS parts, each from every so many of the scores, so that blocks can make them
-// side by side. A part takes whole bins of a coarse histogram, as many as fit, so it need not sort.
+// side by side. A part takes all its scores above a bound, which comes from a coarse histogram, so it need not sort.
+//
+// A head's time is that of its instructions, so this and head_cutoff.cuh spend few on each score, and have one size of block.
 #pragma once
 
 #include "top_k.cuh"
 
-EXPORT constexpr int HEAD_PARTS = 4;
+EXPORT constexpr int HEAD_PARTS = 4, HEAD_THREADS = 512;
+EXPORT constexpr int HELD_OF_A_PART = 16;  // scores, by a thread. A list needs room for so many entries past its end.
 
-struct HeadScratch {
-  int placed;
-  uint32_t best_left;  // a sort key
+// Run by the whole block, which must then meet.
+DEVICE void clear_bins(RadixScratch& s) {
+  reinterpret_cast<int2*>(s.histogram)[threadIdx.x] = {};
+  if (threadIdx.x == 0) s.listed = 0, s.found = {};
+}
 
-  // Run by the whole block, which must then meet.
-  DEVICE void clear() {
-    reinterpret_cast<int2*>(radix_scratch().histogram)[threadIdx.x] = {};
-    if (threadIdx.x == 0) placed = 0, best_left = 1;
+// A thread's share of a run of a part's scores. Those past the end are minus infinity.
+struct HeldOfPart {
+  static constexpr int GROUP = 4, RUN = HELD_OF_A_PART * HEAD_THREADS;
+  float scores[HELD_OF_A_PART];
+  int first, left;  // the thread's first index, and the scores from its warp's first on
+
+  // Calls visit(score, index less the first) for as long as the warp has any.
+  template <class Visit>
+  DEVICE void each(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < HELD_OF_A_PART; i++) {
+      if (i % GROUP == 0 && i > 0 && i * HEAD_THREADS >= left) break;
+      visit(scores[i], i * HEAD_THREADS);
+    }
+  }
+
+  DEVICE void load(const float* own, int own_count, int warp_count, int start) {
+    first = start + threadIdx.x, left = warp_count - start;
+    own = kept(own + HEAD_PARTS * start), own_count -= start;
+    each([&](float& score, int at) { load_from_l2(score = -INFINITY, own + HEAD_PARTS * at, at < own_count); });
   }
 };
 
-// Run by the whole block, for a part's scores. Lists the bits and the indices of up to `most` of the best, and leaves their number and the
-// best of the others in the scratch.
-DEVICE void choose_head(HeadScratch& s, const float* scores, int count, int most, int2* list) {
-  constexpr int HELD = 12;
-  RadixScratch& histograms = *pinned(&radix_scratch());
-  const int threads = blockDim.x, run = HELD * threads;
-  float held[HELD];
-  int first = 0;
-  // Calls visit(i, index) for as long as any thread has a score.
-  const auto each = [&](auto visit) {
-#pragma unroll
-    for (int i = 0; i < HELD; i++) {
-      if (i % 2 == 0 && first + i * threads >= count) break;
-      visit(i, first + i * threads + static_cast<int>(threadIdx.x));
+// Run by the whole block, for a part's scores, which it awaits. Lists the bits and the indices of those above a bound, and returns that.
+// If they are more than `most`, the list is of no use, and the result is infinity.
+template <class Await>
+DEVICE float choose_head(RadixScratch& s, const float* scores, int count, int most, uint2* list, Await await) {
+  const float *const own = kept(scores + HEAD_PARTS * threadIdx.x), *const sampled = kept(scores + HEAD_PARTS * (lane_id() * max(count, 0) / 32));
+  const int own_count = count - threadIdx.x, warp_count = count - 32 * warp_id();
+  HeldOfPart held;
+  int start = 0;
+  await();
+  const float sample = __ldcg(sampled);
+  held.load(own, own_count, warp_count, start);
+  float bound = -INFINITY;
+  if (count > most) {
+    const float2 range = range_in_warp(sample);
+    const Bins bins(range.x, 2 * range.y - range.x);
+#pragma unroll 1
+    for (;; held.load(own, own_count, warp_count, start += held.RUN)) {
+      held.each([&](float score, int) { atomicAdd(&s.histogram[bins.of(score)], 1); });
+      if (start + held.RUN >= count) break;
     }
-  };
-  asm("" : "+l"(scores));  // The compiler would add up this address again for each load.
-  const auto score = [&](int index) { return __ldcg(scores + HEAD_PARTS * static_cast<uint32_t>(min(index, max(count - 1, 0)))); };
-  const auto load = [&] { each([&](int i, int index) { held[i] = score(index); }); };
-  const float sample = score(lane_id() * count / 32);  // the same in every warp
-  load();
-  const float low = sort_key_value(__reduce_min_sync(ALL_LANES, sort_key(sample))), high = sort_key_value(__reduce_max_sync(ALL_LANES, sort_key(sample)));
-  const Bins bins(low, 2 * high - low);
-#pragma unroll 1
-  for (;; first += run, load()) {
-    each([&](int i, int index) { atomicAdd(&histograms.histogram[index < count ? bins.of(held[i]) : 0], 1); });
-    if (first + run >= count) break;
+    bound = fminf(bins.top_of(accumulate_bins(s, most).key), INFINITY);
   }
-  const uint32_t lowest = count > most ? accumulate_bins(histograms, most + 1).key + 1 : 0;
-  float best_left = NAN;
 #pragma unroll 1
-  for (;; first -= run, load()) {
-    uint32_t chosen = 0;
-    each([&](int i, int index) {
-      const bool there = index < count, taken = there & bins.of(held[i]) >= lowest;
-      chosen |= taken << i, best_left = fmaxf(best_left, there & !taken ? comparable(held[i]) : NAN);
+  for (;; held.load(own, own_count, warp_count, start -= held.RUN)) {
+    int chosen = 0;
+    held.each([&](float score, int) { chosen += score > bound; });
+    uint2* entry = list + min(add_in_shared(&s.listed, chosen), most);
+    held.each([&](float score, int at) {
+      if (score > bound) *entry++ = {__float_as_uint(score), static_cast<uint32_t>(held.first + at)};
     });
-    int2* entry = list + (chosen ? atomicAdd(&s.placed, __popc(chosen)) : 0);
-    each([&](int i, int index) {
-      if (chosen >> i & 1) *entry++ = {__float_as_int(comparable(held[i])), index};
-    });
-    if (first == 0) break;
+    if (start == 0) break;
   }
-  const uint32_t best = __reduce_max_sync(ALL_LANES, best_left == best_left ? sort_key(best_left) : 0);
-  if (lane_id() == 0) atomicMax(&s.best_left, best);
   __syncthreads();
+  return s.listed > most ? INFINITY : bound;
 }

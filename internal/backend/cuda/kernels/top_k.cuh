@@ -33,9 +33,10 @@ struct Scores {
 
 // Two bins for each thread, of even width over the range of a sample. Bin 0 is for what is past the list's end.
 struct Bins {
-  float scale, bias, last;
+  float scale, bias;
+  int steps;
 
-  DEVICE Bins(float low, float high) : scale(fmaxf(fminf(__fdividef(1, high - low), 1e30f), 0)), bias(-low * scale), last(2 * blockDim.x - 2) {}
+  DEVICE Bins(float low, float high) : scale(fmaxf(fminf(__fdividef(1, high - low), 1e30f), 0)), bias(-low * scale), steps(2 * blockDim.x - 2) {}
 
   // Run by the whole block, with a score from each thread.
   static DEVICE Bins over(float sample) {
@@ -45,9 +46,19 @@ struct Bins {
     return {sort_key_value(~__reduce_max_sync(ALL_LANES, ends.y)), sort_key_value(__reduce_max_sync(ALL_LANES, ends.x))};
   }
 
-  // It never falls as the score rises, whatever the range. Adding 2^23 rounds to an integer.
-  DEVICE uint32_t of(float score) const { return __float_as_uint(fmaf(__saturatef(fmaf(score, scale, bias)), last, 0x1p23f + 1)) - __float_as_uint(0x1p23f); }
+  // It never falls as the score rises, whatever the range. The bits of a subnormal number are an integer.
+  DEVICE uint32_t of(float score) const { return __float_as_uint(fmaf(__saturatef(fmaf(score, scale, bias)), __int_as_float(steps), __int_as_float(1))); }
+
+  // About the highest score of a bin.
+  DEVICE float top_of(int bin) const { return (__fdividef(bin - 0.5f, steps) - bias) * reciprocal_fast(scale); }
 };
+
+// The least and the largest of the lanes' finite scores.
+DEVICE float2 range_in_warp(float score) {
+  const uint32_t key = sort_key(score);
+  const bool usable = isfinite(score);
+  return {sort_key_value(__reduce_min_sync(ALL_LANES, usable ? key : UINT_MAX)), sort_key_value(__reduce_max_sync(ALL_LANES, usable ? key : 0))};
+}
 
 // A thread's share of a run of HELD_SCORES * blockDim.x scores, and then their bins in their place.
 struct HeldScores {

@@ -83,8 +83,6 @@ DEVICE uint32_t read_u16(const uint8_t* at) { return *reinterpret_cast<const uin
 DEVICE uint32_t read_u32(const uint8_t* at) { return read_u16(at) | read_u16(at + 2) << 16; }
 DEVICE float half_value(uint32_t bits) { return __half2float(__ushort_as_half(static_cast<uint16_t>(bits))); }
 
-DEVICE uint32_t word_of(const uint4& v, int i) { return i == 0 ? v.x : i == 1 ? v.y : i == 2 ? v.z : v.w; }
-
 // The four lanes that share two rows each decode a quarter of a chunk's scales, and pass them round.
 template <class T>
 DEVICE T from_quad(T value, int member) { return __shfl_sync(ALL_LANES, value, member, 4); }

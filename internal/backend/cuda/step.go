@@ -18,8 +18,9 @@ const maxGraphTokens, maxGraphRun = collective.FewRows, 9
 // sharedFrom is the context from which a token and its drafts gain by reading their keys together.
 const sharedFrom = 4096
 
-// fewKeys are about four tiles for each multiprocessor, when two blocks read each.
-const fewKeys = 8192
+// fewKeys are about four tiles for each multiprocessor, when two blocks read each. Sequences of up to shortKeys may have more in all,
+// since their time is mostly that of starting and merging.
+const fewKeys, shortKeys = 8192, 1024
 
 // A shape is all that the launches of a replayable step depend on.
 type shape struct {
@@ -31,7 +32,7 @@ type shape struct {
 	sharesKeys bool
 	// pairs says that each sequence has an even number of tokens.
 	pairs bool
-	// manyKeys says that its tokens attend to more than fewKeys of a stripe in all.
+	// manyKeys says that its tokens attend to more than fewKeys of a stripe in all, and that some sequence is not short.
 	manyKeys bool
 }
 
@@ -132,7 +133,8 @@ func (e *executor) describe(batch *backend.Batch, f *flight) []byte {
 		pages += program.PagesFor(sequence.Position + sequence.Count)
 		keys += sequence.Count * min(sequence.Position+sequence.Count, cmp.Or(e.denseUpTo, e.limits.Context))
 	}
-	st.manyKeys = keys > fewKeys*max(e.stripe.Degree, 1)
+	stripes := max(e.stripe.Degree, 1)
+	st.manyKeys = keys > fewKeys*stripes && st.longest > shortKeys*stripes
 	st.sliced = e.slicesRows && e.collectives.Slices(count) && !e.backend.unfused
 	if e.expands && !st.replayable {
 		st.expanded = e.backend.findExpandedRun(batch)

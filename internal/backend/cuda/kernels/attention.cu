@@ -16,7 +16,7 @@
 // Segments are short at first, so that a short context is spread over many blocks.
 EXPORT constexpr int SHORT_SEGMENT = 128, SHORT_SEGMENTS = 20, LONG_SEGMENT = 256;
 
-DEVICE bool ends_segment(int key) { return key % (key <= SHORT_SEGMENT * SHORT_SEGMENTS ? SHORT_SEGMENT : LONG_SEGMENT) == 0; }
+DEVICE bool ends_segment(int key) { return key % SHORT_SEGMENT == 0 && (key <= SHORT_SEGMENT * SHORT_SEGMENTS || key % LONG_SEGMENT == 0); }
 
 // Merges the segments of a block that has all of its queries' keys, exactly as merge_attention would.
 template <int N>
@@ -49,7 +49,7 @@ struct SegmentMerge {
 // Polls for 16 latent queries, and puts them in a tile. Each 16 threads give one's row, or null for zeros.
 DEVICE void receive_queries(char* tile, const char* row) {
   constexpr int PIECES = LATENT_ROW / 8;
-  const auto piece = [](int i) { return 16 * i + static_cast<int>(threadIdx.x) % 16; };
+  const auto piece = [](int i) { return 16 * i + threadIdx.x % 16; };
   uint4 words[(PIECES + 15) / 16];
   receive(words, true, [&](int i) { return row + 16 * piece(i); }, [&](int i) { return row && piece(i) < PIECES; });
 #pragma unroll
@@ -76,14 +76,16 @@ DEVICE void attend(const Attention& args) {
   const int row_bytes = ROW == LATENT_ROW ? args.row_bytes : 2 * ROW;
   const char* cache = args.cache + small_quotient(item.head * args.groups, args.heads) * row_bytes;
 
-  // Each 8 threads look up the cache row of one key, a tile before it is needed.
-  const auto find_row = [&](int first_key) { return args.row_of(item, token, first_key + threadIdx.x / 8); };
-  const auto address = [&](int row) { return row < 0 ? nullptr : cache + static_cast<size_t>(row) * (args.groups * row_bytes); };
-  const auto fetch = [&](uint32_t tile, int row) { fp8 ? fetch_fp8(tiles, address(row), cache) : fetch_tile<ROW>(tile, address(row), cache, row_bytes == 2 * ROW); };
+  // Each 8 threads look up the cache row of one key, a tile or two before it is needed.
+  const KeyTable keys = args.keys_of(item, token);
+  const auto find_entry = [&](int first_key) { return keys.entry(first_key + threadIdx.x / 8, item.end_key); };
+  const auto row_of = [&](int entry, int first_key) { return keys.row(entry, first_key + threadIdx.x / 8); };
+  const auto address = [&](int row) { return cache + row_offset(max(row, 0), args.groups * row_bytes); };
+  const auto fetch = [&](uint32_t tile, int row) { fp8 ? fetch_fp8(tiles, address(row), row >= 0) : fetch_tile<ROW>(tile, address(row), row >= 0, row_bytes == 2 * ROW); };
   if (item.selected) pdl_wait(), pdl_launch_dependents();
   args.fit_to_count(item);
-  const int first_row = find_row(item.first_key);
-  int next_row = find_row(item.first_key + TILE_KEYS);
+  int next_entry = find_entry(item.first_key + TILE_KEYS), later_entry = ORDERED ? -1 : find_entry(item.first_key + 2 * TILE_KEYS);
+  const int first_row = row_of(find_entry(item.first_key), item.first_key);
   const auto prefetch = [&](int row) {
     for (int at = 128 * (lane % 8); at < row_bytes && row >= 0; at += 8 * 128) prefetch_l2(address(row) + at);
   };
@@ -91,15 +93,20 @@ DEVICE void attend(const Attention& args) {
   // A short part is a chain of tiles, each of which would wait for memory. Large blocks of latents have so many that they would hold up the first.
   const bool is_short = (ROW != LATENT_ROW || NARROW) && item.parts > 1 && !item.selected && (ORDERED || item.end_key - item.first_key <= LONG_SEGMENT);
   static_assert(LONG_SEGMENT == 256, "a thread for each key");
-  if (const int row = is_short ? args.row_of(item, token, item.first_key + threadIdx.x) : -1; row >= 0 && threadIdx.x >= TILE_KEYS) {
+  if (const int row = is_short ? keys.row(keys.entry(item.first_key + threadIdx.x, item.end_key), item.first_key + threadIdx.x) : -1; row >= 0 && threadIdx.x >= TILE_KEYS) {
 #pragma unroll 1
     for (int at = 0; at < row_bytes; at += 128) prefetch_l2(address(row) + at);
   }
+  const bool looks_ahead = !ORDERED && item.parts > 1 && !is_short;  // by two tiles; an ordered block lacks the registers
+  if (looks_ahead) prefetch(row_of(next_entry, item.first_key + TILE_KEYS));
   int visible[2];  // the end of the keys that each of the lane's queries may see, less the lane's first key
 #pragma unroll
   for (int i = 0; i < 2; i++) visible[i] = args.visible(item, token, Query(item, first_query + lane / 4 + 8 * i).token) - 2 * (lane % 4);
   // With mail, only the last tile may have a key that is not there yet.
   const bool mailed = NARROW && args.mailed;
+  const char* query_rows[(16 * me.ROW_TILES + TILE_KEYS - 1) / TILE_KEYS];
+#pragma unroll
+  for (int first = 0; first < 16 * me.ROW_TILES; first += TILE_KEYS) query_rows[first / TILE_KEYS] = kept(query_row(args, item, first + threadIdx.x / (mailed ? 16 : 8), KEY));
   if (!mailed || item.first_key + TILE_KEYS >= item.end_key) pdl_wait();
   pdl_launch_dependents();
   fetch(tiles, first_row);
@@ -109,8 +116,9 @@ DEVICE void attend(const Attention& args) {
 #pragma unroll
   for (int first = 0; first < 16 * me.ROW_TILES; first += TILE_KEYS) {
     if (first > 0) __syncthreads();
-    if (mailed) receive_queries(memory + TILE_BYTES, query_row(args, item, threadIdx.x / 16, KEY));
-    else fetch_tile<KEY>(tiles + TILE_BYTES, query_row(args, item, first + threadIdx.x / 8, KEY), cache);
+    const char* const row = query_rows[first / TILE_KEYS];
+    if (mailed) receive_queries(memory + TILE_BYTES, row);
+    else fetch_tile<KEY>(tiles + TILE_BYTES, row ? row : cache, row);
     await_copies<0>();
     __syncthreads();
     if (first == 0 || first_query >= first) me.load_queries(tiles + TILE_BYTES);
@@ -134,8 +142,10 @@ DEVICE void attend(const Attention& args) {
       __syncthreads();
       const auto fetch_next = [&] {
         if (mailed && first_key + 2 * TILE_KEYS >= item.end_key) pdl_wait();
-        if (first_key + TILE_KEYS < item.end_key) fetch(tiles + TILE_BYTES - current, next_row);
-        next_row = find_row(first_key + 2 * TILE_KEYS);
+        if (first_key + TILE_KEYS < item.end_key) fetch(tiles + TILE_BYTES - current, row_of(next_entry, first_key + TILE_KEYS));
+        if (looks_ahead) prefetch(row_of(later_entry, first_key + 2 * TILE_KEYS));
+        if (ORDERED) next_entry = find_entry(first_key + 2 * TILE_KEYS);
+        else next_entry = later_entry, later_entry = find_entry(first_key + 3 * TILE_KEYS);
       };
       float scores[16] = {};
       if (multiplies) me.score(scores, tiles + current, fetch_next), me.store_partial_scores(scores, exchange);

@@ -17,6 +17,18 @@ struct AttentionItem {
   int part, parts;    // where the first token's first partial result goes, and how many each token has
 };
 
+// Where an item's keys are in the cache. A selection is like a page table whose pages have one row. A lookup is in two steps, so that
+// other work can come between the load and its use.
+struct KeyTable {
+  const int* entries;
+  uint32_t page_rows, reciprocal;  // as in a Stripe
+
+  DEVICE int entry(int key, int end) const { return key < end ? entries[__umulhi(2 * key, reciprocal)] : -1; }
+
+  // It is negative for a key past the end.
+  DEVICE int row(int entry, int key) const { return (entry - __umulhi(2 * key, reciprocal)) * page_rows + key; }
+};
+
 struct Attention {
   const AttentionItem* items;
   const Token* tokens;
@@ -51,10 +63,9 @@ struct Attention {
     item.first_key = actual(item.first_key), item.end_key = actual(item.end_key);
   }
 
-  // The cache row of one of an item's keys, or -1 past its last.
-  DEVICE int row_of(const AttentionItem& item, const Token& token, int key) const {
-    if (key >= item.end_key) return -1;
-    return item.selected ? selection[static_cast<size_t>(item.token) * top_k + key] : stripe.cache_row(tables + token.table, key);
+  DEVICE KeyTable keys_of(const AttentionItem& item, const Token& token) const {
+    if (item.selected) return {selection + static_cast<size_t>(item.token) * top_k, 1, 1u << 31};
+    return {tables + token.table, static_cast<uint32_t>(max(stripe.page_rows, 1)), stripe.reciprocal};
   }
 
   // The end of the keys that one of an item's tokens may see.

@@ -10,6 +10,7 @@
 
 EXPORT constexpr int DECODE_THREADS = 288;
 constexpr int PANELS = LATENT_ROW / 64, VALUE_PANELS = LATENT / 64;
+constexpr int FEW_TILES = 4;  // A merge that polled beside more would slow their loads.
 
 struct DecodeMemory {
   char tiles[2][PANELS][PANEL_BYTES];
@@ -19,18 +20,19 @@ struct DecodeMemory {
   };
   uint32_t weights[DECODE_QUERIES][TILE_KEYS / 2 + 4];
   float2 factors[DECODE_QUERIES];  // the shrinking, and after the last tile the normaliser
-  bf16* results[DECODE_QUERIES];
+  QueryPlaces places[DECODE_QUERIES];
   SplitBarrier received, waited;
 };
 
-EXPORT constexpr int DECODE_SHARED_BYTES = 96880;
+EXPORT constexpr int DECODE_SHARED_BYTES = 97136;
 static_assert(sizeof(DecodeMemory) == DECODE_SHARED_BYTES && DECODE_THREADS == 32 * PANELS);
 
 // A warp's columns of the cache's rows. Lane i gives the row of key i, or -1 for zeros.
 struct Panel {
   const char* first;  // in row 0; null for a rotated key that there is not
   const char* own;    // the piece there that this lane copies, or null
-  int row_bytes, index;
+  uint32_t row_bytes;
+  int index;
   bool packed;        // It has codes of fp8, which land in the first four pieces of their row, and the scales in the fifth.
 
   DEVICE Panel(const Attention& args, int index) : row_bytes(args.row_bytes), index(index), packed(args.fp8 && index < VALUE_PANELS) {
@@ -40,17 +42,17 @@ struct Panel {
   }
 
   DEVICE void prefetch(int row) const {
-    if (row >= 0 && first) prefetch_l2(first + static_cast<int64_t>(row) * row_bytes);
+    if (row >= 0 && first) prefetch_l2(first + row_offset(row, row_bytes));
   }
 
   DEVICE void fetch(uint32_t to, int row, const char* any) const {
-    const char* from = own ? own : any;
+    const char* const from = kept(own ? own : any);
     const int least = own ? 0 : INT_MAX;
-    const uint32_t at = to + swizzled(lane_id() / 8, lane_id() % 8);
+    const uint32_t at = to + swizzled(lane_id() / 8 * 8, lane_id() % 8);
 #pragma unroll
     for (int i = 0; i < 8; i++) {
-      const int its_row = __shfl_sync(ALL_LANES, row, 4 * i + lane_id() / 8);
-      copy_or_clear_async((at ^ 64 * (i % 2)) + 4 * 128 * i, from + static_cast<int64_t>(max(its_row, 0)) * row_bytes, its_row >= least);
+      const int its_row = __shfl_sync(ALL_LANES, row, i, 8);
+      copy_or_clear_async((at ^ 16 * i) + 128 * i, from + row_offset(max(its_row, 0), row_bytes), its_row >= least);
     }
     commit_copies();
   }
@@ -68,21 +70,34 @@ struct Panel {
 };
 
 // A lane has 16 neighbouring columns of two queries, and reads the same of the keys.
-DEVICE void score(const uint4 (&queries)[2][2], const char* panel, float (&to)[DECODE_QUERIES][TILE_KEYS]) {
-  const int row = lane_id() / 4, quad = lane_id() % 4;
+struct PanelQueries {
+  uint32_t operands[4][4];
+
+  // Multiplying by one keeps the assembler from putting the words in this order again for each use.
+  DEVICE explicit PanelQueries(const uint4 (&rows)[2][2]) {
 #pragma unroll
-  for (int first = 0; first < TILE_KEYS; first += 8) {
-    float scores[4] = {};
+    for (int i = 0; i < 16; i++) operands[i / 4][i % 4] = fma_pair(word_of(rows[i % 2][i / 8], i / 2 % 4), 0x3f803f80, 0x80008000);
+  }
+
+  DEVICE void score(const char* panel, float (&to)[DECODE_QUERIES][TILE_KEYS]) const {
+    constexpr int RUNS = TILE_KEYS / 8;
+    const int row = lane_id() / 4, quad = lane_id() % 4;
+    float scores[RUNS][4] = {};
 #pragma unroll
     for (int i = 0; i < 2; i++) {
-      const uint4 keys = *reinterpret_cast<const uint4*>(panel + swizzled(first + row, 2 * quad + i)), &upper = queries[0][i], &lower = queries[1][i];
-      const uint32_t a[8] = {upper.x, lower.x, upper.y, lower.y, upper.z, lower.z, upper.w, lower.w};
-      mma(scores, a, keys.x, keys.y), mma(scores, a + 4, keys.z, keys.w);
+      uint4 keys[RUNS];
+#pragma unroll
+      for (int n = 0; n < RUNS; n++) keys[n] = *reinterpret_cast<const uint4*>(panel + swizzled(8 * n + row, 2 * quad + i));
+#pragma unroll
+      for (int n = 0; n < RUNS; n++) mma(scores[n], operands[2 * i], keys[n].x, keys[n].y);
+#pragma unroll
+      for (int n = 0; n < RUNS; n++) mma(scores[n], operands[2 * i + 1], keys[n].z, keys[n].w);
     }
 #pragma unroll
-    for (int i = 0; i < 2; i++) *reinterpret_cast<float2*>(&to[row + 8 * i][(first ^ 8 * (row % 4)) + 2 * quad]) = {scores[2 * i], scores[2 * i + 1]};
+    for (int i = 0; i < 2 * RUNS; i++)
+      *reinterpret_cast<float2*>(&to[row + i % 2 * 8][(i / 2 * 8 ^ 8 * (row % 4)) + 2 * quad]) = {scores[i / 2][i % 2 * 2], scores[i / 2][i % 2 * 2 + 1]};
   }
-}
+};
 
 // The running softmax of a query, in each of its 16 threads.
 struct QuerySoftmax {
@@ -101,8 +116,10 @@ struct QuerySoftmax {
     const float2 weights = {exp2_fast(first - best), exp2_fast(second - best)};
     m.weights[query][key / 2] = make_pair(weights.x, weights.y);
     largest = best, total = fmaf(total, shrink, weights.x + weights.y);
-    if (last) total = warp_sum<16>(total);
-    if (key == 0) m.factors[query] = {shrink, total == 0 ? 0 : __fdividef(1, total)};
+    if (key == 0) m.factors[query].x = shrink;
+    if (!last) return 0;
+    total = warp_sum<16>(total);
+    if (key == 0) m.factors[query].y = total == 0 ? 0 : reciprocal_fast(total);
     return largest + __log2f(total);
   }
 };
@@ -144,27 +161,30 @@ DEVICE void write_panel(const float (&sums)[32], const DecodeMemory& m, char* pa
   const int lane = lane_id();
   uint4 *to[4], pieces[4];
 #pragma unroll
-  for (int i = 0; i < 4; i++) to[i] = reinterpret_cast<uint4*>(m.results[4 * i + lane / 8]);
+  for (int i = 0; i < 4; i++) to[i] = reinterpret_cast<uint4*>(m.places[4 * i + lane / 8].mean);
   gather_results(pieces, sums, m, panel);
 #pragma unroll
   for (uint4& p : pieces) p = {never_zero(p.x), never_zero(p.y), never_zero(p.z), never_zero(p.w)};
 #pragma unroll
-  for (int i = 0; i < 4; i++)
-    if (to[i]) to[i][threadIdx.x / 32 * 8 + lane % 8] = pieces[i];
+  for (int i = 0; i < 4; i++) store_if(to[i] + threadIdx.x / 32 * 8 + lane % 8, pieces[i], to[i] != nullptr);
 }
 
 #if __CUDA_ARCH__ >= 900
 // Run by the whole block, which has arrived in the cluster once it no longer reads its scores.
-DEVICE void merge_in_cluster(const Attention& args, const AttentionItem& item, const float (&sums)[32], float exponent, DecodeMemory& m, char* panel) {
+DEVICE void merge_in_cluster(const Attention& args, const float (&sums)[32], float exponent, DecodeMemory& m, char* panel) {
   if (warp_id() >= VALUE_PANELS) return await_cluster();
-  const ClusterMerge merge = {m.inbox, m.received};
+  const ClusterMerge merge = {m.inbox, m.received, m.places};
+  const QueryPlaces own = m.places[threadIdx.x / 16];
+  QueryPlaces to[4];
   uint4 pieces[4];
+#pragma unroll
+  for (int i = 0; i < 4; i++) to[i] = m.places[4 * i + lane_id() / 8];
   gather_results(pieces, sums, m, panel);
   await_cluster();
 #pragma unroll
-  for (int i = 0; i < 4; i++) merge.send(4 * i + lane_id() / 8, threadIdx.x / 32 * 8 + lane_id() % 8, pieces[i]);
-  if (threadIdx.x % 16 == 0) merge.send_exponent(threadIdx.x / 16, exponent);
-  merge.finish(args, item, m.results);
+  for (int i = 0; i < 4; i++) merge.send(to[i], threadIdx.x / 32 * 8 + lane_id() % 8, pieces[i]);
+  if (threadIdx.x % 16 == 0) merge.send_exponent(own, exponent);
+  merge.finish(args);
 }
 #endif
 
@@ -189,28 +209,35 @@ DEVICE void attend(const Attention& args) {
   const int copies = args.merge_polls ? LATENT / 128 : 1;
   const bool weighs = threadIdx.x % 16 < copies && warp < VALUE_PANELS && real && item.parts > 1;
   float* const weight = args.partial_weight + (args.merge_polls ? (part * copies + threadIdx.x % 16) * POLLED_WEIGHT_STEP : part);
-  if (reports)
-    m.results[threadIdx.x / 16] = !real ? nullptr : sends ? args.partials.mean(item.token + own.token, own.head) : item.parts > 1 ? args.partial + part * LATENT
-                                  : args.out + static_cast<size_t>(item.token + own.token) * args.out_stride + own.head * LATENT;
+  if (reports) {
+    QueryPlaces& to = m.places[threadIdx.x / 16];
+    to.mean = !real ? nullptr : sends ? args.partials.mean(item.token + own.token, own.head) : item.parts > 1 ? args.partial + part * LATENT
+              : args.out + static_cast<size_t>(item.token + own.token) * args.out_stride + own.head * LATENT;
+    to.exponent = real && sends ? args.partials.exponent(item.token + own.token, own.head) : nullptr;
+#if __CUDA_ARCH__ >= 900
+    if (CLUSTERED) ClusterMerge::place(to, threadIdx.x / 16);
+#endif
+  }
   const char* query_rows[2] = {query_row(args, item, lane / 4, LATENT_ROW), query_row(args, item, lane / 4 + 8, LATENT_ROW)};
   // Until the count is known, this reads what may be an older selection's rows.
   const bool counted = item.selected && args.counts;
-  int end_key = counted ? args.top_k : item.end_key, first_key = CLUSTERED ? blockIdx.x * TILE_KEYS : item.first_key, rows[2];
-  const int* const list = item.selected ? args.selection + static_cast<size_t>(item.token) * args.top_k + lane : args.tables + token.table;
-  const auto row_of = [&](int first) { return first + lane >= end_key ? -1 : item.selected ? list[first] : args.stripe.cache_row(list, first + lane); };
+  int end_key = counted ? args.top_k : item.end_key, first_key = CLUSTERED ? blockIdx.x * TILE_KEYS : item.first_key, entries[2];
+  const KeyTable keys = args.keys_of(item, token);
+  const auto entry_of = [&](int first) { return keys.entry(first + lane, end_key); };
+  const auto row_of = [&](int entry, int first) { return first + lane < end_key ? keys.row(entry, first + lane) : -1; };
   const int visible = item.selected ? INT_MAX : args.stripe.count(token.position + own.token + 1);
   const int* const count_at = args.counts + item.token;
   int count = end_key;
   if (item.selected) {
     args.next_keys.until_inputs(m.waited);
     if (counted) count = *count_at;
-    rows[0] = first_key + lane < end_key ? list[first_key] : -1, rows[1] = first_key + step + lane < end_key ? list[first_key + step] : -1;
+    entries[0] = entry_of(first_key), entries[1] = entry_of(first_key + step);
   } else {
-#pragma unroll
-    for (int i = 0; i < 2; i++) panel.prefetch(rows[i] = row_of(first_key + i * step));
+    entries[0] = entry_of(first_key), entries[1] = entry_of(first_key + step);
+    panel.prefetch(row_of(entries[0], first_key)), panel.prefetch(row_of(entries[1], first_key + step));
     if (!mailed || first_key + TILE_KEYS >= end_key) pdl_wait();
   }
-  pdl_launch_dependents();
+  if (first_key + FEW_TILES * step >= count) pdl_launch_dependents();
   args.queries.barrier.pass();
   uint4 queries[2][2] = {};
   const auto query_piece = [&](int i) { return query_rows[i / 2] + 128 * warp + 32 * (lane % 4) + 16 * (i % 2); };
@@ -218,27 +245,29 @@ DEVICE void attend(const Attention& args) {
   for (int i = 0; i < 4; i++)
     if (query_rows[i / 2] && !mailed) queries[i / 2][i % 2] = load_early(query_piece(i));
   end_key = count;
-  panel.fetch(shared_address(m.tiles[0][warp]), first_key + lane < end_key ? rows[0] : -1, args.cache);
+  panel.fetch(shared_address(m.tiles[0][warp]), row_of(entries[0], first_key), args.cache);
   // Two tiles are on their way at a time.
-  const auto fetch_later = [&](char* to, int first, int row) {
+  const auto fetch_later = [&](char* to, int first, int entry) {
     if (first >= end_key) return commit_copies();
     if (mailed && first + TILE_KEYS >= end_key) pdl_wait();
-    panel.fetch(shared_address(to), first + lane < end_key ? row : -1, args.cache);
+    panel.fetch(shared_address(to), row_of(entry, first), args.cache);
   };
-  rows[0] = row_of(first_key + 2 * step);
-  fetch_later(m.tiles[1][warp], first_key + step, rows[1]);
+  entries[0] = entry_of(first_key + 2 * step);
+  fetch_later(m.tiles[1][warp], first_key + step, entries[1]);
   if (mailed) receive(reinterpret_cast<uint4(&)[4]>(queries), true, query_piece, [&](int i) { return query_rows[i / 2] != nullptr; });
 
+  const PanelQueries operands(queries);
   float sums[32] = {};
   QuerySoftmax softmax;
   // A stripe may have no key for a token. One tile, all masked, then gives the empty result.
 #pragma unroll 1
   for (int current = 0;; current ^= 1, first_key += step) {
     const bool last = first_key + step >= end_key;
+    if (first_key + FEW_TILES * step >= end_key) pdl_launch_dependents();
     char* const columns = m.tiles[current][warp];
     panel.await(columns);
-    panel.prefetch(rows[0]), rows[1] = row_of(first_key + 3 * step);
-    score(queries, columns, m.scores[warp]);
+    panel.prefetch(row_of(entries[0], first_key + 2 * step)), entries[1] = entry_of(first_key + 3 * step);
+    operands.score(columns, m.scores[warp]);
     __syncthreads();
     const float exponent = warp < VALUE_PANELS ? softmax.advance(m, args.scale, min(visible, end_key) - first_key, last) : 0;
     __syncthreads();
@@ -247,14 +276,14 @@ DEVICE void attend(const Attention& args) {
     if (!CLUSTERED) store_if(weight, never_zero(__float_as_uint(exponent)), last && weighs);
     if (warp < VALUE_PANELS) add_values(sums, m, shared_address(columns));
     if (!last) {
-      __syncwarp(), fetch_later(columns, first_key + 2 * step, rows[0]), rows[0] = rows[1];
+      __syncwarp(), fetch_later(columns, first_key + 2 * step, entries[0]), entries[0] = entries[1];
       continue;
     }
 #if __CUDA_ARCH__ >= 900
-    if (CLUSTERED) return merge_in_cluster(args, item, sums, exponent, m, columns);
+    if (CLUSTERED) return merge_in_cluster(args, sums, exponent, m, columns);
 #endif
     if (warp < VALUE_PANELS) write_panel(sums, m, columns);
-    if (reports && real && sends) args.partials.send_exponent(item.token + own.token, own.head, exponent);
+    if (uint32_t* const to = reports ? m.places[threadIdx.x / 16].exponent : nullptr) *to = args.partials.word(__float_as_uint(exponent));
     return;
   }
 }

@@ -77,13 +77,15 @@ constexpr int LATENT_PANELS = LATENT_ROW / 64, LATENT_TILE_BYTES = LATENT_PANELS
 struct LatentLoader {
   const BlockItems& block;
   int item, first_key;
-  int rows[4];
+  int entries[4];  // of the next tile, in its KeyTable
 
   static DEVICE int index(int i) { return 16 * i + threadIdx.x % 128 / 8; }
 
+  DEVICE KeyTable keys(const Attention& args) const { return args.keys_of(block.items[item], block.tokens[item]); }
+
   DEVICE void find_rows(const Attention& args) {
 #pragma unroll
-    for (int i = 0; i < 4; i++) rows[i] = args.row_of(block.items[item], block.tokens[item], first_key + index(i));
+    for (int i = 0; i < 4; i++) entries[i] = keys(args).entry(first_key + index(i), block.items[item].end_key);
   }
 
   DEVICE void start_item(const Attention& args) {
@@ -95,9 +97,12 @@ struct LatentLoader {
   // An item with no key has one tile, all masked.
   DEVICE void fetch_keys(const Attention& args, uint32_t tile) {
     if (item == block.count) return;
+    int rows[4];
+#pragma unroll
+    for (int i = 0; i < 4; i++) rows[i] = keys(args).row(entries[i], first_key + index(i));
 #pragma unroll
     for (int i = 0; i < 4; i++)
-      fetch_row<LATENT_PANELS>(tile, index(i), rows[i] < 0 ? nullptr : args.cache + static_cast<size_t>(rows[i]) * args.row_bytes, args.cache, args.row_bytes == 2 * LATENT_ROW);
+      fetch_row<LATENT_PANELS>(tile, index(i), rows[i] < 0 ? nullptr : args.cache + row_offset(rows[i], args.row_bytes), args.cache, args.row_bytes == 2 * LATENT_ROW);
     commit_copies();
     if ((first_key += PROMPT_TILE_KEYS) < block.items[item].end_key) find_rows(args);
     else item++, start_item(args);
@@ -204,7 +209,8 @@ KERNEL(256, attend_heads_256_prompt, Attention) {
   const uint32_t tiles = shared_address(memory), queries = tiles + 2 * TILE_BYTES;
   const char* cache = args.cache + small_quotient(item.head * args.groups, args.heads) * args.row_bytes;
   int visible[2], rows[2];
-  const auto row_of = [&](int key) { return args.unpaged && key < item.end_key ? key : args.row_of(item, token, key); };
+  const KeyTable keys = args.keys_of(item, token);
+  const auto row_of = [&](int key) { return key >= item.end_key ? -1 : args.unpaged ? key : keys.row(keys.entry(key, item.end_key), key); };
 #pragma unroll
   for (int i = 0; i < 2; i++) {
     visible[i] = args.visible(item, token, Query(item, first_query + lane_id() / 4 + 8 * i).token);

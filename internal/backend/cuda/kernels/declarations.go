@@ -230,7 +230,7 @@ const (
 // From attention_decode.cu.
 const (
 	DecodeThreads     = 288
-	DecodeSharedBytes = 96880
+	DecodeSharedBytes = 97136
 )
 
 // From attention_prompt.cu.

@@ -16,34 +16,42 @@ struct StripeMerge {
 struct Partials {
   const StripeMerge& args;
   int token, head, column;
-  char *first_mean, *first_exponent;
+  uint2* first_mean;
+  uint32_t* first_exponent;
 
   DEVICE explicit Partials(const StripeMerge& args) : args(args), token(blockIdx.x) {
     column = 4 * (blockIdx.y * blockDim.x + threadIdx.x), head = small_quotient(column, args.layout.value_size), column -= head * args.layout.value_size;
     char* slots = const_cast<char*>(args.inbox.slots);
-    first_mean = slots + args.layout.mean(token, head) + 2 * column, first_exponent = slots + args.layout.exponent(token, head);
+    first_mean = reinterpret_cast<uint2*>(slots + args.layout.mean(token, head) + 2 * column);
+    first_exponent = reinterpret_cast<uint32_t*>(slots + args.layout.exponent(token, head));
   }
 
-  DEVICE uint2* mean(int stripe) const { return reinterpret_cast<uint2*>(first_mean + stripe * args.inbox.slot_bytes); }
-  DEVICE uint32_t* exponent(int stripe) const { return reinterpret_cast<uint32_t*>(first_exponent + stripe * args.inbox.slot_bytes); }
+  template <class T>
+  DEVICE T* after(T* at, int stripes) const { return reinterpret_cast<T*>(reinterpret_cast<char*>(at) + row_offset(stripes, args.inbox.slot_bytes)); }
 
+  // Stripes past the last get no weight.
   template <bool POLLED, int LOADS>
   DEVICE void load(int first, uint2 (&means)[LOADS], uint32_t (&exponents)[LOADS]) const {
+    uint2* const mean = kept(after(first_mean, first));
+    uint32_t* const exponent = kept(after(first_exponent, first));
     Watchdog::Patience patience;
+#pragma unroll
+    for (int i = 0; i < LOADS; i++) means[i] = never_zero(uint2{}), exponents[i] = __float_as_uint(-INFINITY);
     for (;;) {
+      uint32_t least = 1;
 #pragma unroll
       for (int i = 0; i < LOADS; i++) {
-        const int stripe = min(first + i, args.degree - 1);
-        means[i] = POLLED ? poll(mean(stripe)) : __ldcs(mean(stripe)), exponents[i] = POLLED ? poll(exponent(stripe)) : *exponent(stripe);
+        const bool wanted = first + i < args.degree;
+        if (POLLED) poll_if(means[i], after(mean, i), wanted), poll_if(exponents[i], after(exponent, i), wanted);
+        else if (wanted) means[i] = __ldcs(after(mean, i)), exponents[i] = *after(exponent, i);
       }
-      bool all = true;
 #pragma unroll
-      for (int i = 0; POLLED && i < LOADS; i++) all &= has_come(means[i]) & exponents[i] != 0;
-      if (all) return;
+      for (int i = 0; POLLED && i < LOADS; i++) least = min(min(least, exponents[i]), min(means[i].x, means[i].y));
+      if (least != 0) return;
       if (!patience.due()) continue;
       int late = 0;
 #pragma unroll
-      for (int i = LOADS - 1; i >= 0; i--) late = has_come(means[i]) & exponents[i] != 0 ? late : min(first + i, args.degree - 1);
+      for (int i = LOADS - 1; i >= 0; i--) late = has_come(means[i]) & exponents[i] != 0 ? late : first + i;
       if (args.inbox.barrier.watchdog.overdue(patience, args.inbox.barrier.first_rank + late)) return;
     }
   }
@@ -64,18 +72,18 @@ DEVICE void merge(const StripeMerge& args, const Partials& from) {
     from.load<POLLED>(first, means, bits);
     float exponents[LOADS], largest = -INFINITY;
 #pragma unroll
-    for (int i = 0; i < LOADS; i++) largest = fmaxf(largest, exponents[i] = first + i < args.degree ? __uint_as_float(bits[i]) : -INFINITY);
+    for (int i = 0; i < LOADS; i++) largest = fmaxf(largest, exponents[i] = __uint_as_float(bits[i]));
     merged.next(largest, 0);
     sum = sum * merged.shrink;
 #pragma unroll
     for (int i = 0; i < LOADS; i++) {
       const float weight = exp2_fast(exponents[i] - merged.largest);
-      if (first + i < args.degree) merged.total += weight, sum = fma(widen(means[i]), {weight, weight, weight, weight}, sum);
+      merged.total += weight, sum = fma(widen(means[i]), {weight, weight, weight, weight}, sum);
     }
     const uint2 result = narrow(sum * merged.normaliser());
     if (real && first + LOADS >= args.degree) *out = POLLED && args.mailed ? never_zero(result) : result;
 #pragma unroll
-    for (int i = 0; POLLED && i < LOADS; i++) store_if(from.mean(first + i), uint2{}, first + i < args.degree);
+    for (int i = 0; POLLED && i < LOADS; i++) store_if(from.after(from.first_mean, first + i), uint2{}, first + i < args.degree);
     // A head's first threads each report a stripe, or several if it has few.
     for (int stripe = first + from.column / 4; real && stripe < min(first + LOADS, args.degree); stripe += args.layout.value_size / 4) {
       float exponent = exponents[0];
@@ -102,6 +110,6 @@ KERNEL(128, merge_polled_stripes, StripeMerge) {
   const bool there = from.head < args.layout.member_heads;
   if (there) merge<true>(args, from);
   __syncthreads();
-  for (int stripe = from.column / 4; there && stripe < args.degree; stripe += args.layout.value_size / 4) *from.exponent(stripe) = 0;
+  for (int stripe = from.column / 4; there && stripe < args.degree; stripe += args.layout.value_size / 4) *from.after(from.first_exponent, stripe) = 0;
   pdl_wait();  // The last kernel may still be clearing what it has polled for.
 }

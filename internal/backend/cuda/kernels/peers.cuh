@@ -69,6 +69,15 @@ struct Barrier {
   }
 };
 
+// Stores that cost no branch, and that a poll on any GPU may meet.
+#define STORE_IF(type, values, wanted) "{ .reg .pred p; setp.ne.b32 p, " wanted ", 0; @p st.relaxed.sys.global." type " [%0], " values "; }"
+DEVICE void store_if(void* to, uint32_t word, int wanted) { asm volatile(STORE_IF("u32", "%1", "%2") ::"l"(to), "r"(word), "r"(wanted) : "memory"); }
+DEVICE void store_if(void* to, uint2 words, int wanted) { asm volatile(STORE_IF("v2.u32", "{%1,%2}", "%3") ::"l"(to), "r"(words.x), "r"(words.y), "r"(wanted) : "memory"); }
+
+DEVICE void store_if(void* to, uint4 words, int wanted) {
+  asm volatile(STORE_IF("v4.u32", "{%1,%2,%3,%4}", "%5") ::"l"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(wanted) : "memory");
+}
+
 // Where this rank's message to each member goes.
 struct Outbox {
   char* to[MAX_RANKS];
@@ -76,6 +85,15 @@ struct Outbox {
 
   // Ranks start with different members, so that they do not all write to one link at once.
   DEVICE int member(int turn) const { return own + 1 + turn - (own + 1 + turn >= members ? members : 0); }
+
+  // As broadcast, for a polled message. Its few words need no turns, and so no lookups.
+  DEVICE void post_to_all(int index, uint2 words, bool wanted) const {
+#pragma unroll
+    for (int i = 0; i < MAX_RANKS; i++) {
+      if (i == MAX_RANKS / 2 && members <= i) break;
+      store_if(reinterpret_cast<uint2*>(to[i]) + index, words, wanted && i < members);
+    }
+  }
 
   template <class T>
   DEVICE void broadcast(size_t index, T value) const {
@@ -129,7 +147,11 @@ DEVICE uint4 poll(const uint4* at) {
   return words;
 }
 
-// These leave the words as they were unless they are wanted. The second is for what this GPU writes.
+// These leave the words as they were unless they are wanted. The last is for what this GPU writes.
+DEVICE void poll_if(uint32_t& word, const uint32_t* at, int wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.relaxed.sys.global.u32 %0, [%1]; }" : "+r"(word) : "l"(at), "r"(wanted) : "memory");
+}
+
 DEVICE void poll_if(uint2& words, const uint2* at, int wanted) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.relaxed.sys.global.v2.u32 {%0,%1}, [%2]; }" : "+r"(words.x), "+r"(words.y) : "l"(at), "r"(wanted) : "memory");
 }
@@ -154,15 +176,6 @@ DEVICE void receive(uint4 (&words)[N], bool mailed, Place place, Wanted wanted) 
   } while (mailed && __any_sync(ALL_LANES, any));
 }
 
-// Stores that cost no branch, and that a poll on any GPU may meet.
-#define STORE_IF(type, values, wanted) "{ .reg .pred p; setp.ne.b32 p, " wanted ", 0; @p st.relaxed.sys.global." type " [%0], " values "; }"
-DEVICE void store_if(void* to, uint32_t word, int wanted) { asm volatile(STORE_IF("u32", "%1", "%2") ::"l"(to), "r"(word), "r"(wanted) : "memory"); }
-DEVICE void store_if(void* to, uint2 words, int wanted) { asm volatile(STORE_IF("v2.u32", "{%1,%2}", "%3") ::"l"(to), "r"(words.x), "r"(words.y), "r"(wanted) : "memory"); }
-
-DEVICE void store_if(void* to, uint4 words, int wanted) {
-  asm volatile(STORE_IF("v4.u32", "{%1,%2,%3,%4}", "%5") ::"l"(to), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w), "r"(wanted) : "memory");
-}
-
 // Where the parts of a polled sum go. A thread of polling_all_reduce has four columns. The slots have two halves, which each of its
 // warps uses in turn. A half is written again two sums later at the earliest, when its reader has long cleared it.
 struct PolledSum {
@@ -182,7 +195,7 @@ struct PolledSum {
   // Sends four columns of this rank's part.
   DEVICE void send(int row, int column, uint32_t round, uint2 pairs) const {
     if (slice) reinterpret_cast<uint2*>(outbox.to[owner(column)])[place(row, column, round)] = never_zero(pairs);
-    else outbox.broadcast(place(row, column, round), never_zero(pairs));
+    else outbox.post_to_all(place(row, column, round), never_zero(pairs), true);
   }
 };
 

@@ -6,23 +6,22 @@
 EXPORT constexpr int TILE_KEYS = 32;
 constexpr int PANEL_BYTES = TILE_KEYS * 128;  // a tile is panels of 64 columns
 
-// Starts copying a row of COLUMNS values to a tile, or zeros for a null one. Each 8 threads give one of the 32 rows. Unless
+// Starts copying a row of COLUMNS values to a tile, or zeros unless it is real. Each 8 threads give one of the 32 rows. Unless
 // the row is whole, its last panel is zeros too.
 template <int COLUMNS>
-DEVICE void fetch_tile(uint32_t tile, const char* row, const char* any, bool whole = true) {
-  const char* piece = (row ? row : any) + 16 * (threadIdx.x % 8);
+DEVICE void fetch_tile(uint32_t tile, const char* row, bool real, bool whole = true) {
+  const char* piece = row + 16 * (threadIdx.x % 8);
 #pragma unroll
   for (int panel = 0; panel < COLUMNS / 64; panel++)
-    copy_or_clear_async(tile + panel * PANEL_BYTES + swizzled(threadIdx.x / 8, threadIdx.x % 8), piece + 128 * panel, row && (whole || panel < COLUMNS / 64 - 1));
+    copy_or_clear_async(tile + panel * PANEL_BYTES + swizzled(threadIdx.x / 8, threadIdx.x % 8), piece + 128 * panel, real && (whole || panel < COLUMNS / 64 - 1));
   commit_copies();
 }
 
 // As fetch_tile, for rows of the fp8 cache. They land as they are, each thread's pieces apart, for expand_fp8.
-DEVICE void fetch_fp8(uint32_t landing, const char* row, const char* any) {
-  const char* from = row ? row : any;
+DEVICE void fetch_fp8(uint32_t landing, const char* row, bool real) {
 #pragma unroll
   for (int i = 0; i < 6; i++)  // 4 pieces of codes, one of the rotated key, and the scales
-    copy_or_clear_async(landing + 16 * (256 * i + threadIdx.x), from + 128 * i + (i < 5 ? 16 * (threadIdx.x % 8) : 0), row);
+    copy_or_clear_async(landing + 16 * (256 * i + threadIdx.x), row + 128 * i + (i < 5 ? 16 * (threadIdx.x % 8) : 0), real);
   commit_copies();
 }
 

@@ -22,12 +22,14 @@ func (f *fuser) scoreWhileAbsorbing(last, next []launch.Record) bool {
 		BufferBytes: int32(kernels.RoundUp(driver.SizeOf[bf16](min(tokens, kernels.AbsorbedTokens)*partUnit)+matrix.TileBytes(), 128)),
 	}
 	args.Scoring.Queries, args.Scoring.HeadWeights, args.Index.Queries, args.Index.HeadWeights = 0, 0, 0, 0
-	grid := launch.Grid{X: max(2*f.multiprocessors, tokens), Threads: threads, AllShared: next[0].Grid.AllShared}
-	if tokens == 1 {
-		grid.X, grid.Threads = max(f.multiprocessors, 2), loneThreads
+	grid := launch.Grid{X: 2 * f.multiprocessors, Threads: threads, AllShared: next[0].Grid.AllShared}
+	if args.LatentWarps = 2; tokens == 1 {
+		grid.X, grid.Threads, args.LatentWarps = f.multiprocessors, loneThreads, loneThreads/32
 	}
+	args.LatentBlocks = int32(kernels.CeilDiv(32*tokens*int(args.LatentWarps), grid.Threads))
+	grid.X = max(grid.X, int(args.LatentBlocks)+tokens)
 	jobs := int(absorb.Latent.Heads) * matrix.Tiles() * kernels.CeilDiv(tokens, kernels.AbsorbedTokens)
-	blockJobs := kernels.CeilDiv(jobs, grid.X-int(args.Lone))
+	blockJobs := kernels.CeilDiv(jobs, grid.X-int(args.LatentBlocks))
 	if grid.SharedBytes = int(args.StagedBytes) + blockJobs*int(args.BufferBytes); 32*blockJobs > grid.Threads || grid.SharedBytes > mostBytes {
 		return false
 	}
@@ -41,5 +43,5 @@ func suitsOneLaunch(absorb *kernels.ProductArgs, scoring *kernels.ScoringArgs) b
 	const fewestOfABatch = 5
 	tokens, index := absorb.Tokens, &absorb.Index
 	return (tokens == 1 || tokens >= fewestOfABatch && tokens <= kernels.AbsorbingTokens) && scoring.EndToken == tokens &&
-		absorb.Segments[0].Columns <= partUnit && index.Jobs > 0 && index.Stripe.RatioLog2 == 0 && (index.Rope.HalfSplit == 0 || index.Rope.Pairs%4 == 0)
+		absorb.Segments[0].Columns <= partUnit && index.Jobs > 0 && index.Stripe.RatioLog2 == 0 && index.Rope.Pairs%4 == 0 && index.Rope.Pairs <= 32
 }

@@ -88,13 +88,13 @@ func (x *mixture) fit() bool {
 		a.FlightBytes = min(a.BufferBytes, shortFlightBytes)
 	}
 	activations := int32(driver.SizeOf[bf16](min(int(a.Tokens), kernels.MixtureGroupTokens) * partUnit))
-	room, needed := a.BufferBytes-activations, a.FlightBytes
+	room, needed := a.BufferBytes-int32(driver.SizeOf[bf16](partUnit)), a.FlightBytes // Most groups have one token.
 	for i := range a.Kinds {
 		m := &a.Kinds[i]
 		if m.JobTiles = 1; m.GateTiles*kernels.TileRows == partUnit {
 			m.JobTiles = max(min(room, a.FlightBytes)/m.DownRunBytes, 1)
 		}
-		needed = max(needed, activations+max(m.JobTiles*m.DownRunBytes, 2*m.GateRunBytes))
+		needed = max(needed, activations+max(m.DownRunBytes, 2*m.GateRunBytes))
 	}
 	fits := needed <= a.BufferBytes
 	a.BufferBytes = int32(kernels.RoundUp(int(needed), 128)) // The rest lets it start beside the router.

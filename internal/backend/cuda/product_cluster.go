@@ -64,7 +64,8 @@ func (p *product) clusterShapeFor(tokens int) (shape clusterShape, ok bool) {
 	}
 	chunks := kernels.CeilDiv(int(p.args.Segments[0].Matrices[0].Chunks), shape.members)
 	shape.workers = shape.blockTiles * cmp.Or(p.fixedSplit, kernels.CeilDiv(chunks, kernels.CeilDiv(chunks, mostWorkers/shape.blockTiles)))
-	inbox := kernels.RoundUp(driver.SizeOf[float32](kernels.RoundUp(tokens, shape.members)*shape.blockTiles*kernels.TileRows), 128)
+	pitch := kernels.CeilDiv(tokens, shape.members) | 1
+	inbox := kernels.RoundUp(driver.SizeOf[float32](shape.members*pitch*shape.blockTiles*kernels.TileRows), 128)
 	shape.sharedBytes = inbox + max(stagedBytes(), driver.SizeOf[float32](shape.workers*kernels.ClusterTokens*kernels.ClusterPitch))
 	return shape, shape.sharedBytes <= room
 }

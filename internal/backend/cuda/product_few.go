@@ -40,6 +40,9 @@ func (p *product) fewPartFor(tokens int) (best, least int) {
 	// of a multiprocessor, but no warp is quicker than warpCycles for a unit.
 	const launchCycles, partCycles, stageCycles, tileCycles, sliceCycles, warpCycles = 4000, 150, 400, 1200, 45, 2000
 	rows, columns, runs := p.layFewRows(), int(p.args.Segments[0].Columns), kernels.CeilDiv(tokens, kernels.FewTokens)
+	if p.suitsWhole(tokens) {
+		return columns, 0
+	}
 	for units := 1; units <= kernels.MaxSharedBytes/driver.SizeOf[bf16](kernels.FewTokens*partUnit); units++ {
 		parts := kernels.CeilDiv(columns, units*partUnit)
 		if driver.SizeOf[float32](parts*tokens*rows) > partialBytes || parts*runs > p.backend.multiprocessors {
@@ -52,6 +55,18 @@ func (p *product) fewPartFor(tokens int) (best, least int) {
 		}
 	}
 	return best, least / kernels.CeilDiv(columns, kernels.SliceColumns)
+}
+
+// suitsWhole says that gemm_few can write the results of a large product itself, as it can a batch's logits if a block holds all their columns.
+func (p *product) suitsWhole(tokens int) bool {
+	s := &p.args.Segments[0]
+	return tokens <= kernels.FewTokens && p.args.SegmentCount == 1 && p.args.Gated == 0 && s.Sink.Staged == 0 && s.Sink.Squares == 0 && s.Sink.Add == 0 &&
+		s.Matrices[0].Rows%kernels.FewRows == 0 && s.Matrices[0].Tiles() >= kernels.FewResidentWarps*p.backend.multiprocessors &&
+		fewSharedBytes(int(s.Columns)) <= p.backend.modules.SharedBytes(kernels.ID(kernels.GEMMFew))
+}
+
+func fewSharedBytes(columns int) int {
+	return driver.SizeOf[bf16](kernels.FewTokens * kernels.RoundUp(columns, partUnit))
 }
 
 // loadedPartFor is [product.fewPartFor] for gemm_loaded, which takes the parts as heads.
@@ -75,7 +90,7 @@ func (p *product) loadedPartFor(tokens int) (columns, cycles int) {
 func (p *product) inParts(partColumns int) kernels.PartialProductArgs {
 	rows := p.layFewRows()
 	p.args.Split = int32(kernels.CeilDiv(int(p.args.Segments[0].Columns), partColumns))
-	return kernels.PartialProductArgs{Product: p.args, Partials: p.partials, Rows: int32(rows), PartColumns: int32(partColumns)}
+	return kernels.PartialProductArgs{Product: p.args, Partials: p.partials, Rows: int32(rows), Stride: int32(rows), PartColumns: int32(partColumns)}
 }
 
 func (p *product) lowerFew(l *launch.List, tokens, partColumns int) {
@@ -84,8 +99,13 @@ func (p *product) lowerFew(l *launch.List, tokens, partColumns int) {
 	blocks := min(p.backend.multiprocessors/(parts*runs), quads)
 	tiles := 4 * kernels.CeilDiv(quads, blocks)
 	warps := kernels.RoundUp(kernels.CeilDiv(tiles, kernels.CeilDiv(tiles, kernels.FewResidentWarps)), 4)
-	launch.AddKernel(l, kernels.GEMMFew, launch.Grid{X: blocks, Y: parts, Z: runs, Threads: 32 * warps, SharedBytes: driver.SizeOf[bf16](kernels.FewTokens * partColumns)}, &args)
-	p.addParts(l, &args)
+	if sink := &p.args.Segments[0].Sink; p.suitsWhole(tokens) {
+		args.Partials, args.Stride, args.Finishes = sink.Values, sink.Stride, 1
+	}
+	launch.AddKernel(l, kernels.GEMMFew, launch.Grid{X: blocks, Y: parts, Z: runs, Threads: 32 * warps, SharedBytes: fewSharedBytes(partColumns)}, &args)
+	if args.Finishes == 0 {
+		p.addParts(l, &args)
+	}
 }
 
 func (p *product) lowerLoadedParts(l *launch.List, tokens, partColumns int) {

@@ -16,7 +16,8 @@ struct AbsorbingScoring {
   Matrix matrix;  // of one run of columns
   int head_step;  // of the queries
   int staged_bytes, buffer_bytes;
-  int lone;       // There is one token, and the blocks start beside a chain. The first then has no other work than the latent.
+  int lone;       // There is one token, and the blocks start beside a chain.
+  int latent_blocks, latent_warps;  // The first blocks only write the latents, with so many warps for a token.
 };
 
 // Each token has a block, and the others are dealt out in proportion to the keys.
@@ -47,13 +48,18 @@ struct QueryRotator {
   float2 factors[4];
   int partner;  // the lane that has the columns' partners; -1 if they are neighbours
 
+  // Each lane finds one pair's angle.
   DEVICE QueryRotator(const Rope& rope, int position) {
+    const float2 angle = lane_id() < rope.pairs ? rope.angle(lane_id(), position) : float2{};
+    const bool turns = 2 * lane_id() < rope.pairs, upper = 4 * lane_id() >= rope.pairs;
+    partner = !rope.half_split ? -1 : upper ? lane_id() - rope.pairs / 4 : lane_id() + rope.pairs / 4;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      const Rotation r = rope.rotation(4 * lane_id() + i, position);
-      factors[i] = {r.own, r.other};
-      if (i == 0) partner = r.partner % 4 ? -1 : r.partner / 4;
+      const int pair = rope.half_split ? 4 * min(lane_id(), partner) + i : 2 * lane_id() + i / 2;
+      const float cosine = __shfl_sync(ALL_LANES, angle.x, pair), sine = __shfl_sync(ALL_LANES, angle.y, pair);
+      factors[i] = turns ? float2{cosine, (rope.half_split ? upper : i % 2) ? sine : -sine} : float2{1, 0};
     }
+    if (!turns) partner = lane_id();
   }
 
   DEVICE uint2 rotated(float4 x) const {
@@ -93,7 +99,7 @@ struct Absorption {
   JobStream stream;
   int place;  // of the lane's results; negative for none
 
-  DEVICE Absorption(const AbsorbingScoring& args, int block, int blocks, char* buffers, SplitBarrier* landed) : stream{nullptr, landed[warp_id()], 0} {
+  DEVICE Absorption(const AbsorbingScoring& args, int block, int blocks, char* buffers, SplitBarrier* landed) : stream{nullptr, landed[warp_id()], 0, INT_MAX} {
     constexpr int TILES = LATENT / TILE_ROWS;
     const LatentRows& rows = args.latent;
     const int turn = blockDim.x / 32 - 1 - warp_id(), job = turn * blocks + block, group = small_quotient(job / TILES, rows.heads);
@@ -101,7 +107,6 @@ struct Absorption {
     stream.buffer = buffers + turn * args.buffer_bytes;
     stream.job = {args.matrix.chunk(head, job % TILES, 0), 0, rows.query + first * rows.query_stride + head * args.head_step, (1u << tokens) - 1,
                   rows.query_stride, args.matrix.type, 1, args.matrix.chunks * args.matrix.chunk_bytes, 1};
-    stream.runs = 1;
     place = lane_id() / 4 < tokens ? (first + lane_id() / 4) * rows.absorbed_stride + head * LATENT_ROW + job % TILES * TILE_ROWS + transposed_column() : -1;
     if (!any()) return;
     if (lane_id() == 0) stream.landed.expect(1);
@@ -122,14 +127,20 @@ struct Absorption {
   }
 };
 
+// A block that also scored would start on its keys late, and end last.
+DEVICE void write_latents(const AbsorbingScoring& args) {
+  const int warp = blockIdx.x * (blockDim.x / 32) + warp_id(), token = small_quotient(warp, args.latent_warps);
+  if (token < args.scoring.end_token) write_latent_rows(args.latent, token, warp - token * args.latent_warps, args.latent_warps, [] { pdl_wait(); });
+}
+
 // A block has 4 or 8 warps. With many tokens the keys fill the memory's queues, so all else is loaded before them.
 KERNEL_FITTING(2, 256, absorb_and_score, AbsorbingScoring) {
   extern __shared__ __align__(128) char memory[];  // the queries, their weights, and the jobs' buffers
   __shared__ SplitBarrier landed[8];
-  const int block = blockIdx.x - args.lone, blocks = gridDim.x - args.lone;
+  const int block = blockIdx.x - args.latent_blocks, blocks = gridDim.x - args.latent_blocks;
   // While a chain runs, the next kernel's blocks would crowd onto the first multiprocessors that it leaves.
   if (!args.lone || block < 0) pdl_launch_dependents();
-  if (block < 0) return write_latent_rows(args.latent, 0);
+  if (block < 0) return write_latents(args);
   const Share share(args.scoring, block, blocks);
   uint4* const staged = pinned(reinterpret_cast<uint4*>(memory));
   Absorption absorption(args, block, blocks, reinterpret_cast<char*>(staged) + args.staged_bytes, pinned(landed));
@@ -137,7 +148,6 @@ KERNEL_FITTING(2, 256, absorb_and_score, AbsorbingScoring) {
   KeyRuns runs(args.scoring, token, share.block, share.blocks);
   runs.find(runs.first, false);
   const QueryRotator rotator(args.index.rope, token.position);
-  if (!args.lone && share.block == share.blocks - 1) write_latent_rows(args.latent, share.index), __syncwarp();
   // A sequence's later tokens write the earlier ones' keys again, with the same bits, rather than wait for their blocks.
 #pragma unroll 1
   for (uint32_t left = share.new_keys(runs); left != 0; left &= left - 1) write_index_rows(args.index, __ffs(left) - 1, 0), __syncwarp();

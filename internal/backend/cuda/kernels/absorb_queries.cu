@@ -22,7 +22,7 @@ struct QueryAbsorption {
 DEVICE void write_mailed_latent(LatentRows rows, uint4* staged) {
   const uint4* const mail = reinterpret_cast<const uint4*>(rows.kv);
   rows.kv = reinterpret_cast<float*>(staged);
-  write_latent_rows(rows, 0, [&] {
+  write_latent_rows(rows, 0, 0, 2, [&] {
     const auto piece = [](int i) { return 32 * i + lane_id(); };
     const auto wanted = [&](int i) { return 4 * piece(i) < LATENT + 2 * rows.rope.pairs; };
     uint4 words[5];

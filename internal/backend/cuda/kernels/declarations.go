@@ -368,7 +368,7 @@ const (
 // From gemv_batch_general.cu.
 const (
 	BatchWarps     = 16
-	BatchTileBytes = 640
+	BatchTileBytes = 512
 )
 
 // From gemv_chain_batch.cu.
@@ -558,14 +558,16 @@ const (
 
 // AbsorbingScoringArgs is struct AbsorbingScoring in absorb_and_score.cu.
 type AbsorbingScoringArgs struct {
-	Scoring     ScoringArgs
-	Index       IndexRowsArgs
-	Latent      LatentRowsArgs
-	Matrix      Matrix
-	HeadStep    int32
-	StagedBytes int32
-	BufferBytes int32
-	Lone        int32
+	Scoring      ScoringArgs
+	Index        IndexRowsArgs
+	Latent       LatentRowsArgs
+	Matrix       Matrix
+	HeadStep     int32
+	StagedBytes  int32
+	BufferBytes  int32
+	Lone         int32
+	LatentBlocks int32
+	LatentWarps  int32
 }
 
 // QueryAbsorptionArgs is struct QueryAbsorption in absorb_queries.cu.
@@ -814,6 +816,8 @@ type PartialProductArgs struct {
 	Partials    driver.Address `access:"write"`
 	Rows        int32
 	PartColumns int32
+	Stride      int32
+	Finishes    int32
 }
 
 // ChainArgs is struct Chain in chain.cuh.

@@ -61,7 +61,7 @@ DEVICE void multiply_part(float (&sums)[CLUSTER_TOKENS / 2], const char* chunk, 
   for (float& sum : sums) sum *= Format::GAIN;
 }
 
-// Grid: the members of a cluster, the tiles of all segments, heads. The last warp finds the norms' scales.
+// Grid: the members of a cluster, which are a power of 2, the tiles of all segments, heads. The last warp finds the norms' scales.
 DEVICE void run_cluster(const Product& args) {
   extern __shared__ __align__(128) char memory[];  // what the members send; then the activations, and later each worker's sums
   __shared__ SplitBarrier received;
@@ -73,13 +73,14 @@ DEVICE void run_cluster(const Product& args) {
   const Segment& segment = args.segments[index];
   const Matrix matrix = segment.matrices[0];
   const int tiles = min(args.block_tiles, matrix.tiles() - first_tile), split = small_quotient(workers, tiles), quads = 4 * tiles;
-  const int most_tokens = small_quotient(args.tokens + members - 1, members), own_tokens = small_quotient(args.tokens - member + members - 1, members);
+  const int member_bits = __popc(members - 1), own_tokens = (args.tokens - member + members - 1) >> member_bits;
+  const int pitch = (args.tokens + members - 1) >> member_bits | 1;  // of the inbox; odd, for the banks
   if (members > 1) {
     if (threadIdx.x == 0) received.expect(1), received.arrive_expecting(members * own_tokens * quads * sizeof(float4));
     __syncwarp(), arrive_in_cluster();
   }
-  float4* const inbox = reinterpret_cast<float4*>(pinned(memory));  // [member][own token][quad]
-  float* const parts = reinterpret_cast<float*>(inbox + (members * most_tokens * 4 * args.block_tiles + 7) / 8 * 8);
+  float4* const inbox = reinterpret_cast<float4*>(pinned(memory));  // [member][quad][own token]
+  float* const parts = reinterpret_cast<float*>(inbox + (members * pitch * 4 * args.block_tiles + 7) / 8 * 8);
 
   float sums[CLUSTER_TOKENS / 2] = {};
   if (warp < workers) {
@@ -104,9 +105,8 @@ DEVICE void run_cluster(const Product& args) {
     }
   }
 
-  const auto block_sum = [&](int token, int quad) {
-    return sum_of_jobs(parts + (quad / 4 * split * CLUSTER_TOKENS + token) * CLUSTER_PITCH + 4 * (quad % 4), split, CLUSTER_TOKENS * CLUSTER_PITCH);
-  };
+  constexpr int JOB_SUMS = CLUSTER_TOKENS * CLUSTER_PITCH;
+  const auto first_sum = [&](int token, uint32_t quad) { return parts + quad / 4 * split * JOB_SUMS + token * CLUSTER_PITCH + 4 * (quad % 4); };
 #pragma unroll 1
   for (int first = 0; first == 0 || first < own_tokens * quads; first += blockDim.x) {
     const int own = first + blockDim.x - 32 * (warp + 1) + lane, turn = small_quotient(own, quads), token = member + members * turn;
@@ -123,18 +123,27 @@ DEVICE void run_cluster(const Product& args) {
     }
     if (first == 0 && members > 1) {
       await_cluster();
+      float4* const to = inbox + member * quads * pitch + (lane >> member_bits);
 #pragma unroll 1
-      for (int i = threadIdx.x; i < args.tokens * quads; i += blockDim.x) {
-        const int its_token = small_quotient(i, quads), quad = i - its_token * quads, its_turn = small_quotient(its_token, members);
-        send_to_member(its_token - its_turn * members, inbox + (member * most_tokens + its_turn) * quads + quad, block_sum(its_token, quad), received);
+      for (int quad = 2 * warp; quad < quads && lane < args.tokens; quad += 2 * (workers + 1)) {
+        float4 pair[2] = {};
+#pragma unroll 1
+        for (int job = 0; job < split; job++) {
+          const float4* const from = reinterpret_cast<const float4*>(first_sum(lane, quad) + job * JOB_SUMS);
+          pair[0] = pair[0] + from[0], pair[1] = pair[1] + from[1];
+        }
+#pragma unroll
+        for (int i = 0; i < 2; i++) send_to_member(lane & (members - 1), to + (quad + i) * pitch, pair[i], received);
       }
     }
     if (__all_sync(ALL_LANES, turn >= own_tokens)) break;
     const PartSender sender = sends ? PartSender(args.sum, token, column, round) : PartSender();
-    if (members > 1) received.await_together(0);
     const int read_turn = min(turn, own_tokens - 1), quad = own - turn * quads;
-    const float4 sum = members > 1 ? sum_of_jobs(reinterpret_cast<float*>(inbox + read_turn * quads + quad), members, 4 * most_tokens * quads) : block_sum(read_turn, quad);
-    const float4 results = sum * scales[read_turn];
+    const float* const from = members > 1 ? reinterpret_cast<float*>(inbox + quad * pitch + read_turn) : first_sum(read_turn, quad);
+    const int count = members > 1 ? members : split, step = members > 1 ? 4 * pitch * quads : JOB_SUMS;
+    const float scale = scales[read_turn];
+    if (members > 1) received.await_together(0);
+    const float4 results = sum_of_jobs<4>(from, count, step) * scale;
     sender.send(args.sum, results, sends);
     segment.sink.write(token, column, results, valid, operands);
   }

@@ -1,5 +1,6 @@
 // The plain product of up to a few hundred tokens. gemv would unpack each weight again for every 8 tokens,
 // and gemm has too few blocks. Here each block has a part of the columns, and a second kernel adds the parts.
+// A block that has all the columns can write the results itself.
 #define WEIGHTS_ARE_READ_ONCE
 #include "thin.cuh"
 
@@ -10,6 +11,8 @@ struct PartialProduct {
   Product product;
   float* partials;  // [part][token][row]
   int rows, part_columns;
+  int stride;       // of the partials
+  int finishes;     // There is one part, and the partials are the sink's values.
 };
 
 DEVICE int padded_rows(const Segment& segment) { return (segment.rows() + FEW_ROWS - 1) / FEW_ROWS * FEW_ROWS; }
@@ -34,6 +37,7 @@ struct TilePart {
 // Grid: blocks that share the rows, parts, runs of tokens.
 KERNEL(32 * FEW_RESIDENT_WARPS, gemm_few, PartialProduct) {
   extern __shared__ __align__(1024) char stages[];
+  __shared__ __align__(8) float scales[FEW_TOKENS];
   constexpr int STAGE_BYTES = 128 * FEW_TOKENS;
   pdl_launch_dependents();
   const Product& product = args.product;
@@ -48,6 +52,10 @@ KERNEL(32 * FEW_RESIDENT_WARPS, gemm_few, PartialProduct) {
   int row = (warp_id() / 4 * gridDim.x + blockIdx.x) * FEW_ROWS + warp_id() % 4 * TILE_ROWS;
   prefetch(row);
   pdl_wait();
+  if (threadIdx.x < 4 * FEW_TOKENS) {
+    const float scale = args.finishes ? product.in.scale(first_token + min(threadIdx.x / 4, tokens - 1)) : 1;
+    if (threadIdx.x % 4 == 0) scales[threadIdx.x / 4] = scale;
+  }
   stage_activations(shared_address(stages), STAGE_BYTES, tokens, slices, [&](int token) { return product.in.staged + static_cast<size_t>(first_token + token) * product.in.stride + first_column; });
 #pragma unroll 1
   for (; row < args.rows; row += step) {
@@ -58,10 +66,10 @@ KERNEL(32 * FEW_RESIDENT_WARPS, gemm_few, PartialProduct) {
       prefetch(row + step);
       stream.multiply(sums, part.weights, nullptr, shared_address(stages), STAGE_BYTES, slices, tokens);
     });
-    float* to = args.partials + (blockIdx.y * product.tokens + first_token + 2 * (lane_id() % 4)) * args.rows + row + lane_id() / 4;
+    float* to = args.partials + (blockIdx.y * product.tokens + first_token + 2 * (lane_id() % 4)) * args.stride + row + lane_id() / 4;
 #pragma unroll
     for (int i = 0; i < FEW_TOKENS / 2; i++)
-      if (const int token = 8 * (i / 4) + i % 2; token + 2 * (lane_id() % 4) < tokens) to[token * args.rows + 8 * (i / 2 % 2)] = sums[i];
+      if (const int token = 8 * (i / 4) + i % 2; token + 2 * (lane_id() % 4) < tokens) to[token * args.stride + 8 * (i / 2 % 2)] = sums[i] * scales[token + 2 * (lane_id() % 4)];
   }
 }
 
@@ -71,7 +79,7 @@ KERNEL(128, add_partial_products, PartialProduct) {
   if (product.sum.outbox.members == 0) pdl_launch_dependents();
   const Segment& segment = product.segments[blockIdx.z];
   const int token = blockIdx.x, column = 4 * (blockIdx.y * 128 + threadIdx.x), valid = segment.rows() - column;
-  const float* first = args.partials + token * args.rows + product.first_blocks[blockIdx.z] * FEW_ROWS + column;
+  const float* first = args.partials + token * args.stride + product.first_blocks[blockIdx.z] * FEW_ROWS + column;
   if (segment.sink.norm && valid > 0) prefetch_l2(segment.sink.norm + column);
   pdl_wait();
   pdl_launch_dependents();
@@ -85,7 +93,7 @@ KERNEL(128, add_partial_products, PartialProduct) {
     for (int part = 0; part < product.split; part += LOADS) {
       float4 loaded[LOADS];
 #pragma unroll
-      for (int i = 0; i < LOADS; i++) loaded[i] = part + i < product.split && valid > 0 ? *reinterpret_cast<const float4*>(from + (part + i) * product.tokens * args.rows) : float4{};
+      for (int i = 0; i < LOADS; i++) loaded[i] = part + i < product.split && valid > 0 ? *reinterpret_cast<const float4*>(from + (part + i) * product.tokens * args.stride) : float4{};
 #pragma unroll
       for (int i = 0; i < LOADS; i++) sum = sum + loaded[i];
     }

@@ -13,25 +13,28 @@ KERNEL_WITHIN(112, gemm_held, Product) {
   extern __shared__ __align__(128) char memory[];  // for each slice, a swizzled row of each token; then each warp's sums
   __shared__ __align__(8) float scales[HELD_TOKENS];
   static_assert(112 * 32 * HELD_WARPS <= 65536, "a block has its registers");
-  pdl_launch_dependents();
-  if (is_extra(args)) return write_cache_rows(args);
+  if (is_extra(args)) return pdl_launch_dependents(), write_cache_rows(args);
   const Segment& segment = args.segments[0];
   const Matrix matrix = segment.matrices[0];
   const int lane = lane_id(), warp = warp_id(), runs = args.split, own_tile = small_quotient(warp, runs), run = warp - own_tile * runs;
   const int tile = blockIdx.y * args.block_tiles + own_tile, slices = (segment.columns - run * CHUNK_COLUMNS + SLICE_COLUMNS - 1) / SLICE_COLUMNS;
   const UnpackedTile<4> weights(matrix.type, matrix.chunk(blockIdx.z, min(tile, matrix.tiles() - 1), run * small_quotient(4, slices_of(matrix.type))), slices);
   const uint32_t stages = shared_address(pinned(memory)) + run * HELD_RUN_BYTES;
-  const bf16* from = kept(args.in.staged + own_tile * args.in.stride + blockIdx.z * args.in.head_step + run * CHUNK_COLUMNS + 8 * lane);
+  const bf16* from = kept(args.in.staged + 8 * own_tile * args.in.stride + blockIdx.z * args.in.head_step + run * CHUNK_COLUMNS + 8 * lane);
   const int column = tile * TILE_ROWS + transposed_column();
   bf16* const to = kept(segment.sink.staged + lane / 4 * segment.sink.stride + blockIdx.z * segment.sink.head_step + column);
   float4* const tile_sums = reinterpret_cast<float4*>(pinned(memory) + runs * HELD_RUN_BYTES + (warp - run) * HELD_WARP_BYTES) + lane;
-  pdl_wait();
+  if (!args.in.squares && warp == 0) scales[lane] = 1;
+  pdl_wait(), pdl_launch_dependents();  // The next kernel's start would delay the loads above.
 #pragma unroll 1
-  for (int token = own_tile; token < args.tokens; token += args.block_tiles, from += args.block_tiles * args.in.stride)
-    copy_async<false>(stages + lane / 8 * SLICE_BYTES + swizzled(token, lane % 8), from, lane / 8 < slices);
+  for (int first = 8 * own_tile; first < args.tokens; first += 8 * args.block_tiles, from += 8 * args.block_tiles * args.in.stride) {
+    const int count = lane / 8 < slices ? args.tokens - first : 0;
+#pragma unroll
+    for (int i = 0; i < 8; i++) copy_async<false>(stages + lane / 8 * SLICE_BYTES + 128 * first + swizzled(i, lane % 8), from + row_offset(i, args.in.stride), i < count);
+  }
   commit_copies();
 #pragma unroll 1
-  for (int first = 8 * warp; first < args.tokens; first += blockDim.x / 4) {
+  for (int first = 8 * warp; args.in.squares && first < args.tokens; first += blockDim.x / 4) {
     const float scale = args.in.scale(min(first + lane / 4, args.tokens - 1));
     if (lane % 4 == 0) scales[first + lane / 4] = scale;
   }

@@ -32,11 +32,7 @@ struct PartSender {
   DEVICE void send(const PolledSum& sum, float4 results, bool wanted) const {
     const uint2 part = never_zero(narrow(results));
     store_if(owner, part, wanted && owner);
-#pragma unroll
-    for (int i = 0; i < MAX_RANKS; i++) {
-      if (i == MAX_RANKS / 2 && members <= i) break;
-      store_if(reinterpret_cast<uint2*>(sum.outbox.to[i]) + place, part, wanted && i < members);
-    }
+    if (members > 0) sum.outbox.post_to_all(place, part, wanted);
   }
 };
 
@@ -65,8 +61,8 @@ struct Quad {
 };
 
 // Adds so many jobs' sums in order.
+template <int LOADS = 6>  // in flight together
 DEVICE float4 sum_of_jobs(const float* sums, int jobs, int step) {
-  constexpr int LOADS = 6;  // in flight together
   float4 v = {};
 #pragma unroll 1
   do {

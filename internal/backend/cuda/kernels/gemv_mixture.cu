@@ -44,7 +44,7 @@ struct Worker {
 
   // Says whether there was a job left. The next kernel may poll, so it starts only when there is none.
   DEVICE bool begin_down() {
-    const int number = __shfl_sync(ALL_LANES, lane_id() == 0 ? atomicAdd(&state.next_job, 1) : 0, 0);
+    const int number = __shfl_sync(ALL_LANES, add_in_shared(&state.next_job, lane_id() == 0), 0);
     if (number >= down.first_of(state.groups.count)) return pdl_launch_dependents(), false;
     place = down.place(number);
     const ExpertMatrices& m = args.kinds[place.kind];
@@ -113,14 +113,15 @@ struct Worker {
       state.progress.await(gated_jobs(args).first_of(place.group + 1));
       stream.fetch_activations(), stream.await();
 #pragma unroll 1
-      for (int tile = 0; tile < stream.job.tiles; tile++) {
-        const float gain = stream.multiply(sums, tile);
+      for (int tile = 0; tile < stream.tiles; tile++) {
+        const float gain = stream.multiply<1, true>(sums, tile);
         if (stream.job.runs > stream.runs) break;
         const int row = state.groups.list[place.group].first_row + lane_id() / 4;
 #pragma unroll
         for (float& sum : sums[0]) sum *= gain;
         const uint2 four = transpose_results(sums[0]);
-        if (lane_id() / 4 < stream.count()) *reinterpret_cast<uint2*>(results + (row * args.block_tiles + place.index + tile) * TILE_ROWS + transposed_column()) = four;
+        if (lane_id() / 4 < stream.count()) *reinterpret_cast<uint2*>(results + (row * args.block_tiles + place.index) * TILE_ROWS + transposed_column()) = four;
+        place.index++;
 #pragma unroll
         for (float& sum : sums[0]) sum = 0;
       }
@@ -192,7 +193,7 @@ KERNEL_WITHIN(72, gemv_mixture, Mixture) {
     const int team = small_quotient(warp, args.team_workers), part = warp - team * args.team_workers;
     const auto first_run = [&](int part) { return small_quotient(args.runs * part, args.team_workers); };
     const auto jobs = [&](int kind) { return small_quotient(own_tiles(args) + args.kinds[kind].job_tiles - 1, args.kinds[kind].job_tiles); };
-    Worker worker = {args, state, {buffers + warp * args.buffer_bytes, state.landed[warp], args.flight_bytes}, sums + (warp - part) * WORKER_SUMS, results,
+    Worker worker = {args, state, {buffers + warp * args.buffer_bytes, state.landed[warp], args.flight_bytes, args.buffer_bytes}, sums + (warp - part) * WORKER_SUMS, results,
                      team, part, first_run(part), first_run(part + 1), {args.shared_groups, jobs(0), jobs(1)}};
     const bool begun = worker.multiply_gated(gated);
     if (begun) worker.multiply_down();

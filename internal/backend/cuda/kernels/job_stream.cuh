@@ -20,9 +20,9 @@ struct Job {
 struct JobStream {
   char* buffer;
   SplitBarrier& landed;
-  int flight_bytes, phase = 0;
+  int flight_bytes, buffer_bytes, phase = 0;
   Job job;   // what is left, with what the buffer has
-  int runs;  // that the buffer has
+  int runs, tiles;  // that the buffer has; only a job of one run can have more tiles than fit
 
   DEVICE int count() const { return __popc(job.tokens); }
   DEVICE const char* weights(int tile) const { return buffer + runs * (count() * RUN_BYTES + tile * job.run_bytes); }
@@ -35,13 +35,16 @@ struct JobStream {
 
   DEVICE void fetch_weights() {
     runs = min(job.runs, max(small_quotient(flight_bytes, count() * RUN_BYTES + job.tiles * job.run_bytes), 1));
-    const int bytes = runs * job.run_bytes;
+    tiles = job.tiles;
+#pragma unroll 1
+    while (count() * RUN_BYTES + tiles * job.run_bytes > buffer_bytes) tiles--;
+    const int copies = job.tile_step == job.run_bytes ? 1 : tiles, bytes = (copies == 1 ? tiles : 1) * runs * job.run_bytes;
     __syncwarp();
 #if HAS_WGMMA  // See chain_loader.cuh.
-    if (lane_id() == 0) landed.arrive_expecting(job.tiles * bytes);
+    if (lane_id() == 0) landed.arrive_expecting(copies * bytes);
 #endif
 #pragma unroll 1
-    for (int tile = 0; tile < job.tiles; tile++) {
+    for (int tile = 0; tile < copies; tile++) {
       const uint32_t to = shared_address(weights(tile));
       const char* const from = job.weights + tile * job.tile_step;
 #if HAS_WGMMA
@@ -70,19 +73,20 @@ struct JobStream {
     __syncwarp();
   }
 
-  // Says whether the job has more columns.
+  // Says whether the job has more.
   DEVICE bool advance() {
+    if (tiles < job.tiles) return job.weights += tiles * job.tile_step, job.tiles -= tiles, true;
     job.weights += runs * job.run_bytes, job.rows += runs * CHUNK_COLUMNS;
     return (job.runs -= runs) > 0;
   }
 
   // Adds the products of some tiles in the buffer to their sums, and returns the gain that those still need.
-  template <int TILES>
+  template <int TILES, bool TWO_CHAINS = false>
   DEVICE float multiply(float (&sums)[TILES][4], int first_tile) const {
     const char* chunk = weights(first_tile);
     const int step = runs * job.run_bytes;
     uint32_t at = fragments();
-    float gain;
+    float gain, second[4] = {};  // of a lone tile, whose products would each wait for the last
     with_format(job.type, [&](auto format) {
       using Format = decltype(format);
 #pragma unroll 1
@@ -104,12 +108,14 @@ struct JobStream {
             Format::load_slice(slice, SharedBytes{chunk + tile * step}, i, true);
             Format::unpack(slice, scales[tile], i, a);
 #pragma unroll
-            for (int n = 0; n < 4; n++) mma(sums[tile], a + 4 * n, b[2 * n], b[2 * n + 1]);
+            for (int n = 0; n < 4; n++) mma(TWO_CHAINS && n % 2 ? second : sums[tile], a + 4 * n, b[2 * n], b[2 * n + 1]);
           }
         }
       }
       gain = Format::GAIN;
     });
+#pragma unroll
+    for (int i = 0; TWO_CHAINS && i < 4; i++) sums[0][i] += second[i];
     return gain;
   }
 };

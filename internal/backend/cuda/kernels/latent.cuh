@@ -37,11 +37,11 @@ struct LatentRows {
   float epsilon;
 };
 
-// Run by a block of at least two warps. It calls `await` for the inputs.
+// Run by each of two or more warps. It calls `await` for the inputs.
 template <class Await>
-DEVICE void write_latent_rows(const LatentRows& args, int index, Await await) {
+DEVICE void write_latent_rows(const LatentRows& args, int index, int warp, int warps, Await await) {
   const Token token = args.tokens[index];
-  const int lane = lane_id(), warp = warp_id(), first = args.rope.first(lane), second = args.rope.second(lane);
+  const int lane = lane_id(), first = args.rope.first(lane), second = args.rope.second(lane);
   const bool rotated = args.rope.pairs > 0;  // Otherwise the queries' rotated parts stay zero.
   const float2 angle = rotated ? args.rope.angle(lane, token.position) : float2{};
   const auto rotate = [&](bf16* to, float x, float y) {
@@ -54,7 +54,7 @@ DEVICE void write_latent_rows(const LatentRows& args, int index, Await await) {
     bf16* absorbed = args.absorbed + static_cast<size_t>(index) * args.absorbed_stride + LATENT;
     // Loads are batched by hand: the compiler may not move one above a store that could alias it.
     constexpr int BATCH = 8;
-    const int step = blockDim.x / 32 - 1;
+    const int step = warps - 1;
     for (int head = warp - 1; rotated && head < args.heads; head += BATCH * step) {
       bf16 x[BATCH], y[BATCH];
 #pragma unroll
@@ -93,4 +93,5 @@ DEVICE void write_latent_rows(const LatentRows& args, int index, Await await) {
   if (rotated || args.fp8) rotate(reinterpret_cast<bf16*>(row + (args.fp8 ? FP8_ROPE_AT : 2 * LATENT)), x, y);
 }
 
-DEVICE void write_latent_rows(const LatentRows& args, int index) { write_latent_rows(args, index, [] { pdl_wait(); }); }
+// Run by the whole block.
+DEVICE void write_latent_rows(const LatentRows& args, int index) { write_latent_rows(args, index, warp_id(), blockDim.x / 32, [] { pdl_wait(); }); }

@@ -97,6 +97,14 @@ struct Work {
   DEVICE bool empty(const Product& args) const { return count == 0 || first_tile >= args.segments[segment].tiles(); }
 };
 
+DEVICE Work find_plain_work(const Product& args) {
+  Work work = {};
+  work.segment = args.segment_at(blockIdx.y), work.matrix = work.head = blockIdx.z;
+  work.first_tile = (blockIdx.y - args.first_blocks[work.segment]) * args.block_tiles;
+  work.first = blockIdx.x * args.capacity, work.count = min(args.capacity, args.tokens - work.first);
+  return work;
+}
+
 DEVICE Work find_work(const Product& args) {
   Work work = {};
   if (args.mode != PLAIN) work.first_tile = blockIdx.x * args.block_tiles, work.first = blockIdx.y, work.count = 1;
@@ -106,11 +114,7 @@ DEVICE Work find_work(const Product& args) {
     work.first = group.first, work.count = group.count, work.order = args.order;
   }
   if (args.mode == BY_SLOT) work.slot = work.first - args.in.input_of(work.first) * args.slots, work.segment = work.slot == args.router.used;
-  if (args.mode != PLAIN) return work;
-  work.segment = args.segment_at(blockIdx.y), work.matrix = work.head = blockIdx.z;
-  work.first_tile = (blockIdx.y - args.first_blocks[work.segment]) * args.block_tiles;
-  work.first = blockIdx.x * args.capacity, work.count = min(args.capacity, args.tokens - work.first);
-  return work;
+  return args.mode != PLAIN ? work : find_plain_work(args);
 }
 
 DEVICE bool is_extra(const Product& args) { return args.first_extra > 0 && blockIdx.y >= args.first_extra; }

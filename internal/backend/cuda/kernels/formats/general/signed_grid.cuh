@@ -2,7 +2,8 @@
 // weight = d * (2 * scale + 1) * UNIT * magnitude.
 //
 // One word has the signs of a lane's four octets, that of octet e's value j at bit e + 4*(j/2) + 16*(j%2). Where the file
-// has 7 signs and leaves the eighth to their parity, so does this word, and its top nibble holds something else.
+// has 7 signs and leaves the eighth to their parity, this word's top nibble holds something else. Each other
+// nibble then has the parity of the signs up to it, so that one shift gives all eight.
 #pragma once
 
 #include "levels.cuh"
@@ -95,6 +96,7 @@ struct SignedGrid : Parts::Sizes {
   static constexpr int SIGNS = Parts::INDEX_WORDS;
   static constexpr bool INTEGER = File::ENTRY == 8, WIDE_GRID = INTEGER, SCALED = true;
   static constexpr int CENTRE = 64;
+  static constexpr uint32_t SEVEN_SIGNS = 0x0fffffff;
   static constexpr float UNIT = File::UNIT;
   using typename Parts::Sizes::Header;
   using typename Parts::Sizes::Slice;
@@ -109,11 +111,14 @@ struct SignedGrid : Parts::Sizes {
   static DEVICE uint32_t slice_word(const Source& source, int n) {
     if (n < SIGNS) return Plane<8, 8, 1>::pack(source, [&](Place p) { return File::index({p.block, p.i + 4 * n}); });
     const int member = Parts::SCALE_IN_SIGNS ? (lane_id() & 2) + n - SIGNS : lane_id() % 4;
-    return join<1>([&](unsigned bit) {
+    const uint32_t word = join<1>([&](unsigned bit) {
       const Place p = source.at(bit % 4 / 2, 16 * member + 8 * (bit % 2));
       if (Parts::SCALE_IN_SIGNS && bit >= 28) return File::scale(source.at(member % 2, 16 * member)) >> bit % 4;
       return Parts::NINTH_IN_SIGNS && bit >= 28 ? File::index(p) >> 8 : File::signs(p) >> (bit % 16 / 4 * 2 + bit / 16);
     });
+    uint32_t parities = word ^ word << 4;
+    parities ^= parities << 8;
+    return File::PARITY ? insert_bits(parities ^ parities << 16, SEVEN_SIGNS, word & ~SEVEN_SIGNS) : word;
   }
 
   template <class Source>
@@ -125,19 +130,20 @@ struct SignedGrid : Parts::Sizes {
 
   static DEVICE uint32_t halves(const Header& header) { return header.w[0]; }
 
+  static DEVICE uint32_t tops_of_signs(const Slice& slice) { return pick_bytes(slice.w[SIGNS], slice.w[SIGNS + Parts::SCALE_IN_SIGNS], 0x7733); }
+
   static DEVICE uint32_t scales(const Slice& slice, const Header& header, int index) {
-    if constexpr (Parts::SCALE_IN_SIGNS) return odd_scales(pick_bytes(slice.w[SIGNS], slice.w[SIGNS + 1], 0x7733) >> 3, 0x001e001e);
+    if constexpr (Parts::SCALE_IN_SIGNS) return odd_scales(tops_of_signs(slice) >> 3, 0x001e001e);
     else return odd_scales(Parts::Factors::turned(header.w[1], index, 1), 0x001e001e);
   }
 
   static DEVICE uint32_t stored_signs(const Slice& slice) { return Parts::SCALE_IN_SIGNS && lane_id() % 2 ? slice.w[SIGNS + Parts::SCALE_IN_SIGNS] : slice.w[SIGNS]; }
 
   static DEVICE uint32_t all_signs(const Slice& slice) {
-    const uint32_t signs = stored_signs(slice);
-    if (!File::PARITY) return signs;
-    uint32_t parity = signs ^ signs << 16;
-    parity ^= parity << 8;
-    return signs ^ ((parity ^ parity << 4) & 0xf0000000);
+    uint32_t signs = stored_signs(slice);
+    // This is (signs & SEVEN_SIGNS) ^ signs << 4, which the compiler would work out again for some of the bits.
+    if (File::PARITY) asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(signs) : "r"(signs), "n"(SEVEN_SIGNS), "r"(signs << 4));
+    return signs;
   }
 
   // Entry n of an octet, in a grid with so many bytes for each.
@@ -157,7 +163,7 @@ struct SignedGrid : Parts::Sizes {
 
   // Gives the weights that unpack_pairs does, from a wide grid and in fewer instructions.
   static DEVICE void unpack_wide(const Slice& slice, const Header& header, int index, uint32_t (&a)[16], const uint32_t* grid) {
-    constexpr int STEP = WIDE_GRID_BYTES >> File::INDEX_BITS, ROTATED = 7;
+    constexpr int STEP = WIDE_GRID_BYTES >> File::INDEX_BITS, ROTATED = 5;
 #pragma unroll
     for (int e = 0; e < 4; e++) {
       const uint4 magnitudes = entry<uint4, STEP>(slice, header, index, e, 0, grid + lane_id() % (STEP / 16) * 4);
@@ -168,7 +174,10 @@ struct SignedGrid : Parts::Sizes {
         a[8 * (e % 2) + e / 2 + 2 * k] = insert_bits(sign, 0x80008000, word_of(magnitudes, k));
       }
     }
-    scale_slice<SignedGrid>(a, slice, header, index, 0, SHRINK);
+    // The scales are read as codes are: see LIFT. Those in the signs stay where they are, and so come out 8 times too large.
+    const uint32_t steps = steps_of_rows([&](int row) { return half_of_row(halves(header), row); }, UNIT * LIFT / (Parts::SCALE_IN_SIGNS ? 8 : 1));
+    const uint32_t codes = Parts::SCALE_IN_SIGNS ? insert_bits(tops_of_signs(slice), 0x00f000f0, held(0x00080008)) : scales(slice, header, index);
+    scale_codes(a, multiply_pair(codes, steps), 0);
   }
 
   // The IQ3 grids hold magnitudes.

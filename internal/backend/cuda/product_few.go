@@ -43,7 +43,7 @@ func (p *product) fewPartFor(tokens int) (best, least int) {
 	if p.suitsWhole(tokens) {
 		return columns, 0
 	}
-	for units := 1; units <= kernels.MaxSharedBytes/driver.SizeOf[bf16](kernels.FewTokens*partUnit); units++ {
+	for units := 1; units <= kernels.MaxSharedBytes/fewSharedBytes(partUnit); units++ {
 		parts := kernels.CeilDiv(columns, units*partUnit)
 		if driver.SizeOf[float32](parts*tokens*rows) > partialBytes || parts*runs > p.backend.multiprocessors {
 			continue

@@ -134,15 +134,15 @@ func (s *groupSelector) take(l *launch.List, st *step, scoring *kernels.ScoringA
 func (s *groupSelector) end(l *launch.List, st *step) {
 	a, merged := &s.merging, s.merged(st.rows)
 	a.Tokens, a.Winners.Tables, a.Count, a.Inbox, a.Outbox = st.tokens, st.tables, int32(st.rows), s.proposals.Receive(l, st.rows), kernels.Outbox{}
-	grid := topKGrid(merged, s.degree*int(a.Proposals.Head), int(a.Winners.TopK), s.multiprocessors)
 	if s.heads.Outbox.Members > 0 {
 		if s.heads.Cutoffs != 0 {
-			s.collectives.Send(l, collective.Cutoffs, cutoffBytes*s.headsToEach(st.rows), true) // They go to the heads' mailbox.
+			s.collectives.Send(l, collective.Cutoffs, cutoffBytes*s.headsToEach(st.rows), true) // for the count of traffic; they go to the heads' mailbox
 		}
-		grid = launch.Grid{X: 1 + st.rows, Threads: kernels.HeadThreads, SharedBytes: driver.SizeOf[float32](2 * kernels.MergedEntries)}
+		grid := launch.Grid{X: 1 + st.rows, Threads: kernels.HeadThreads, SharedBytes: driver.SizeOf[float32](2 * kernels.MergedEntries)}
 		launch.AddKernel(l, kernels.MergeHeads, grid, &kernels.HeadMergingArgs{Merging: *a, Proposing: s.proposing, Heads: s.heads})
 		return
 	}
+	grid := topKGrid(merged, s.degree*int(a.Proposals.Head), int(a.Winners.TopK), s.multiprocessors)
 	if st.rows <= s.mostToAll {
 		launch.AddKernel(l, kernels.MergeProposals, grid, a)
 		return

@@ -16,8 +16,8 @@ struct Polling {
   int sent;  // The last kernel sends the part as it makes it, which it does once it has read all its inputs.
 };
 
-// Run by a warp. The lanes that want to wait for the values at a place in the slots of LOADS ranks, or the rest if they are fewer, clear
-// them, and add them to the sum.
+// Run by a warp. A lane waits for its values from `count` ranks, or from LOADS if that is fewer, clears them, and adds them to the sum.
+// `first` is their place in the slot of first_rank.
 template <int LOADS>
 DEVICE float4 poll_sum(const Polling& args, float4 sum, char* first, int first_rank, int count) {
   const auto slot = [&](uint32_t i) { return reinterpret_cast<uint2*>(first + row_offset(i, args.slot_bytes)); };

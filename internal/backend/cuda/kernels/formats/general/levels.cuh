@@ -37,8 +37,8 @@ DEVICE uint32_t scaled(uint32_t steps, uint32_t scales) { return fma_pair(scales
 
 // Turns a slice's pairs of codes into weights, by the format's `halves` and `scales`.
 template <class Format>
-DEVICE void scale_slice(uint32_t (&a)[16], const typename Format::Slice& slice, const typename Format::Header& header, int index, int centre, float lift = LIFT) {
-  uint32_t steps = steps_of_rows([&](int row) { return half_of_row(Format::halves(header), row); }, Format::UNIT * lift);
+DEVICE void scale_slice(uint32_t (&a)[16], const typename Format::Slice& slice, const typename Format::Header& header, int index, int centre) {
+  uint32_t steps = steps_of_rows([&](int row) { return half_of_row(Format::halves(header), row); }, Format::UNIT * LIFT);
   if constexpr (Format::SCALED) steps = scaled(steps, Format::scales(slice, header, index));
   scale_codes(a, steps, centre);
 }

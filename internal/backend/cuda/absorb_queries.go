@@ -26,7 +26,7 @@ func (f *fuser) absorbBesideChain(kept, next []launch.Record, byOp bool) {
 		Index: absorb.Index, Latent: absorb.Latent, Matrix: segment.Matrices[0], HeadStep: absorb.In.HeadStep, Tokens: absorb.Tokens,
 		Slices: int32(kernels.CeilDiv(int(segment.Columns), kernels.SliceColumns)),
 	}
-	attention, heads := cmp.Or(argsAt(next, 0, kernels.AttendLatentDecode), argsAt(next, 0, kernels.AttendLatentOrderedDecode)), int(args.Latent.Heads)
+	attention, heads := cmp.Or(argsAt(next, 0, kernels.AttendLatentDecode), argsAt(next, 0, kernels.WeighKeys)), int(args.Latent.Heads)
 	mails := tokens == 1 && args.Index.Jobs == 0 && attention != nil && attention.Selection == 0 && !byOp
 	for warps := fewestWarps; warps <= kernels.AbsorbingWarps; warps++ {
 		args.Writers, args.HeadBlocks = int32(tokens+kernels.CeilDiv(tokens*int(args.Index.Jobs), warps)), int32(kernels.CeilDiv(args.Matrix.Tiles(), warps))

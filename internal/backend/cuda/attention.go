@@ -54,10 +54,10 @@ func (c *compiler) latentAttention(op *program.LatentAttention) {
 		}
 	})
 
-	layout := headLayout{heads: room, groups: 1, valueSize: kernels.Latent, rowColumns: kernels.LatentRow, rowBytes: rowBytes, allowsFew: true, hasWGMMA: c.backend.modules.Hopper()}
+	layout := headLayout{heads: room, groups: 1, valueSize: kernels.Latent, rowColumns: kernels.LatentRow, rowBytes: rowBytes, latent: true, hasWGMMA: c.backend.modules.Hopper()}
 	layout.hasClusters = c.backend.modules.Capability >= 90
 	layout.precedesChain = c.chainer.blocks > 0 && c.runner.PDL && packing.AllCommon([]quant.Type{op.ValueUp.Type})
-	if c.takesPromptKernels() && !c.options.FP8Cache {
+	if layout.hasWGMMA && !c.options.FP8Cache {
 		layout.promptQueries = manyQueries
 	}
 	if c.canExpand(op) {
@@ -191,6 +191,8 @@ func (c *compiler) attend(variants attentionKernels, layout headLayout, selected
 		args.PlannedTiles = int32(layout.selectedKeys() / kernels.TileKeys)
 	}
 	plan := c.attentionPlan(layout)
+	args.Saved, args.SavedSegments = plan.saved, int32(plan.mostSegments(false))
+	args.Weighed, args.ItemTiles, args.WholeScores = plan.tiles, int32(plan.segmentTiles()), kernels.Flag(layout.promptQueries > 0)
 	merge := &kernels.MergeArgs{Out: args.Out, OutStride: args.OutStride, Heads: args.Heads, ValueSize: args.ValueSize}
 
 	device, cache, nextSelect := c.backend, &c.cache, c.nextSelect()
@@ -226,6 +228,8 @@ func (c *compiler) attentionPlan(layout headLayout) *attentionPlan {
 		if rows := plan.maxPolledParts * layout.heads; rows > 0 {
 			plan.polled, plan.polledWeight = driver.Allocate[bf16](c.memory, rows*layout.valueSize), driver.Allocate[float32](c.memory, rows*layout.valueSize/128*kernels.PolledWeightStep)
 		}
+		plan.reserveOrdered(c.memory)
+		c.expands = c.expands || plan.hasPairs()
 		c.plans = append(c.plans, plan)
 		return plan
 	})
@@ -237,14 +241,16 @@ func (b *Backend) lowerAttention(l *launch.List, st *step, plan *attentionPlan, 
 	}
 	const warps = 8
 	chosen, grid := variants.plain, launch.Grid{X: len(plan.items), Threads: 32 * warps}
-	args.ItemCount, grid.SharedBytes = int32(grid.X), 2*driver.SizeOf[bf16](kernels.TileKeys*plan.rowColumns)+warps*driver.SizeOf[float32](16*kernels.TileKeys)
+	grid.SharedBytes = 2*driver.SizeOf[bf16](kernels.TileKeys*plan.rowColumns) + warps*driver.SizeOf[float32](16*kernels.TileKeys)
 	switch {
-	case plan.prompt && plan.rowColumns == kernels.LatentRow:
-		chosen, grid.X, grid.SharedBytes = kernels.AttendLatentPrompt, min(grid.X, kernels.RoundUp(kernels.CeilDiv(grid.X, kernels.LatentPromptItems), b.multiprocessors)), kernels.LatentPromptSharedBytes
+	case plan.twoPasses:
+		plan.lowerTwoPasses(l, st, args)
+		return
+	case plan.prompt && plan.latent:
+		plan.lowerLatentPrompt(l, st, *args)
+		return
 	case plan.prompt:
 		chosen, grid.SharedBytes = kernels.AttendHeads256Prompt, kernels.HeadsPromptSharedBytes
-	case plan.ordered && plan.blockQueries == fewQueries:
-		chosen = kernels.AttendLatentOrderedDecode
 	case plan.ordered:
 		if chosen = variants.ordered; !st.replayable { // Decode seldom spills, and gains from leaving room.
 			grid.SharedBytes += b.modules.SpillBytes

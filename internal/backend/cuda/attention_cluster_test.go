@@ -3,11 +3,15 @@ package cuda
 import (
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/lucid/lucid/internal/backend"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
+	"github.com/lucid/lucid/internal/backend/cuda/launch"
 	"github.com/lucid/lucid/internal/program"
+	"github.com/lucid/lucid/internal/verify/check"
+	"github.com/lucid/lucid/internal/verify/conformance"
 )
 
 // checkRuns compares each operation with the reference, in steps of so many tokens of one sequence.
@@ -53,4 +57,32 @@ func TestDecodeAttentionTakesManyTiles(t *testing.T) {
 			checkRuns(t, device, synthModel(t, fmt.Sprint("tiny,heads=12,dense=1,moe=0,vocabulary=512,top-k=", topK)).Program, 250, 1, 40, 1, 2)
 		}
 	})
+}
+
+// Many short streams take blocks of few queries, though their keys are many in all.
+func TestManyShortStreamsTakeSmallBlocks(t *testing.T) {
+	const count, pages = 32, 5
+	prog := synthModel(t, thinFlash).Program
+	options := backend.Options{MaxPages: count * pages, Limits: backend.Limits{Tokens: pages * program.PageSize, Sequences: count, Outputs: count, Context: pages * program.PageSize}}
+	var batches []*backend.Batch
+	decode := streams(count, 0)
+	for i := range int32(count) {
+		length, table := fewKeys/count+int(i), []int32{i, i + count, i + 2*count, i + 3*count, i + 4*count}
+		prompt := streams(length, 0)
+		prompt.Sequences, prompt.Outputs = []backend.Sequence{backend.NewRun(int(i), 0, length, table)}, prompt.Outputs[:1]
+		batches, decode.Sequences[i] = append(batches, prompt), backend.NewRun(int(i), length, 1, table)
+	}
+	if !slices.ContainsFunc(lowerStep(dryRun(t, prog, options, nil), streams(count, fewKeys/count)), func(r launch.Record) bool { return r.Kernel == kernels.ID(kernels.AttendLatentDecode) }) {
+		t.Fatal("the step takes no attend_latent_decode")
+	}
+	executor, err := openGPU(t).Compile(prog, options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, fault := range conformance.NewMemo(prog).Check(executor, check.Coverage{Rows: 4, Heads: 3, MatrixRows: 16}, append(batches, decode)...).Faults {
+		t.Error(fault)
+	}
+	if err := executor.Close(); err != nil {
+		t.Error(err)
+	}
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // An expandedRun is the run of a step whose dense latent attention is not absorbed. Each head's keys and values are then made
-// from the latents, which halves the arithmetic for each pair of a token and a key.
+// from the latents, which halves the arithmetic for each pair of a token and a key. See also [attentionPlan.hasPairs].
 type expandedRun struct {
 	token, count int // 0 if there is none
 	table, keys  int

@@ -22,12 +22,12 @@ type headLayout struct {
 	// topK is the most positions that are selected, in blocks if ratio is above 1. It is 0 for dense attention.
 	topK, ratio int
 	stripe      program.Stripe
-	// allowsFew says that decode steps may use blocks of fewQueries.
-	allowsFew             bool
+	// latent says that the keys are latents, whose decode steps have kernels of their own.
+	latent                bool
 	hasWGMMA, hasClusters bool
 	// precedesChain says that a chain can start beside a lone token's attention, on the multiprocessors that this leaves.
 	precedesChain bool
-	// promptQueries, unless 0, is the size of the blocks of kernels/attention_prompt.cu, which then takes all other steps.
+	// promptQueries, unless 0, is the size of the blocks of Hopper's kernel for prompts.
 	promptQueries int
 	takes         runChoice
 }
@@ -70,19 +70,28 @@ type attentionPlan struct {
 	unsplit bool
 	// members, unless 0, is the size of the clusters that then take the items.
 	members int
-	runs    []tokenRun
+	// twoPasses says that the step takes kernels/attention_two_passes.cu, and so has an item for each segment.
+	twoPasses bool
+	// paired counts the last items, which pairs of blocks take.
+	paired int
+	// mostKeys is those of a token in the longest context.
+	mostKeys int
+	runs     []tokenRun
 
 	// These are on the GPU.
 	itemsAt, mergesAt      driver.Address
 	partial, partialWeight driver.Address
 	// polled and polledWeight take their place if the merge polls for them, and are zero between its launches.
 	polled, polledWeight driver.Address
+	// Ordered latent attention has saved for the results of segments, and tiles for the weights of two passes or the keys of pairs.
+	saved, tiles driver.Address
 }
 
 // A tokenRun is the tokens that share blocks.
 type tokenRun struct {
 	token, tokens, keys int
-	selected            bool
+	// paired says that they are of the step's [expandedRun], if that has pairs of blocks and not expanded heads.
+	selected, paired bool
 }
 
 func newAttentionPlan(layout headLayout, multiprocessors int, limits backend.Limits, ordered bool) *attentionPlan {
@@ -96,28 +105,18 @@ func newAttentionPlan(layout headLayout, multiprocessors int, limits backend.Lim
 		p.blockQueries, p.packed = blocks.queries, blocks.packed
 		// A run that is split has more than one share of the keys, so rounding up at most doubles its parts.
 		items, p.maxParts = max(items, (limits.Tokens+p.maxSplits())*p.headBlocks()), max(p.maxParts, 2*p.maxSplits()*p.runTokens())
-		if layout.allowsFew && p.decodes() && !p.packed {
+		if layout.latent && p.decodes() && !p.packed {
 			p.maxPolledParts = p.maxParts
 		}
 	}
-	if ordered {
-		// Runs that find no room are not split, which is slower and gives the same bits.
-		const scratchBytes = 256 << 20
-		p.maxParts = min(limits.Tokens*segments(limits.Context), scratchBytes/driver.SizeOf[bf16](p.heads*p.valueSize))
+	if p.mostKeys = p.keysBelow(limits.Context); ordered {
+		// Runs that find no room are not split, which is slower and gives the same bits. Those of two passes always find it.
+		const scratchBytes = 128 << 20
+		parts := min(min(limits.Tokens, p.maxParts)*p.mostSegments(false), scratchBytes/driver.SizeOf[bf16](p.heads*p.valueSize))
+		p.maxParts, items = max(parts, p.twoPassItems()), max(items, p.twoPassItems())+mostIdleItems(limits.Tokens)
 	}
 	p.items, p.merges = make([]kernels.AttentionItem, 0, items), make([]kernels.MergeItem, 0, limits.Tokens)
 	return p
-}
-
-// segments returns the number of segments that hold the first keys. kernels/attention.cu says what they are for.
-func segments(keys int) int {
-	short := min(keys, kernels.ShortSegment*kernels.ShortSegments)
-	return kernels.CeilDiv(short, kernels.ShortSegment) + kernels.CeilDiv(keys-short, kernels.LongSegment)
-}
-
-// segmentStart returns the first key of a segment.
-func segmentStart(index int) int {
-	return min(index, kernels.ShortSegments)*kernels.ShortSegment + max(index-kernels.ShortSegments, 0)*kernels.LongSegment
 }
 
 // blockHeads returns the most heads of a token that a block takes.
@@ -145,7 +144,12 @@ func (p *attentionPlan) maxSplits() int { return max(p.blocks/p.headBlocks(), 1)
 // maxItems is the length that a step's items are padded to. With few tokens [attentionPlan.share] makes them all run at once, and
 // further blocks, which would wait for room, would hold back the start of the next kernels.
 func (p *attentionPlan) maxItems(tokens int) int {
-	if 2*tokens <= p.maxSplits() {
+	switch {
+	case p.twoPasses:
+		return p.twoPassBlocks(tokens) * p.mostSegments(true)
+	case p.unsplit:
+		return tokens * p.headBlocks()
+	case 2*tokens <= p.maxSplits():
 		return p.maxSplits() * p.headBlocks()
 	}
 	return (tokens + p.maxSplits()) * p.headBlocks()
@@ -158,7 +162,7 @@ func (p *attentionPlan) suitsFewQueries(tokens int, manyKeys bool) bool {
 }
 
 // decodes says that the step takes kernels/attention_decode.cu.
-func (p *attentionPlan) decodes() bool { return p.blockQueries == fewQueries && !p.ordered }
+func (p *attentionPlan) decodes() bool { return p.blockQueries == fewQueries }
 
 // clusterSize returns how many blocks should share a selection's keys and merge their results, or 0 if those would take too long.
 func (p *attentionPlan) clusterSize(tokens int) int {
@@ -175,19 +179,22 @@ func (p *attentionPlan) clusterSize(tokens int) int {
 // update plans a batch. In a replayable step the lists' lengths depend only on its shape.
 func (p *attentionPlan) update(batch *backend.Batch, st *step) {
 	tokens, fixed, expanded := len(batch.Tokens), st.replayable, st.expanded
-	if p.blockQueries = manyQueries; p.allowsFew && !st.sharesKeys && p.suitsFewQueries(tokens, st.manyKeys) {
+	if p.blockQueries = manyQueries; p.latent && !p.ordered && !st.sharesKeys && p.suitsFewQueries(tokens, st.manyKeys) {
 		p.blockQueries = fewQueries
 	}
-	if p.prompt = p.promptQueries > 0 && !fixed; p.prompt {
+	if p.prompt = p.promptQueries > 0 && (!fixed || p.ordered); p.prompt {
 		p.blockQueries = p.promptQueries
 	}
 	p.packed = !fixed && tokens*p.heads >= p.blockQueries*p.multiprocessors
+	if p.twoPasses = !st.manySegments && p.twoPassBlocks(tokens) <= p.mostTwoPassBlocks(st.manyKeys); p.twoPasses {
+		p.blockQueries, p.prompt, p.packed = kernels.TwoPassQueries, false, true
+	}
 	if p.blocks = p.multiprocessors; p.precedesChain && fixed && tokens == 1 && !st.manyKeys && p.decodes() {
 		if p.blocks /= 2; p.topK > 0 {
 			p.blocks = min(p.blocks, kernels.CeilDiv(p.selectedKeys(), kernels.TileKeys)*p.headBlocks())
 		}
 	}
-	if p.unsplit, p.members = false, 0; fixed && p.topK > 0 && p.decodes() {
+	if p.unsplit, p.members = p.isUncut(), 0; fixed && p.topK > 0 && p.decodes() {
 		p.members = p.clusterSize(tokens)
 		p.unsplit = p.members > 0 || 2*tokens > p.maxSplits()
 	}
@@ -196,16 +203,20 @@ func (p *attentionPlan) update(batch *backend.Batch, st *step) {
 	share, part := p.share(), 0
 	// In a prompt the later tokens have more keys, and long blocks should start first.
 	for _, run := range slices.Backward(p.runs) {
+		if run.paired {
+			continue
+		}
 		parts := p.split(run, kernels.CeilDiv(run.keys, share*kernels.TileKeys), part)
 		for i := 0; parts > 1 && i < run.tokens; i++ {
 			p.merges = append(p.merges, kernels.MergeItem{Token: int32(run.token + i), Part: int32(part), Parts: int32(parts)})
 			part += parts
 		}
 	}
-	if p.unsplit {
-		p.items = padded(p.items, tokens*p.headBlocks())
-	} else if fixed && p.takes != onlyExpanded {
-		p.items, p.merges = padded(p.items, p.maxItems(tokens)), padded(p.merges, tokens)
+	if p.addPairedItems(); !fixed || p.takes == onlyExpanded {
+		return
+	}
+	if p.items = padded(p.items, p.maxItems(tokens)); !p.unsplit {
+		p.merges = padded(p.merges, tokens)
 	}
 }
 
@@ -216,32 +227,31 @@ func (p *attentionPlan) split(run tokenRun, blocks, firstPart int) (parts int) {
 		blocks = 1
 	}
 	blocks = max(blocks, 1) // A stripe may have no key yet, and must still give a result.
-	parts = blocks
-	if p.ordered && blocks > 1 {
-		// Segments have fixed places, so keys whose number is not known cannot be shared out by them.
-		if parts = segments(run.keys); firstPart+parts*run.tokens > p.maxParts || run.selected && p.stripe.Degree > 1 {
+	unit := kernels.TileKeys
+	if p.ordered {
+		unit = p.segmentKeys(run.keys)
+	}
+	units := max(kernels.CeilDiv(run.keys, unit), 1)
+	if p.twoPasses {
+		blocks = units
+	}
+	if parts = blocks; p.ordered && blocks > 1 {
+		if blocks, parts = min(blocks, units), units; firstPart+parts*run.tokens > p.maxParts {
 			blocks, parts = 1, 1
 		}
 	}
-	tiles := kernels.CeilDiv(run.keys, kernels.TileKeys)
 	if p.decodes() { // Those blocks take the tiles in turn.
 		for block := range blocks {
 			p.addItems(run, block*kernels.TileKeys, run.keys, firstPart+block, parts)
 		}
 		return parts
 	}
-	// start returns a block's first key, and its first partial result.
-	start := func(block int) (key, part int) {
-		if key = tiles * block / blocks * kernels.TileKeys; !p.ordered {
-			return key, block
-		}
-		return segmentStart(segments(key)), segments(key)
-	}
 	for block := range blocks {
-		first, part := start(block)
-		if end, _ := start(block + 1); first < min(end, run.keys) || run.keys == 0 {
-			p.addItems(run, first, min(end, run.keys), firstPart+part, parts)
+		first, end, part := units*block/blocks, units*(block+1)/blocks, block
+		if p.ordered {
+			part = first
 		}
+		p.addItems(run, first*unit, min(end*unit, run.keys), firstPart+part, parts)
 	}
 	return parts
 }
@@ -274,17 +284,21 @@ func (p *attentionPlan) findRuns(batch *backend.Batch, expanded expandedRun) {
 	p.runs = p.runs[:0]
 	token := 0
 	for _, sequence := range batch.Sequences {
-		if isExpanded := expanded.count > 0 && token == expanded.token; p.takes != allRuns && isExpanded != (p.takes == onlyExpanded) {
+		isExpanded := expanded.count > 0 && token == expanded.token
+		if p.takes != allRuns && isExpanded != (p.takes == onlyExpanded) {
 			token += sequence.Count
 			continue
 		}
 		for position, end := sequence.Position, sequence.Position+sequence.Count; position < end; {
-			run := tokenRun{token: token, tokens: 1, keys: p.selectedKeys(), selected: p.topK > 0 && position >= p.topK}
+			run := tokenRun{token: token, tokens: 1, keys: p.selectedKeys(), selected: p.topK > 0 && position >= p.topK, paired: isExpanded && p.prompt && p.hasPairs()}
 			if run.selected && p.ratio > 1 && p.stripe.Degree <= 1 {
 				run.keys -= p.ratio - 1 - (position+1)%p.ratio // what the open block lacks
 			} else if !run.selected {
 				if run.tokens = min(p.runTokens(), end-position); p.topK > 0 {
 					run.tokens = min(run.tokens, p.topK-position)
+				}
+				for p.segmentKeys(p.stripe.Count(position+run.tokens)) != p.segmentKeys(p.stripe.Count(position+1)) {
+					run.tokens--
 				}
 				run.keys = p.stripe.Count(position + run.tokens)
 			}
@@ -298,7 +312,7 @@ func (p *attentionPlan) findRuns(batch *backend.Batch, expanded expandedRun) {
 func (p *attentionPlan) addItems(run tokenRun, firstKey, endKey, part, parts int) {
 	item := kernels.AttentionItem{
 		Token: int32(run.token), Tokens: int32(run.tokens), Selected: kernels.Flag(run.selected),
-		FirstKey: int32(firstKey), EndKey: int32(endKey), Part: int32(part), Parts: int32(parts),
+		FirstKey: int32(firstKey), EndKey: int32(endKey), Part: int32(part), Parts: int32(parts), SegmentKeys: int32(p.segmentKeys(run.keys)),
 	}
 	inGroup := p.heads / p.groups
 	for first := 0; first < p.heads; first += int(item.Heads) {

@@ -19,19 +19,18 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 		groups, ordered := rapid.IntRange(1, 3).Draw(t, "groups"), rapid.Bool().Draw(t, "ordered")
 		layout := headLayout{
 			groups: groups, heads: groups * rapid.SampledFrom([]int{1, 3, 20, 64, 96}).Draw(t, "heads"), valueSize: 512,
-			topK: rapid.SampledFrom([]int{0, 8, 2048}).Draw(t, "topK"), allowsFew: rapid.Bool().Draw(t, "allows few"),
+			topK: rapid.SampledFrom([]int{0, 8, 2048}).Draw(t, "topK"), latent: groups == 1 && rapid.Bool().Draw(t, "latent"),
 		}
 		layout.precedesChain = rapid.Bool().Draw(t, "precedes a chain")
-		if !ordered {
-			layout.promptQueries = rapid.SampledFrom([]int{0, 64, 128}).Draw(t, "prompt queries")
-		}
+		layout.promptQueries = rapid.SampledFrom([]int{0, 64, 128}).Draw(t, "prompt queries")
 		degree := rapid.SampledFrom([]int{1, 3, 8}).Draw(t, "degree")
 		layout.stripe = program.Stripe{Index: rapid.IntRange(0, degree-1).Draw(t, "stripe"), Degree: degree}
 		var batch backend.Batch
 		var keys []int32 // that each token may see
 		longest := rapid.SampledFrom([]int{1, 40}).Draw(t, "longest")
+		deepest := rapid.SampledFrom([]int{300, 5000, manySegmentsFrom, context - 40}).Draw(t, "deepest")
 		for range rapid.IntRange(1, 12).Draw(t, "sequences") {
-			s := backend.Sequence{Count: rapid.IntRange(1, longest).Draw(t, "count"), Position: rapid.IntRange(0, context-40).Draw(t, "position")}
+			s := backend.Sequence{Count: rapid.IntRange(1, longest).Draw(t, "count"), Position: rapid.IntRange(0, deepest).Draw(t, "position")}
 			batch.Sequences = append(batch.Sequences, s)
 			for position := s.Position; position < s.Position+s.Count; position++ {
 				if keys = append(keys, int32(layout.stripe.Count(position+1))); position >= cmp.Or(layout.topK, context) {
@@ -42,7 +41,14 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 		batch.Tokens = make([]int32, len(keys))
 		p := newAttentionPlan(layout, rapid.IntRange(1, 150).Draw(t, "multiprocessors"), backend.Limits{Tokens: len(keys), Context: context}, ordered)
 		room := cap(p.items)
-		p.update(&batch, &step{shape: shape{sharesKeys: longest > 1, manyKeys: rapid.Bool().Draw(t, "manyKeys")}, replayable: longest == 1})
+		st := &step{shape: shape{sharesKeys: longest > 1, manyKeys: rapid.Bool().Draw(t, "manyKeys")}, replayable: longest == 1}
+		for _, s := range batch.Sequences {
+			st.manySegments = st.manySegments || p.hasManySegments(s.Position+s.Count)
+		}
+		if first := batch.Sequences[0]; !st.replayable && rapid.Bool().Draw(t, "has a long run") {
+			st.expanded = expandedRun{count: first.Count, keys: first.Position + first.Count}
+		}
+		p.update(&batch, st)
 		if len(p.items) > room {
 			t.Fatalf("%d items are more than the %d that there is room for", len(p.items), room)
 		}
@@ -57,6 +63,12 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 			}
 			end = merge.Part + merge.Parts
 		}
+		for pair := range slices.Chunk(p.items[len(p.items)-p.paired:], 2) {
+			if len(pair) < 2 || pair[0].FirstKey != pair[1].FirstKey || pair[0].EndKey != pair[1].EndKey || pair[0].SegmentKeys != pair[1].SegmentKeys {
+				t.Fatalf("%+v are no pair with the same tiles", pair)
+			}
+		}
+		counted := layout.topK > 0 && degree > 1 // The GPU finds the keys' number.
 		type progress struct{ key, part int32 }
 		reached := make([]progress, len(keys)*layout.heads)
 		for _, item := range p.items {
@@ -66,15 +78,20 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 				if item.FirstKey != at.key || item.Parts > 1 && item.Part+i/item.Heads*item.Parts != merges[token].Part+at.part {
 					t.Fatalf("%+v does not continue token %d from %+v", item, token, *at)
 				}
+				if length := int(item.SegmentKeys); length != p.segmentKeys(int(keys[token])) || ordered && int(item.FirstKey)%length != 0 {
+					t.Fatalf("%+v does not keep to the segments of token %d, which has %d keys", item, token, keys[token])
+				} else if ordered && kernels.CeilDiv(int(item.EndKey), length) > p.mostSegments(p.twoPasses) {
+					t.Fatalf("%+v has too many segments", item)
+				} else if tiles := kernels.CeilDiv(int(item.EndKey-item.FirstKey), kernels.TileKeys); p.twoPasses && !counted && (tiles > p.segmentTiles() || len(p.items) > p.twoPassItems()) {
+					t.Fatalf("the weights of %+v, among %d items, have no room", item, len(p.items))
+				}
 				at.key, at.part = item.EndKey, at.part+1
-				if inTurn := p.blockQueries == fewQueries && !ordered; inTurn && at.part < item.Parts { // It takes every item.Parts-th tile.
+				if inTurn := p.decodes(); inTurn && at.part < item.Parts { // It takes every item.Parts-th tile.
 					if at.key = item.FirstKey + kernels.TileKeys; item.EndKey < keys[token] {
 						t.Fatalf("%+v ends before the %d keys of token %d", item, keys[token], token)
 					}
 				} else if ordered && item.Parts > 1 {
-					if at.part = int32(segments(int(item.EndKey))); segmentStart(segments(int(item.FirstKey))) != int(item.FirstKey) {
-						t.Fatalf("%+v starts inside a segment", item)
-					}
+					at.part = int32(kernels.CeilDiv(int(item.EndKey), int(item.SegmentKeys)))
 				}
 			}
 		}

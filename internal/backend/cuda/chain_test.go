@@ -202,8 +202,8 @@ func TestAChainStartsBesideAttention(t *testing.T) {
 func TestAChainPollsForOrderedAttention(t *testing.T) {
 	prog := synthModel(t, "flash,dense=0,moe=2,experts=16,vocabulary=512").Program
 	records := lowerStep(dryRun(t, prog, backend.Options{Deterministic: true}, nil), loneToken(5000))
-	i := slices.IndexFunc(records, func(r launch.Record) bool { return r.Kernel == kernels.ID(kernels.AttendLatentOrderedDecode) })
-	attention, merge, first := argsAt(records, i, kernels.AttendLatentOrderedDecode), argsAt(records, i+1, kernels.MergeAttentionInOrder), &chainAt(records, i+2).Stages[0]
+	i := slices.IndexFunc(records, func(r launch.Record) bool { return r.Kernel == kernels.ID(kernels.SumValues) })
+	attention, merge, first := argsAt(records, i, kernels.SumValues), argsAt(records, i+1, kernels.MergeAttentionInOrder), &chainAt(records, i+2).Stages[0]
 	if first.Polled == 0 || first.In.Staged != attention.Out || first.In.Staged != merge.Out {
 		t.Errorf("attention writes to %v and its merge to %v, and the chain reads %v with polling of %d", attention.Out, merge.Out, first.In.Staged, first.Polled)
 	}

@@ -40,7 +40,6 @@ func (c *compiler) newChainer() chainer {
 	}
 	if c.options.Deterministic {
 		ch.mostTokens = 1
-		ch.sharedBytes -= 29 << 10 // for a block of merge_attention_in_order, beside which a chain starts
 	}
 	ch.mail = c.memory.Reserve(2 * mailBytes(ch.mostTokens))
 	sharing, context := c.collectives.OnThisGPU(), c.stream.Context

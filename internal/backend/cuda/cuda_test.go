@@ -53,6 +53,29 @@ func TestDeterministic(t *testing.T) {
 	eachVariant(t, func(t *testing.T, device *Backend) { modeltest.Deterministic(t, device) })
 }
 
+const thinFlash = "flash,hidden=256,dense=2,moe=0,dense-width=256,vocabulary=512"
+
+// The segments' length, their number or the kernels change at each depth.
+func TestDeterministicAtDepth(t *testing.T) {
+	eachVariant(t, func(t *testing.T, device *Backend) {
+		t.Run("dense", func(t *testing.T) {
+			modeltest.DeterministicAtDepth(t, device, thinFlash, 4096, 8192, 16384, manySegmentsFrom)
+		})
+		t.Run("fp8", func(t *testing.T) {
+			modeltest.DeterministicAtDepth(t, modeltest.With(device, func(o *backend.Options) { o.FP8Cache = true }), thinFlash, 2048, 4096, 16384)
+		})
+		t.Run("sparse", func(t *testing.T) {
+			modeltest.DeterministicAtDepth(t, device, "tiny,heads=40,dense=2,moe=0,top-k=2048,context=8192", 2048, 4096)
+		})
+		t.Run("grouped", func(t *testing.T) {
+			modeltest.DeterministicAtDepth(t, device, "tiny-qwen,moe=2,interval=1,context=16384", 1024, 8192, 12288)
+		})
+	})
+	t.Run("split cache", func(t *testing.T) {
+		modeltest.DeterministicAtDepth(t, splitRanks(t, 2, 2), thinFlash, 512, 8192, 16384)
+	})
+}
+
 func TestConformanceWhenDeterministic(t *testing.T) {
 	eachVariant(t, func(t *testing.T, device *Backend) {
 		conformance.Run(t, modeltest.With(device, func(o *backend.Options) { o.Deterministic = true }))
@@ -67,6 +90,9 @@ func TestExpandedHeads(t *testing.T) {
 	}
 	t.Run("Conformance", func(t *testing.T) { conformance.RunMatching(t, device, `^(latent/|soiled|step/)`) })
 	t.Run("TrueSize", func(t *testing.T) { modeltest.TrueSize(t, device) })
+	t.Run("or in pairs", func(t *testing.T) {
+		conformance.RunMatching(t, modeltest.With(device, func(o *backend.Options) { o.Deterministic = true }), `^(latent/[a-z1]|soiled|step/)`)
+	})
 }
 
 func TestLongContext(t *testing.T) {
@@ -78,5 +104,8 @@ func TestFP8Cache(t *testing.T) {
 		fp8 := modeltest.With(device, func(o *backend.Options) { o.FP8Cache = true })
 		t.Run("answers", func(t *testing.T) { modeltest.PicoAnswers(t, fp8) })
 		t.Run("scores", func(t *testing.T) { modeltest.PicoScores(t, fp8) })
+		t.Run("deterministic scores", func(t *testing.T) {
+			modeltest.PicoScores(t, modeltest.With(fp8, func(o *backend.Options) { o.Deterministic = true }))
+		})
 	})
 }

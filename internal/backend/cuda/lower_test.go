@@ -96,6 +96,7 @@ func eachDryRun(t *testing.T, test func(*testing.T, *compiler)) {
 		"split cache":   {split, backend.Options{}, nil},
 		"no heads":      {headless, backend.Options{Deterministic: true}, nil},
 		"expanded":      {synthModel(t, "flash,dense=1,moe=0,vocabulary=512").Program, backend.Options{}, func(b *Backend) { b.alwaysExpand = true }},
+		"in pairs":      {synthModel(t, thinFlash).Program, backend.Options{Deterministic: true}, func(b *Backend) { b.alwaysExpand = true }},
 		"grouped":       {groupedProgram(), backend.Options{}, nil},
 		"recurrent":     {synthModel(t, "tiny-qwen").Program, backend.Options{}, nil},
 		"pooled":        {pooled, backend.Options{}, nil},

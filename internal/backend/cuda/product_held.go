@@ -16,7 +16,10 @@ func (p *product) heldTilesFor(tokens int) int {
 	const mostRuns = 4 // Every block loads all of the tokens' columns.
 	runs := p.runs()
 	if p.backend.modules.Capability < 90 || tokens <= kernels.GEMVTokens || tokens > kernels.HeldTokens || runs > mostRuns ||
-		p.args.SegmentCount > 1 || !p.writesFromRegisters() || p.args.Deterministic != 0 || cmp.Or(p.fixedSplit, runs) != runs {
+		p.args.SegmentCount > 1 || !p.writesFromRegisters() || cmp.Or(p.fixedSplit, runs) != runs {
+		return 0
+	}
+	if p.fixedSplit > 1 && p.args.Segments[0].Columns%partUnit != 0 { // The other kernels' parts are of one length.
 		return 0
 	}
 	extra := tokens * int(kernels.Flag(p.latentRows != nil))

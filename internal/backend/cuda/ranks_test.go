@@ -28,6 +28,10 @@ func TestMain(m *testing.M) {
 	if err := os.Setenv(ShareVariable, "1"); err != nil {
 		panic(err)
 	}
+	// Making a context takes seconds, so this keeps it between the tests. Those that need one report a failure.
+	if device, err := Open(); err == nil {
+		defer func() { _ = device.Close() }()
+	}
 	m.Run()
 }
 

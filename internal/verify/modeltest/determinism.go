@@ -25,6 +25,14 @@ func (c changed) Compile(prog *program.Program, options backend.Options) (backen
 	return c.Backend.Compile(prog, options)
 }
 
+// optionsOf returns what [With] has changed.
+func optionsOf(device backend.Backend) (options backend.Options) {
+	for c, wrapped := device.(changed); wrapped; c, wrapped = c.Backend.(changed) {
+		c.change(&options)
+	}
+	return options
+}
+
 // Deterministic checks that with [backend.Options.Deterministic] a text's log-probabilities are the same to the bit in
 // any chunks, beside other texts, and after a prefix that another sequence cached. Its models reach true sizes, since
 // how a back end cuts its sums depends on them, so it is slow without a GPU.

@@ -74,11 +74,7 @@ func (l limits) on(device backend.Backend) float64 {
 	if _, is := device.(unquantised); is {
 		return min(l.cpu, unquantisedLimit)
 	}
-	var options backend.Options
-	for c, wrapped := device.(changed); wrapped; c, wrapped = c.Backend.(changed) {
-		c.change(&options)
-	}
-	switch {
+	switch options := optionsOf(device); {
 	case device.Traits().Kind == backend.CPU:
 		return l.cpu
 	case options.FP8Cache:

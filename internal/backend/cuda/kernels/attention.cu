@@ -5,18 +5,16 @@
 // warps share each 16 queries, and each holds a part of their columns, for the scores and for the result. Long ranges
 // are split over blocks, and merge_attention joins the parts.
 //
-// In an ordered launch a result must not depend on how its keys were split. They are then cut into segments at fixed
-// places, each gives a partial result, and those are merged in order, here or by merge_attention.
+// In an ordered launch a result must not depend on how its keys were split. They are then cut into segments at places
+// that only the token's position decides. Each gives a partial result, and those are merged in order, here or by merge_attention.
 //
 // With a split cache the heads are the whole group's, the keys are this rank's, and each result goes to its head's rank.
+#include <type_traits>
+
 #include "attention.cuh"
 #include "attention_warp.cuh"
 #include "spill.cuh"
-
-// Segments are short at first, so that a short context is spread over many blocks.
-EXPORT constexpr int SHORT_SEGMENT = 128, SHORT_SEGMENTS = 20, LONG_SEGMENT = 256;
-
-DEVICE bool ends_segment(int key) { return key % SHORT_SEGMENT == 0 && (key <= SHORT_SEGMENT * SHORT_SEGMENTS || key % LONG_SEGMENT == 0); }
+#include "tile_softmax.cuh"
 
 // Merges the segments of a block that has all of its queries' keys, exactly as merge_attention would.
 template <int N>
@@ -46,28 +44,16 @@ struct SegmentMerge {
   }
 };
 
-// Polls for 16 latent queries, and puts them in a tile. Each 16 threads give one's row, or null for zeros.
-DEVICE void receive_queries(char* tile, const char* row) {
-  constexpr int PIECES = LATENT_ROW / 8;
-  const auto piece = [](int i) { return 16 * i + threadIdx.x % 16; };
-  uint4 words[(PIECES + 15) / 16];
-  receive(words, true, [&](int i) { return row + 16 * piece(i); }, [&](int i) { return row && piece(i) < PIECES; });
-#pragma unroll
-  for (int i = 0; 16 * i < PIECES; i++)
-    if (piece(i) < PIECES) *reinterpret_cast<uint4*>(tile + piece(i) / 8 * PANEL_BYTES + swizzled(threadIdx.x / 16, piece(i) % 8)) = words[i];
-}
-
 // A cache row has ROW columns: the key is the first KEY of them, and the value the VALUE from VALUE_AT.
-template <bool ORDERED, int ROW, int KEY, int VALUE_AT, int VALUE, class Warp = AttentionWarp<KEY, VALUE_AT, VALUE>>
+template <bool ORDERED, int ROW, int KEY, int VALUE_AT, int VALUE>
 DEVICE void attend(const Attention& args) {
   constexpr int TILE_BYTES = ROW / 64 * PANEL_BYTES, EXCHANGE_BYTES = 8 * 16 * TILE_KEYS * sizeof(float);
-  constexpr bool NARROW = Warp::ROW_TILES == 1;
   extern __shared__ __align__(1024) char memory[];  // two tiles, then the scores' exchange
   if (!args.holds_next) pdl_launch_dependents();
   AttentionItem item = args.items[blockIdx.x];
   if (item.tokens == 0) return pdl_wait();
   const Token token = args.tokens[item.token];
-  Warp me;
+  AttentionWarp<KEY, VALUE_AT, VALUE> me;
   const int lane = lane_id(), first_query = 16 * me.row_tile;
   const bool idle = first_query >= item.tokens * item.heads, fp8 = ROW == LATENT_ROW && args.fp8;
   const bool multiplies = me.AS_WARPGROUP || !idle;
@@ -91,8 +77,7 @@ DEVICE void attend(const Attention& args) {
   };
   prefetch(first_row);
   // A short part is a chain of tiles, each of which would wait for memory. Large blocks of latents have so many that they would hold up the first.
-  const bool is_short = (ROW != LATENT_ROW || NARROW) && item.parts > 1 && !item.selected && (ORDERED || item.end_key - item.first_key <= LONG_SEGMENT);
-  static_assert(LONG_SEGMENT == 256, "a thread for each key");
+  const bool is_short = ROW != LATENT_ROW && item.parts > 1 && !item.selected && (ORDERED || item.end_key - item.first_key <= 256);  // a thread for each key
   if (const int row = is_short ? keys.row(keys.entry(item.first_key + threadIdx.x, item.end_key), item.first_key + threadIdx.x) : -1; row >= 0 && threadIdx.x >= TILE_KEYS) {
 #pragma unroll 1
     for (int at = 0; at < row_bytes; at += 128) prefetch_l2(address(row) + at);
@@ -102,12 +87,10 @@ DEVICE void attend(const Attention& args) {
   int visible[2];  // the end of the keys that each of the lane's queries may see, less the lane's first key
 #pragma unroll
   for (int i = 0; i < 2; i++) visible[i] = args.visible(item, token, Query(item, first_query + lane / 4 + 8 * i).token) - 2 * (lane % 4);
-  // With mail, only the last tile may have a key that is not there yet.
-  const bool mailed = NARROW && args.mailed;
   const char* query_rows[(16 * me.ROW_TILES + TILE_KEYS - 1) / TILE_KEYS];
 #pragma unroll
-  for (int first = 0; first < 16 * me.ROW_TILES; first += TILE_KEYS) query_rows[first / TILE_KEYS] = kept(query_row(args, item, first + threadIdx.x / (mailed ? 16 : 8), KEY));
-  if (!mailed || item.first_key + TILE_KEYS >= item.end_key) pdl_wait();
+  for (int first = 0; first < 16 * me.ROW_TILES; first += TILE_KEYS) query_rows[first / TILE_KEYS] = kept(query_row(args, item, first + threadIdx.x / 8, KEY));
+  pdl_wait();
   pdl_launch_dependents();
   fetch(tiles, first_row);
   args.queries.barrier.pass();
@@ -117,8 +100,7 @@ DEVICE void attend(const Attention& args) {
   for (int first = 0; first < 16 * me.ROW_TILES; first += TILE_KEYS) {
     if (first > 0) __syncthreads();
     const char* const row = query_rows[first / TILE_KEYS];
-    if (mailed) receive_queries(memory + TILE_BYTES, row);
-    else fetch_tile<KEY>(tiles + TILE_BYTES, row ? row : cache, row);
+    fetch_tile<KEY>(tiles + TILE_BYTES, row ? row : cache, row);
     await_copies<0>();
     __syncthreads();
     if (first == 0 || first_query >= first) me.load_queries(tiles + TILE_BYTES);
@@ -131,7 +113,8 @@ DEVICE void attend(const Attention& args) {
   for (int first_key = item.first_key;; item.part++) {
     const bool first_segment = first_key == item.first_key;
     float sums[me.COLUMNS / 2] = {};
-    Softmax softmax;
+    const int segment_end = ORDERED ? item.segment_end(first_key) : item.end_key;
+    std::conditional_t<ORDERED && ROW == LATENT_ROW, TileSoftmax, Softmax> softmax;
     do {
       await_copies<0>();
       if (fp8) {
@@ -141,7 +124,6 @@ DEVICE void attend(const Attention& args) {
       if constexpr (me.AS_WARPGROUP) publish_to_wgmma();
       __syncthreads();
       const auto fetch_next = [&] {
-        if (mailed && first_key + 2 * TILE_KEYS >= item.end_key) pdl_wait();
         if (first_key + TILE_KEYS < item.end_key) fetch(tiles + TILE_BYTES - current, row_of(next_entry, first_key + TILE_KEYS));
         if (looks_ahead) prefetch(row_of(later_entry, first_key + 2 * TILE_KEYS));
         if (ORDERED) next_entry = find_entry(first_key + 2 * TILE_KEYS);
@@ -162,16 +144,15 @@ DEVICE void attend(const Attention& args) {
         me.add_values(sums, weights, tiles + current);
       }
       first_key += TILE_KEYS, current = TILE_BYTES - current;
-    } while (first_key < item.end_key && !(ORDERED && ends_segment(first_key)));
+    } while (first_key < segment_end);
 
     const bool last = first_key >= item.end_key, sends = item.parts == 1 && args.partials.used();
-    if (mailed) pdl_wait();  // What polls for the results may then count on the earlier kernels having ended.
     if (sends && last) __syncthreads();  // The tiles are no longer read.
     if (!idle) {
       Softmax::Ending endings[2] = {softmax.end(0), softmax.end(1)};
       if (ORDERED && item.parts == 1) segments.add(totals.view(memory, 2 * TILE_BYTES + EXCHANGE_BYTES), sums, endings, !first_segment, !last);
-      if (sends && last) send_results<true>(args, item, first_query, me.column_part * me.COLUMNS, endings, sums, memory);
-      else if (item.parts > 1 || last) write_results<NARROW>(args, item, first_query, me.column_part * me.COLUMNS, endings, sums);
+      if (sends && last) send_results(args, item, first_query, me.column_part * me.COLUMNS, endings, sums, memory);
+      else if (item.parts > 1 || last) write_results(args, item, first_query, me.column_part * me.COLUMNS, endings, sums);
     }
     if (!ORDERED || last) break;
   }
@@ -182,8 +163,6 @@ KERNEL(256, attend_heads_64, Attention) { attend<false, 128, 64, 64, 64>(args); 
 KERNEL(256, attend_heads_128, Attention) { attend<false, 256, 128, 128, 128>(args); }
 KERNEL(256, attend_heads_256, Attention) { attend<false, 512, 256, 256, 256>(args); }
 KERNEL(256, attend_latent_ordered, Attention) { attend<true, LATENT_ROW, LATENT_ROW, 0, LATENT>(args); }
-// A block fits beside one of the product that precedes it.
-KERNEL_WITHIN(176, attend_latent_ordered_decode, Attention) { attend<true, LATENT_ROW, LATENT_ROW, 0, LATENT, NarrowAttentionWarp>(args); }
 KERNEL(256, attend_heads_64_ordered, Attention) { attend<true, 128, 64, 64, 64>(args); }
 KERNEL(256, attend_heads_128_ordered, Attention) { attend<true, 256, 128, 128, 128>(args); }
 KERNEL(256, attend_heads_256_ordered, Attention) { attend<true, 512, 256, 256, 256>(args); }

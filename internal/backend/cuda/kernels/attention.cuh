@@ -15,6 +15,9 @@ struct AttentionItem {
   int first_key, end_key;
   int selected;       // keys are entries of the token's selection, not of the stripe
   int part, parts;    // where the first token's first partial result goes, and how many each token has
+  int segment_keys;   // from first_key on; more than there are keys unless the launch is ordered
+
+  DEVICE int segment_end(int first) const { return min(first + segment_keys, end_key); }
 };
 
 // Where an item's keys are in the cache. A selection is like a page table whose pages have one row. A lookup is in two steps, so that
@@ -23,7 +26,8 @@ struct KeyTable {
   const int* entries;
   uint32_t page_rows, reciprocal;  // as in a Stripe
 
-  DEVICE int entry(int key, int end) const { return key < end ? entries[__umulhi(2 * key, reciprocal)] : -1; }
+  DEVICE const int* place(int key) const { return entries + __umulhi(2 * key, reciprocal); }
+  DEVICE int entry(int key, int end) const { return key < end ? *place(key) : -1; }
 
   // It is negative for a key past the end.
   DEVICE int row(int entry, int key) const { return (entry - __umulhi(2 * key, reciprocal)) * page_rows + key; }
@@ -43,6 +47,10 @@ struct Attention {
   bf16* out;             // [token][head][value_size]
   bf16* partial;         // [part][head][value_size]
   float* partial_weight; // [part][head]: log2 of the softmax's denominator
+  char* saved;           // [block][saved_segments] of latent_results.cuh
+  char* weighed;         // [item][item_tiles] of attention_two_passes.cu
+  int saved_segments, item_tiles;
+  int whole_scores;      // as attention_latent_prompt.cu sums them, and not in attention.cu's parts
   int query_stride, out_stride, top_k;
   int planned_tiles;     // that the items of a selection with counts share out
   int member_heads;
@@ -117,7 +125,7 @@ DEVICE void write_results(const Attention& args, const AttentionItem& item, int 
 }
 
 // Sends a warp's results to their heads' ranks. They pass through shared memory, since a link carries long runs best.
-template <bool MAY_BE_POLLED, int N>
+template <int N>
 DEVICE void send_results(const Attention& args, const AttentionItem& item, int first_query, int first_column, const Softmax::Ending (&endings)[2], const float (&sums)[N], char* memory) {
   constexpr int PIECES = 2 * N / 8, ROW_BYTES = 16 * (PIECES + 1);
   const int lane = lane_id();
@@ -130,7 +138,7 @@ DEVICE void send_results(const Attention& args, const AttentionItem& item, int f
 #pragma unroll
     for (int piece = 0; piece < PIECES; piece++) {
       const uint32_t pair = make_pair(sums[4 * piece + 2 * i] * scale, sums[4 * piece + 2 * i + 1] * scale);
-      *reinterpret_cast<uint32_t*>(mine + (lane / 4 + 8 * i) * ROW_BYTES + 16 * piece + 4 * (lane % 4)) = MAY_BE_POLLED ? args.partials.word(pair) : pair;
+      *reinterpret_cast<uint32_t*>(mine + (lane / 4 + 8 * i) * ROW_BYTES + 16 * piece + 4 * (lane % 4)) = args.partials.word(pair);
     }
   }
   __syncwarp();

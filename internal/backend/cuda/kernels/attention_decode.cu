@@ -4,12 +4,11 @@
 // Each warp copies a panel of 64 columns of every tile, and scores those columns. The first 8 warps then add up the scores, 16 threads for
 // each query, and each adds its panel of the values. An item takes every `parts`-th tile, so its first does not depend on how many there are.
 // The blocks of a cluster share one item in that way.
-#include <limits.h>
-
 #include "cluster_merge.cuh"
+#include "latent_panel.cuh"
 
 EXPORT constexpr int DECODE_THREADS = 288;
-constexpr int PANELS = LATENT_ROW / 64, VALUE_PANELS = LATENT / 64;
+constexpr int PANELS = LATENT_ROW / 64;
 constexpr int FEW_TILES = 4;  // A merge that polled beside more would slow their loads.
 
 struct DecodeMemory {
@@ -26,48 +25,6 @@ struct DecodeMemory {
 
 EXPORT constexpr int DECODE_SHARED_BYTES = 97136;
 static_assert(sizeof(DecodeMemory) == DECODE_SHARED_BYTES && DECODE_THREADS == 32 * PANELS);
-
-// A warp's columns of the cache's rows. Lane i gives the row of key i, or -1 for zeros.
-struct Panel {
-  const char* first;  // in row 0; null for a rotated key that there is not
-  const char* own;    // the piece there that this lane copies, or null
-  uint32_t row_bytes;
-  int index;
-  bool packed;        // It has codes of fp8, which land in the first four pieces of their row, and the scales in the fifth.
-
-  DEVICE Panel(const Attention& args, int index) : row_bytes(args.row_bytes), index(index), packed(args.fp8 && index < VALUE_PANELS) {
-    const int offset = (args.fp8 ? 64 : 128) * index, piece = lane_id() % 8;
-    first = offset < row_bytes ? args.cache + offset : nullptr;
-    own = !first || (packed && piece > 4) ? nullptr : packed && piece == 4 ? args.cache + FP8_SCALES_AT : first + 16 * piece;
-  }
-
-  DEVICE void prefetch(int row) const {
-    if (row >= 0 && first) prefetch_l2(first + row_offset(row, row_bytes));
-  }
-
-  DEVICE void fetch(uint32_t to, int row, const char* any) const {
-    const char* const from = kept(own ? own : any);
-    const int least = own ? 0 : INT_MAX;
-    const uint32_t at = to + swizzled(lane_id() / 8 * 8, lane_id() % 8);
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-      const int its_row = __shfl_sync(ALL_LANES, row, i, 8);
-      copy_or_clear_async((at ^ 16 * i) + 128 * i, from + row_offset(max(its_row, 0), row_bytes), its_row >= least);
-    }
-    commit_copies();
-  }
-
-  DEVICE void await(char* panel) const {
-    await_copies<1>();
-    __syncwarp();
-    if (!packed) return;
-    const auto piece = [&](int i) { return reinterpret_cast<uint4*>(panel + swizzled(lane_id(), i)); };
-    const uint32_t scale = reinterpret_cast<const uint32_t*>(piece(4))[index / 2];
-#pragma unroll 1
-    for (int i = 3; i >= 0; i--) expand_codes(*piece(i), scale, piece(2 * i), piece(2 * i + 1));
-    __syncwarp();
-  }
-};
 
 // A lane has 16 neighbouring columns of two queries, and reads the same of the keys.
 struct PanelQueries {
@@ -101,7 +58,7 @@ struct PanelQueries {
 
 // The running softmax of a query, in each of its 16 threads.
 struct QuerySoftmax {
-  float largest = -1e30f, total = 0;
+  float largest = NO_EXPONENT, total = 0;
 
   // `visible` counts the tile's keys that the query may see. After the last tile it returns the logarithm of the denominator.
   DEVICE float advance(DecodeMemory& m, float scale, int visible, bool last) {
@@ -265,7 +222,7 @@ DEVICE void attend(const Attention& args) {
     const bool last = first_key + step >= end_key;
     if (first_key + FEW_TILES * step >= end_key) pdl_launch_dependents();
     char* const columns = m.tiles[current][warp];
-    panel.await(columns);
+    await_copies<1>(), panel.expand(columns);
     panel.prefetch(row_of(entries[0], first_key + 2 * step)), entries[1] = entry_of(first_key + 3 * step);
     operands.score(columns, m.scores[warp]);
     __syncthreads();

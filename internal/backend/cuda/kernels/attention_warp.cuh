@@ -4,22 +4,6 @@
 #include "tile.cuh"
 #include "wgmma.cuh"
 
-// Adds a tile's values from a column on, by mma.
-template <int N>
-DEVICE void add_values_by_mma(float (&sums)[N], const uint32_t (&weights)[8], uint32_t tile, int first) {
-  const uint32_t at = tile + first / 64 * PANEL_BYTES + swizzled(lane_id() % 16, first % 64 / 8 + lane_id() / 16);
-#pragma unroll
-  for (int i = 0; i < N / 4; i++) {
-    const int run = i % (N / 8), keys = i / (N / 8);
-    uint32_t b[4];
-    load_fragments_transposed(b, after_runs(at, run) + keys * 16 * 128);
-    mma(sums + 8 * run, weights + 4 * keys, b[0], b[1]);
-    mma(sums + 8 * run + 4, weights + 4 * keys, b[2], b[3]);
-  }
-}
-
-constexpr int SHARE = 2;  // the parts that a score is summed in
-
 // Adds the partial scores that have been stored, in the same order in each warp.
 DEVICE void sum_partial_scores(float (&scores)[16], const float4* ours) {
 #pragma unroll
@@ -98,34 +82,4 @@ struct AttentionWarp {
       add_values_by_mma(sums, weights, tile, first);
     }
   }
-};
-
-// The same for a block of 16 queries and latents, with the same bits. A warp scores only 8 keys, and adds only 64 columns.
-struct NarrowAttentionWarp {
-  static constexpr int KEY_RUNS = LATENT_ROW / 16 / SHARE, COLUMNS = LATENT / 8, ROW_TILES = 1, row_tile = 0;
-  static constexpr bool AS_WARPGROUP = false;
-
-  int column_part = warp_id();
-  uint32_t query[4 * KEY_RUNS];
-
-  DEVICE void load_queries(uint32_t tile) {
-    const uint32_t at = tile + swizzled(lane_id() % 16, 2 * (column_part / 4) + lane_id() / 16);
-#pragma unroll
-    for (int run = 0; run < KEY_RUNS; run++) load_fragments(query + 4 * run, after_runs(at, run * SHARE));
-  }
-
-  template <class Meanwhile>
-  DEVICE void score(float (&scores)[16], uint32_t tile, Meanwhile meanwhile) const {
-    meanwhile();
-    const uint32_t at = tile + swizzled(8 * (column_part % 4) + lane_id() % 8, 2 * (column_part / 4) + lane_id() / 8 % 2 + lane_id() / 16 * 4);
-#pragma unroll
-    for (int panel = 0; panel < KEY_RUNS / 2; panel++) {
-      uint32_t b[4];
-      load_fragments(b, at + panel * PANEL_BYTES);
-      mma(scores, query + 8 * panel, b[0], b[1]), mma(scores, query + 8 * panel + 4, b[2], b[3]);
-    }
-  }
-
-  DEVICE void store_partial_scores(const float (&scores)[16], float4* exchange) const { exchange[threadIdx.x] = {scores[0], scores[1], scores[2], scores[3]}; }
-  DEVICE void add_values(float (&sums)[COLUMNS / 2], const uint32_t (&weights)[8], uint32_t tile) const { add_values_by_mma(sums, weights, tile, column_part * COLUMNS); }
 };

@@ -10,102 +10,105 @@ import (
 
 // The kernels.
 const (
-	AbsorbAndScore            Kernel[AbsorbingScoringArgs] = 0
-	AbsorbQueries             Kernel[QueryAbsorptionArgs]  = 1
-	AttendLatent              Kernel[AttentionArgs]        = 2
-	AttendHeads64             Kernel[AttentionArgs]        = 3
-	AttendHeads128            Kernel[AttentionArgs]        = 4
-	AttendHeads256            Kernel[AttentionArgs]        = 5
-	AttendLatentOrdered       Kernel[AttentionArgs]        = 6
-	AttendLatentOrderedDecode Kernel[AttentionArgs]        = 7
-	AttendHeads64Ordered      Kernel[AttentionArgs]        = 8
-	AttendHeads128Ordered     Kernel[AttentionArgs]        = 9
-	AttendHeads256Ordered     Kernel[AttentionArgs]        = 10
-	AttendLatentDecode        Kernel[AttentionArgs]        = 11
-	AttendLatentCluster       Kernel[AttentionArgs]        = 12
-	AttendLatentPrompt        Kernel[AttentionArgs]        = 13
-	AttendHeads256Prompt      Kernel[AttentionArgs]        = 14
-	CacheLatent               Kernel[LatentRowsArgs]       = 15
-	CacheHeads                Kernel[HeadRowsArgs]         = 16
-	WaitForRanks              Kernel[WaitArgs]             = 17
-	PollingAllReduce          Kernel[PollingArgs]          = 18
-	BroadcastRows             Kernel[SendingArgs]          = 19
-	BroadcastBeside           Kernel[SendingArgs]          = 20
-	ScatterColumns            Kernel[SendingArgs]          = 21
-	ReduceSlice               Kernel[ReductionArgs]        = 22
-	FinishAllReduce           Kernel[SummingArgs]          = 23
-	FinishAllGather           Kernel[GatheringArgs]        = 24
-	PrepareDeltaChunks        Kernel[DeltaRuleArgs]        = 25
-	DeltaRuleChunks           Kernel[DeltaRuleArgs]        = 26
-	FinishDeltaChunks         Kernel[DeltaRuleArgs]        = 27
-	DeltaRuleSteps            Kernel[DeltaRuleArgs]        = 28
-	TransposeMatrices         Kernel[TranspositionArgs]    = 29
-	JoinQueries               Kernel[QueryJoiningArgs]     = 30
-	GatherLatents             Kernel[LatentGatheringArgs]  = 31
-	ExcludeGroups             Kernel[GroupExclusionArgs]   = 32
-	GEMM                      Kernel[ProductArgs]          = 33
-	GEMMCluster               Kernel[ProductArgs]          = 34
-	GEMMFew                   Kernel[PartialProductArgs]   = 35
-	AddPartialProducts        Kernel[PartialProductArgs]   = 36
-	GEMMGeneral               Kernel[ProductArgs]          = 37
-	GEMMHeld                  Kernel[ProductArgs]          = 38
-	GEMMLoaded                Kernel[ProductArgs]          = 39
-	GEMMSplitK                Kernel[ProductArgs]          = 40
-	GEMMThin                  Kernel[ProductArgs]          = 41
-	GEMMThinFew               Kernel[ProductArgs]          = 42
-	GEMV                      Kernel[ProductArgs]          = 43
-	GEMVBatchGeneral          Kernel[ProductArgs]          = 44
-	GEMVChain                 Kernel[ChainArgs]            = 45
-	GEMVChainBatch            Kernel[ChainArgs]            = 46
-	GEMVGeneral               Kernel[ProductArgs]          = 47
-	GEMVMixture               Kernel[MixtureArgs]          = 48
-	GEMVNarrow                Kernel[ProductArgs]          = 49
-	NormaliseRows             Kernel[NormalisationArgs]    = 50
-	CacheIndex                Kernel[IndexRowsArgs]        = 51
-	ScorePositions            Kernel[ScoringArgs]          = 52
-	ScoreTokenPositions       Kernel[ScoringArgs]          = 53
-	ScorePairPositions        Kernel[ScoringArgs]          = 54
-	ScorePromptPositions      Kernel[ScoringArgs]          = 55
-	MergeAttention            Kernel[MergeArgs]            = 56
-	MergeAttentionFew         Kernel[MergeArgs]            = 57
-	MergeAttentionInOrder     Kernel[MergeArgs]            = 58
-	MergeStripes              Kernel[StripeMergeArgs]      = 59
-	MergePolledStripes        Kernel[StripeMergeArgs]      = 60
-	SendToHost                Kernel[HostRequestArgs]      = 61
-	AddHostResults            Kernel[HostResultsArgs]      = 62
-	PackMatrix                Kernel[PackingArgs]          = 63
-	CopyPages                 Kernel[PageCopyArgs]         = 64
-	PoolBlocks                Kernel[PoolingArgs]          = 65
-	ExpandBlocks              Kernel[BlockExpansionArgs]   = 66
-	MultiplyRouterParts       Kernel[RouterProductArgs]    = 67
-	RouteFromParts            Kernel[PartedRoutingArgs]    = 68
-	Route                     Kernel[RoutingArgs]          = 69
-	GroupSlots                Kernel[GroupingArgs]         = 70
-	ScatterRows               Kernel[RowSlicesArgs]        = 71
-	BroadcastSlice            Kernel[RowSlicesArgs]        = 72
-	ReceiveSlices             Kernel[RowSlicesArgs]        = 73
-	Embed                     Kernel[EmbeddingArgs]        = 74
-	CopyRows                  Kernel[RowCopyArgs]          = 75
-	GateHeads                 Kernel[HeadGatingArgs]       = 76
-	CombineExperts            Kernel[CombinationArgs]      = 77
-	Timestamp                 Kernel[ClockArgs]            = 78
-	SurveyLogits              Kernel[SamplingArgs]         = 79
-	Sample                    Kernel[SamplingArgs]         = 80
-	ShortlistPositions        Kernel[SelectingArgs]        = 81
-	SelectPositions           Kernel[SelectingArgs]        = 82
-	ProposeHeads              Kernel[HeadProposingArgs]    = 83
-	MergeHeads                Kernel[HeadMergingArgs]      = 84
-	ProposePositions          Kernel[ProposingArgs]        = 85
-	MergeProposals            Kernel[MergingArgs]          = 86
-	KeepWinners               Kernel[MergingArgs]          = 87
-	StartStep                 Kernel[StepStartArgs]        = 88
-	SpreadStreams             Kernel[StreamsArgs]          = 89
-	ReadStreams               Kernel[StreamsArgs]          = 90
-	WriteStreams              Kernel[StreamsArgs]          = 91
+	AbsorbAndScore        Kernel[AbsorbingScoringArgs] = 0
+	AbsorbQueries         Kernel[QueryAbsorptionArgs]  = 1
+	AttendLatent          Kernel[AttentionArgs]        = 2
+	AttendHeads64         Kernel[AttentionArgs]        = 3
+	AttendHeads128        Kernel[AttentionArgs]        = 4
+	AttendHeads256        Kernel[AttentionArgs]        = 5
+	AttendLatentOrdered   Kernel[AttentionArgs]        = 6
+	AttendHeads64Ordered  Kernel[AttentionArgs]        = 7
+	AttendHeads128Ordered Kernel[AttentionArgs]        = 8
+	AttendHeads256Ordered Kernel[AttentionArgs]        = 9
+	AttendLatentDecode    Kernel[AttentionArgs]        = 10
+	AttendLatentCluster   Kernel[AttentionArgs]        = 11
+	AttendLatentPrompt    Kernel[AttentionArgs]        = 12
+	AttendLatentInPairs   Kernel[AttentionArgs]        = 13
+	ArrangeKeys           Kernel[KeyArrangingArgs]     = 14
+	AttendHeads256Prompt  Kernel[AttentionArgs]        = 15
+	WeighKeys             Kernel[AttentionArgs]        = 16
+	SumValues             Kernel[AttentionArgs]        = 17
+	CacheLatent           Kernel[LatentRowsArgs]       = 18
+	CacheHeads            Kernel[HeadRowsArgs]         = 19
+	WaitForRanks          Kernel[WaitArgs]             = 20
+	PollingAllReduce      Kernel[PollingArgs]          = 21
+	BroadcastRows         Kernel[SendingArgs]          = 22
+	BroadcastBeside       Kernel[SendingArgs]          = 23
+	ScatterColumns        Kernel[SendingArgs]          = 24
+	ReduceSlice           Kernel[ReductionArgs]        = 25
+	FinishAllReduce       Kernel[SummingArgs]          = 26
+	FinishAllGather       Kernel[GatheringArgs]        = 27
+	PrepareDeltaChunks    Kernel[DeltaRuleArgs]        = 28
+	DeltaRuleChunks       Kernel[DeltaRuleArgs]        = 29
+	FinishDeltaChunks     Kernel[DeltaRuleArgs]        = 30
+	DeltaRuleSteps        Kernel[DeltaRuleArgs]        = 31
+	TransposeMatrices     Kernel[TranspositionArgs]    = 32
+	JoinQueries           Kernel[QueryJoiningArgs]     = 33
+	GatherLatents         Kernel[LatentGatheringArgs]  = 34
+	ExcludeGroups         Kernel[GroupExclusionArgs]   = 35
+	GEMM                  Kernel[ProductArgs]          = 36
+	GEMMCluster           Kernel[ProductArgs]          = 37
+	GEMMFew               Kernel[PartialProductArgs]   = 38
+	AddPartialProducts    Kernel[PartialProductArgs]   = 39
+	GEMMGeneral           Kernel[ProductArgs]          = 40
+	GEMMHeld              Kernel[ProductArgs]          = 41
+	GEMMLoaded            Kernel[ProductArgs]          = 42
+	GEMMSplitK            Kernel[ProductArgs]          = 43
+	GEMMThin              Kernel[ProductArgs]          = 44
+	GEMMThinFew           Kernel[ProductArgs]          = 45
+	GEMV                  Kernel[ProductArgs]          = 46
+	GEMVBatchGeneral      Kernel[ProductArgs]          = 47
+	GEMVChain             Kernel[ChainArgs]            = 48
+	GEMVChainBatch        Kernel[ChainArgs]            = 49
+	GEMVGeneral           Kernel[ProductArgs]          = 50
+	GEMVMixture           Kernel[MixtureArgs]          = 51
+	GEMVNarrow            Kernel[ProductArgs]          = 52
+	NormaliseRows         Kernel[NormalisationArgs]    = 53
+	CacheIndex            Kernel[IndexRowsArgs]        = 54
+	ScorePositions        Kernel[ScoringArgs]          = 55
+	ScoreTokenPositions   Kernel[ScoringArgs]          = 56
+	ScorePairPositions    Kernel[ScoringArgs]          = 57
+	ScorePromptPositions  Kernel[ScoringArgs]          = 58
+	MergeAttention        Kernel[MergeArgs]            = 59
+	MergeAttentionFew     Kernel[MergeArgs]            = 60
+	MergeAttentionInOrder Kernel[MergeArgs]            = 61
+	MergeStripes          Kernel[StripeMergeArgs]      = 62
+	MergePolledStripes    Kernel[StripeMergeArgs]      = 63
+	SendToHost            Kernel[HostRequestArgs]      = 64
+	AddHostResults        Kernel[HostResultsArgs]      = 65
+	PackMatrix            Kernel[PackingArgs]          = 66
+	CopyPages             Kernel[PageCopyArgs]         = 67
+	PoolBlocks            Kernel[PoolingArgs]          = 68
+	ExpandBlocks          Kernel[BlockExpansionArgs]   = 69
+	MultiplyRouterParts   Kernel[RouterProductArgs]    = 70
+	RouteFromParts        Kernel[PartedRoutingArgs]    = 71
+	Route                 Kernel[RoutingArgs]          = 72
+	GroupSlots            Kernel[GroupingArgs]         = 73
+	ScatterRows           Kernel[RowSlicesArgs]        = 74
+	BroadcastSlice        Kernel[RowSlicesArgs]        = 75
+	ReceiveSlices         Kernel[RowSlicesArgs]        = 76
+	Embed                 Kernel[EmbeddingArgs]        = 77
+	CopyRows              Kernel[RowCopyArgs]          = 78
+	GateHeads             Kernel[HeadGatingArgs]       = 79
+	CombineExperts        Kernel[CombinationArgs]      = 80
+	Timestamp             Kernel[ClockArgs]            = 81
+	SurveyLogits          Kernel[SamplingArgs]         = 82
+	Sample                Kernel[SamplingArgs]         = 83
+	ShortlistPositions    Kernel[SelectingArgs]        = 84
+	SelectPositions       Kernel[SelectingArgs]        = 85
+	ProposeHeads          Kernel[HeadProposingArgs]    = 86
+	MergeHeads            Kernel[HeadMergingArgs]      = 87
+	ProposePositions      Kernel[ProposingArgs]        = 88
+	MergeProposals        Kernel[MergingArgs]          = 89
+	KeepWinners           Kernel[MergingArgs]          = 90
+	StartStep             Kernel[StepStartArgs]        = 91
+	SpreadStreams         Kernel[StreamsArgs]          = 92
+	ReadStreams           Kernel[StreamsArgs]          = 93
+	WriteStreams          Kernel[StreamsArgs]          = 94
 )
 
 // Count is the number of kernels.
-const Count = 92
+const Count = 95
 
 var table = [Count]entry{
 	{"absorb_and_score", "absorb_and_score", reflect.TypeFor[AbsorbingScoringArgs]()},
@@ -115,14 +118,17 @@ var table = [Count]entry{
 	{"attend_heads_128", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_256", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_latent_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
-	{"attend_latent_ordered_decode", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_64_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_128_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_heads_256_ordered", "attention", reflect.TypeFor[AttentionArgs]()},
 	{"attend_latent_decode", "attention_decode", reflect.TypeFor[AttentionArgs]()},
 	{"attend_latent_cluster", "attention_decode", reflect.TypeFor[AttentionArgs]()},
-	{"attend_latent_prompt", "attention_prompt", reflect.TypeFor[AttentionArgs]()},
+	{"attend_latent_prompt", "attention_latent_prompt", reflect.TypeFor[AttentionArgs]()},
+	{"attend_latent_in_pairs", "attention_latent_prompt", reflect.TypeFor[AttentionArgs]()},
+	{"arrange_keys", "attention_latent_prompt", reflect.TypeFor[KeyArrangingArgs]()},
 	{"attend_heads_256_prompt", "attention_prompt", reflect.TypeFor[AttentionArgs]()},
+	{"weigh_keys", "attention_two_passes", reflect.TypeFor[AttentionArgs]()},
+	{"sum_values", "attention_two_passes", reflect.TypeFor[AttentionArgs]()},
 	{"cache_latent", "cache", reflect.TypeFor[LatentRowsArgs]()},
 	{"cache_heads", "cache", reflect.TypeFor[HeadRowsArgs]()},
 	{"wait_for_ranks", "collective", reflect.TypeFor[WaitArgs]()},
@@ -220,13 +226,6 @@ const (
 	PageSize = 64
 )
 
-// From attention.cu.
-const (
-	ShortSegment  = 128
-	ShortSegments = 20
-	LongSegment   = 256
-)
-
 // From attention_decode.cu.
 const (
 	DecodeThreads     = 288
@@ -235,12 +234,21 @@ const (
 
 // From attention_prompt.cu.
 const (
-	PromptTileKeys          = 64
-	PromptPanelBytes        = PromptTileKeys * 128
-	LatentPromptItems       = 16
-	LatentPromptSharedBytes = 28 * PromptPanelBytes
-	HeadsPromptSharedBytes  = 24 * PromptPanelBytes
-	HeadsPromptQueries      = 128
+	PromptTileKeys         = 64
+	PromptPanelBytes       = PromptTileKeys * 128
+	HeadsPromptSharedBytes = 24 * PromptPanelBytes
+	HeadsPromptQueries     = 128
+)
+
+// From attention_two_passes.cu.
+const (
+	TwoPassQueries      = 32
+	WeighedTileBytes    = 2304
+	WeighingSharedBytes = 73728
+	FP8LandingBytes     = 24576
+	StageBytes          = 26112
+	FewStages           = 3
+	ManyStages          = 8
 )
 
 // From chain.cuh.
@@ -426,6 +434,19 @@ const (
 	FP8RowBytes = FP8ScalesAt + 16
 )
 
+// From latent_results.cuh.
+const (
+	SavedSegmentBytes = 67584
+)
+
+// From latent_ring.cuh.
+const (
+	LatentPromptThreads     = 384
+	LatentPromptItems       = 16
+	LatentPromptSharedBytes = 229376
+	ArrangedTileBytes       = 73728
+)
+
 // From look_ahead.cuh.
 const (
 	LookAheadBytes = 32 * 128
@@ -434,6 +455,7 @@ const (
 // From merge.cu.
 const (
 	FewMergeLoads = 6
+	MostSegments  = 64
 )
 
 // From mixture.cuh.
@@ -598,6 +620,11 @@ type AttentionArgs struct {
 	Out           driver.Address `access:"write"`
 	Partial       driver.Address `access:"write"`
 	PartialWeight driver.Address `access:"write"`
+	Saved         driver.Address `access:"write"`
+	Weighed       driver.Address `access:"write"`
+	SavedSegments int32
+	ItemTiles     int32
+	WholeScores   int32
 	QueryStride   int32
 	OutStride     int32
 	TopK          int32
@@ -614,6 +641,16 @@ type AttentionArgs struct {
 	Mailed        int32
 	Unpaged       int32
 	Scale         float32
+}
+
+// KeyArrangingArgs is struct KeyArranging in attention_latent_prompt.cu.
+type KeyArrangingArgs struct {
+	Cache    driver.Address `access:"read"`
+	Table    driver.Address `access:"read"`
+	Stripe   Stripe
+	Tiles    driver.Address `access:"write"`
+	Count    int32
+	RowBytes int32
 }
 
 // LatentRowsArgs is struct LatentRows in latent.cuh.
@@ -1220,16 +1257,17 @@ type Matrix struct {
 
 // AttentionItem is struct AttentionItem in attention.cuh.
 type AttentionItem struct {
-	Token      int32
-	Tokens     int32
-	Head       int32
-	Heads      int32
-	FirstQuery int32
-	FirstKey   int32
-	EndKey     int32
-	Selected   int32
-	Part       int32
-	Parts      int32
+	Token       int32
+	Tokens      int32
+	Head        int32
+	Heads       int32
+	FirstQuery  int32
+	FirstKey    int32
+	EndKey      int32
+	Selected    int32
+	Part        int32
+	Parts       int32
+	SegmentKeys int32
 }
 
 // Token is struct Token in activations.cuh.

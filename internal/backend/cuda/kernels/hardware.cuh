@@ -129,6 +129,12 @@ DEVICE uint64_t row_offset(uint32_t row, uint32_t size) {
 
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
+DEVICE uint32_t dynamic_shared_bytes() {
+  uint32_t bytes;
+  asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
+  return bytes;
+}
+
 // Run by a warp. From sm_90 on the assembler would make the address of shared memory anew in every branch, from a register that is slow to read.
 template <class T>
 DEVICE T* pinned(T* shared) { return static_cast<T*>(__cvta_shared_to_generic(__shfl_sync(ALL_LANES, shared_address(shared), 0))); }
@@ -168,6 +174,8 @@ DEVICE void copy_async(uint32_t to, const void* from, int wanted) {
   if (CACHED) COPY_ASYNC("ca");
   else COPY_ASYNC("cg");
 }
+
+DEVICE void copy_word_async(uint32_t to, const void* from) { asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory"); }
 
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

@@ -151,7 +151,7 @@ KERNEL_WITHIN(160, score_prompt_positions, Scoring) {
         const uint64_t heads = describe_operand(shared_address(memory) + first / 2 * PANEL_BYTES);
         float dots[64];
         begin_wgmma();
-        wgmma_first(dots, keys, heads);
+        wgmma_first<128>(dots, keys, heads);
 #pragma unroll
         for (int step = 1; step < 8; step++) wgmma<128>(dots, keys + 4 * step, heads + (step / 4 * PANEL_BYTES + step % 4 * 32) / 16);
         commit_wgmma(), await_wgmma(), pin(dots), pin(keys);

@@ -126,48 +126,45 @@ KERNEL_WITHIN(48, merge_attention_few, Merge) {
   if (item.parts == 0) pdl_wait();
 }
 
-// Gives the bits of merge_attention, but sooner when there are many parts. Only the chain of additions
-// has to be in order: the loads and the weights of 128 parts are done side by side. Grid: items, heads, runs of 128
-// columns.
+// The most segments of a token's ordered attention.
+EXPORT constexpr int MOST_SEGMENTS = 64;
+
+// Gives the bits of merge_attention, but sooner. Only the chain of additions has to be in order: the parts' loads and weights are done
+// side by side. Grid: items, heads, runs of 128 columns.
 KERNEL(128, merge_attention_in_order, Merge) {
-  constexpr int PARTS = 128;
-  __shared__ __align__(16) uint16_t means[PARTS][128];
-  __shared__ float2 factors[PARTS];
+  __shared__ __align__(16) uint16_t means[MOST_SEGMENTS][128];
+  __shared__ float2 factors[128];
   pdl_launch_dependents();
   const MergeItem item = args.items[blockIdx.x];
   const int head = blockIdx.y, first_column = 128 * blockIdx.z, piece = 8 * (threadIdx.x % 16), column = first_column + threadIdx.x;
   const Destination to(args, item.token, head, column);
+  const auto row = [&](int part) { return static_cast<size_t>(item.part + part) * args.heads + head; };
   pdl_wait();
-  SoftmaxMerge merged;
-  float sum = 0;
-  for (int first = 0; first < item.parts; first += PARTS) {
-    const int count = min(PARTS, item.parts - first);
-    const auto row = [&](int part) { return static_cast<size_t>(item.part + first + part) * args.heads + head; };
-    __syncthreads();
-    for (int part = threadIdx.x / 16; part < count; part += 8)
-      copy_async<false>(shared_address(&means[part][piece]), args.partial + row(part) * args.value_size + first_column + piece, first_column + piece < args.value_size);
-    commit_copies();
+  if (item.parts == 0) return;
+  for (int part = threadIdx.x / 16; part < item.parts; part += 8)
+    copy_async<false>(shared_address(&means[part][piece]), args.partial + row(part) * args.value_size + first_column + piece, first_column + piece < args.value_size);
+  commit_copies();
 
-    // Thread i weighs part i against the largest exponent before it.
-    const float exponent = threadIdx.x < count ? args.partial_weight[row(threadIdx.x)] : -INFINITY;
-    float through = exponent;
+  // Thread i weighs part i against the largest exponent before it.
+  const float exponent = threadIdx.x < item.parts ? args.partial_weight[row(threadIdx.x)] : -INFINITY;
+  float through = exponent;
 #pragma unroll
-    for (int step = 1; step < 32; step *= 2) through = fmaxf(through, __shfl_up_sync(ALL_LANES, through, step));
-    const float each_warp = from_each_warp(__shfl_sync(ALL_LANES, through, 31), -INFINITY), earlier = __shfl_up_sync(ALL_LANES, through, 1);
-    SoftmaxMerge mine;
-    mine.largest = fmaxf(fmaxf(merged.largest, warp_max(lane_id() < warp_id() ? each_warp : -INFINITY)), lane_id() > 0 ? earlier : -INFINITY);
-    mine.next(exponent);
-    factors[threadIdx.x] = {mine.shrink, mine.weight};
-    merged.largest = fmaxf(merged.largest, warp_max(each_warp));
-    await_copies<0>();
-    __syncthreads();
+  for (int step = 1; step < 32; step *= 2) through = fmaxf(through, __shfl_up_sync(ALL_LANES, through, step));
+  const float each_warp = from_each_warp(__shfl_sync(ALL_LANES, through, 31), -INFINITY), earlier = __shfl_up_sync(ALL_LANES, through, 1);
+  SoftmaxMerge mine, merged;
+  mine.largest = fmaxf(fmaxf(NO_EXPONENT, warp_max(lane_id() < warp_id() ? each_warp : -INFINITY)), lane_id() > 0 ? earlier : -INFINITY);
+  mine.next(exponent);
+  factors[threadIdx.x] = {mine.shrink, mine.weight};
+  merged.largest = fmaxf(NO_EXPONENT, warp_max(each_warp));
+  await_copies<0>();
+  __syncthreads();
+  float sum = 0;
 #pragma unroll 8
-    for (int part = 0; part < count; part++) {
-      merged.shrink = factors[part].x, merged.weight = factors[part].y;
-      merged.total = merged.with(merged.total, 1), sum = merged.with(sum, first_of(means[part][threadIdx.x]));
-    }
+  for (int part = 0; part < item.parts; part++) {
+    merged.shrink = factors[part].x, merged.weight = factors[part].y;
+    merged.total = merged.with(merged.total, 1), sum = merged.with(sum, first_of(means[part][threadIdx.x]));
   }
   const float mean = sum * merged.normaliser();
   const uint32_t pair = never_zero(make_pair(mean, __shfl_down_sync(ALL_LANES, mean, 1)));
-  if (item.parts > 0 && column < args.value_size && column % 2 == 0) *reinterpret_cast<uint32_t*>(to.mean) = pair, to.write_exponent(args, merged);
+  if (column < args.value_size && column % 2 == 0) *reinterpret_cast<uint32_t*>(to.mean) = pair, to.write_exponent(args, merged);
 }

@@ -123,11 +123,11 @@ func (m *Modules) loadModule(name string, ids []ID) (module driver.Handle, err e
 // SharedBytes returns the most dynamic shared memory that a launch of the kernel may ask for.
 func (m *Modules) SharedBytes(id ID) int {
 	switch id {
-	case ID(GEMMLoaded), ID(GEMMSplitK), ID(GEMMGeneral), ID(GEMMFew), ID(ScorePromptPositions), ID(AttendLatentPrompt), ID(AttendHeads256Prompt),
-		ID(AttendLatentOrdered), ID(AttendLatentOrderedDecode), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered), ID(AttendHeads256Ordered):
+	case ID(GEMMLoaded), ID(GEMMSplitK), ID(GEMMGeneral), ID(GEMMFew), ID(ScorePromptPositions), ID(AttendLatentPrompt), ID(AttendLatentInPairs), ID(SumValues), ID(AttendHeads256Prompt),
+		ID(AttendLatentOrdered), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered), ID(AttendHeads256Ordered):
 		return MaxSharedBytes + m.SpillBytes
 	case ID(GEMV), ID(GEMVGeneral), ID(GEMVBatchGeneral), ID(GEMVNarrow), ID(GEMM), ID(GEMMThin), ID(GEMMThinFew), ID(GEMMHeld),
-		ID(ScoreTokenPositions), ID(ScorePairPositions), ID(AbsorbAndScore), ID(AbsorbQueries), ID(AttendLatent), ID(AttendLatentDecode), ID(AttendLatentCluster), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
+		ID(ScoreTokenPositions), ID(ScorePairPositions), ID(AbsorbAndScore), ID(AbsorbQueries), ID(AttendLatent), ID(AttendLatentDecode), ID(AttendLatentCluster), ID(WeighKeys), ID(AttendHeads64), ID(AttendHeads128), ID(AttendHeads256):
 		return MaxSharedBytes
 	case ID(ShortlistPositions), ID(SelectPositions), ID(ProposePositions), ID(MergeProposals), ID(ProposeHeads), ID(MergeHeads):
 		return SelectionBytes(MaxTopK)

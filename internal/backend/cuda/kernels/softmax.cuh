@@ -3,9 +3,11 @@
 
 #include "activations.cuh"
 
+constexpr float NO_EXPONENT = -1e30f;  // before any key; its difference from itself is a number
+
 // The running softmax of a lane's two queries.
 struct Softmax {
-  float largest[2] = {-1e30f, -1e30f}, total[2] = {};
+  float largest[2] = {NO_EXPONENT, NO_EXPONENT}, total[2] = {};
 
   // Turns a tile's scores into weights, as mma operands. The sums so far must then shrink to match.
   template <int N>
@@ -46,7 +48,7 @@ DEVICE void shrink_sums(float (&sums)[N], const float (&shrink)[2]) {
 
 // Joins partial results in order. Each is a mean of values, and the logarithm of its softmax's denominator.
 struct SoftmaxMerge {
-  float largest = -1e30f, total = 0;
+  float largest = NO_EXPONENT, total = 0;
   float shrink, weight;
 
   // Takes on the next partial result, which `with` then adds column by column.

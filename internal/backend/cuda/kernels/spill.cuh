@@ -17,8 +17,6 @@ struct Spill {
   };
 
   DEVICE View view(char* memory, uint32_t used) {
-    uint32_t given;
-    asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(given));
-    return given > used ? View{reinterpret_cast<float4*>(memory + used) + threadIdx.x, THREADS} : View{local, 1};
+    return dynamic_shared_bytes() > used ? View{reinterpret_cast<float4*>(memory + used) + threadIdx.x, THREADS} : View{local, 1};
   }
 };

@@ -49,3 +49,19 @@ DEVICE void expand_fp8(char* tile, const char* landing) {
 
 // Moves an address in a tile on by runs of 16 columns. Within a panel, the move must need no carry.
 DEVICE uint32_t after_runs(uint32_t at, int runs) { return (at ^ 32 * (runs % 4)) + runs / 4 * PANEL_BYTES; }
+
+// Adds a tile's values from a column on, by mma.
+template <int N>
+DEVICE void add_values_by_mma(float (&sums)[N], const uint32_t* weights, uint32_t tile, int first) {
+  const uint32_t at = tile + first / 64 * PANEL_BYTES + swizzled(lane_id() % 16, first % 64 / 8 + lane_id() / 16);
+#pragma unroll
+  for (int i = 0; i < N / 4; i++) {
+    const int run = i % (N / 8), keys = i / (N / 8);
+    uint32_t b[4];
+    load_fragments_transposed(b, after_runs(at, run) + keys * 16 * 128);
+    mma(sums + 8 * run, weights + 4 * keys, b[0], b[1]);
+    mma(sums + 8 * run + 4, weights + 4 * keys, b[2], b[3]);
+  }
+}
+
+constexpr int SHARE = 2;  // the parts that attention.cu sums a score in

@@ -243,8 +243,11 @@ func (b *Backend) lowerAttention(l *launch.List, st *step, plan *attentionPlan, 
 	chosen, grid := variants.plain, launch.Grid{X: len(plan.items), Threads: 32 * warps}
 	grid.SharedBytes = 2*driver.SizeOf[bf16](kernels.TileKeys*plan.rowColumns) + warps*driver.SizeOf[float32](16*kernels.TileKeys)
 	switch {
-	case plan.twoPasses:
+	case plan.kernel == twoPasses:
 		plan.lowerTwoPasses(l, st, args)
+		return
+	case plan.kernel == clustersOfASegment:
+		plan.lowerSegmentClusters(l, args)
 		return
 	case plan.prompt && plan.latent:
 		plan.lowerLatentPrompt(l, st, *args)

@@ -15,7 +15,7 @@ func (p *attentionPlan) hasPairs() bool {
 }
 
 // mostIdleItems bounds those that complete a pair: one at the end, and one wherever the segments' length changes.
-func mostIdleItems(tokens int) int { return tokens/(twoPassSegments*kernels.PromptTileKeys) + 3 }
+func mostIdleItems(tokens int) int { return tokens/(fewSegments*kernels.PromptTileKeys) + 3 }
 
 // addPairedItems gives both of a pair the same tiles. The shorter one's further keys are all masked, which changes no bit.
 func (p *attentionPlan) addPairedItems() {

@@ -70,8 +70,8 @@ type attentionPlan struct {
 	unsplit bool
 	// members, unless 0, is the size of the clusters that then take the items.
 	members int
-	// twoPasses says that the step takes kernels/attention_two_passes.cu, and so has an item for each segment.
-	twoPasses bool
+	// With any kernel but blocksOfSegments, an item is one segment.
+	kernel orderedKernel
 	// paired counts the last items, which pairs of blocks take.
 	paired int
 	// mostKeys is those of a token in the longest context.
@@ -110,10 +110,11 @@ func newAttentionPlan(layout headLayout, multiprocessors int, limits backend.Lim
 		}
 	}
 	if p.mostKeys = p.keysBelow(limits.Context); ordered {
-		// Runs that find no room are not split, which is slower and gives the same bits. Those of two passes always find it.
+		// Runs that find no room are not split, which is slower and gives the same bits. Those of a few tokens always find it.
 		const scratchBytes = 128 << 20
 		parts := min(min(limits.Tokens, p.maxParts)*p.mostSegments(false), scratchBytes/driver.SizeOf[bf16](p.heads*p.valueSize))
-		p.maxParts, items = max(parts, p.twoPassItems()), max(items, p.twoPassItems())+mostIdleItems(limits.Tokens)
+		few := max(p.twoPassItems(), min(limits.Tokens, p.mostClusteredTokens())*kernels.CeilDiv(p.heads, manyQueries)*fewSegments)
+		p.maxParts, items = max(parts, few), max(items, few)+mostIdleItems(limits.Tokens)
 	}
 	p.items, p.merges = make([]kernels.AttentionItem, 0, items), make([]kernels.MergeItem, 0, limits.Tokens)
 	return p
@@ -145,8 +146,8 @@ func (p *attentionPlan) maxSplits() int { return max(p.blocks/p.headBlocks(), 1)
 // further blocks, which would wait for room, would hold back the start of the next kernels.
 func (p *attentionPlan) maxItems(tokens int) int {
 	switch {
-	case p.twoPasses:
-		return p.twoPassBlocks(tokens) * p.mostSegments(true)
+	case p.kernel != blocksOfSegments:
+		return tokens * kernels.CeilDiv(p.heads, p.blockQueries) * p.mostSegments(true)
 	case p.unsplit:
 		return tokens * p.headBlocks()
 	case 2*tokens <= p.maxSplits():
@@ -186,8 +187,11 @@ func (p *attentionPlan) update(batch *backend.Batch, st *step) {
 		p.blockQueries = p.promptQueries
 	}
 	p.packed = !fixed && tokens*p.heads >= p.blockQueries*p.multiprocessors
-	if p.twoPasses = !st.manySegments && p.twoPassBlocks(tokens) <= p.mostTwoPassBlocks(st.manyKeys); p.twoPasses {
+	switch p.kernel = p.chooseOrdered(tokens, st); p.kernel {
+	case twoPasses:
 		p.blockQueries, p.prompt, p.packed = kernels.TwoPassQueries, false, true
+	case clustersOfASegment:
+		p.blockQueries, p.prompt, p.packed = manyQueries, false, true
 	}
 	if p.blocks = p.multiprocessors; p.precedesChain && fixed && tokens == 1 && !st.manyKeys && p.decodes() {
 		if p.blocks /= 2; p.topK > 0 {
@@ -232,7 +236,7 @@ func (p *attentionPlan) split(run tokenRun, blocks, firstPart int) (parts int) {
 		unit = p.segmentKeys(run.keys)
 	}
 	units := max(kernels.CeilDiv(run.keys, unit), 1)
-	if p.twoPasses {
+	if p.kernel != blocksOfSegments {
 		blocks = units
 	}
 	if parts = blocks; p.ordered && blocks > 1 {

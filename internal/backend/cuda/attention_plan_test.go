@@ -28,7 +28,7 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 		var batch backend.Batch
 		var keys []int32 // that each token may see
 		longest := rapid.SampledFrom([]int{1, 40}).Draw(t, "longest")
-		deepest := rapid.SampledFrom([]int{300, 5000, manySegmentsFrom, context - 40}).Draw(t, "deepest")
+		deepest := rapid.SampledFrom([]int{300, 5000, fewKeys, mostTwoPassKeys, context - 40}).Draw(t, "deepest")
 		for range rapid.IntRange(1, 12).Draw(t, "sequences") {
 			s := backend.Sequence{Count: rapid.IntRange(1, longest).Draw(t, "count"), Position: rapid.IntRange(0, deepest).Draw(t, "position")}
 			batch.Sequences = append(batch.Sequences, s)
@@ -43,7 +43,7 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 		room := cap(p.items)
 		st := &step{shape: shape{sharesKeys: longest > 1, manyKeys: rapid.Bool().Draw(t, "manyKeys")}, replayable: longest == 1}
 		for _, s := range batch.Sequences {
-			st.manySegments = st.manySegments || p.hasManySegments(s.Position+s.Count)
+			st.tooDeep = st.tooDeep || p.isTooDeep(s.Position+s.Count)
 		}
 		if first := batch.Sequences[0]; !st.replayable && rapid.Bool().Draw(t, "has a long run") {
 			st.expanded = expandedRun{count: first.Count, keys: first.Position + first.Count}
@@ -80,9 +80,9 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 				}
 				if length := int(item.SegmentKeys); length != p.segmentKeys(int(keys[token])) || ordered && int(item.FirstKey)%length != 0 {
 					t.Fatalf("%+v does not keep to the segments of token %d, which has %d keys", item, token, keys[token])
-				} else if ordered && kernels.CeilDiv(int(item.EndKey), length) > p.mostSegments(p.twoPasses) {
+				} else if ordered && kernels.CeilDiv(int(item.EndKey), length) > p.mostSegments(p.kernel != blocksOfSegments) {
 					t.Fatalf("%+v has too many segments", item)
-				} else if tiles := kernels.CeilDiv(int(item.EndKey-item.FirstKey), kernels.TileKeys); p.twoPasses && !counted && (tiles > p.segmentTiles() || len(p.items) > p.twoPassItems()) {
+				} else if tiles := kernels.CeilDiv(int(item.EndKey-item.FirstKey), kernels.TileKeys); p.kernel == twoPasses && !counted && (tiles > p.segmentTiles() || len(p.items) > p.twoPassItems()) {
 					t.Fatalf("the weights of %+v, among %d items, have no room", item, len(p.items))
 				}
 				at.key, at.part = item.EndKey, at.part+1

@@ -36,6 +36,9 @@ func (c *chainer) besideAttention(records []launch.Record, op int) earlyStart {
 	if i := lastAttention(records, op); i >= 0 && 4*records[i].Grid.Blocks() <= 3*c.blocks {
 		return earlyStart{records: 2, blocks: min(c.blocks-records[i].Grid.Blocks(), c.blocks*5/8)}
 	}
+	if i := lastLaunch(records, op, kernels.ID(kernels.AttendSegmentInCluster)); i >= 0 && 2*records[i].Grid.Blocks() <= c.blocks {
+		return earlyStart{records: 2, blocks: c.blocks - records[i].Grid.Blocks()}
+	}
 	// The grids of two passes are mostly padding.
 	if lastLaunch(records, op, kernels.ID(kernels.SumValues)) >= 0 {
 		return earlyStart{records: 2, blocks: c.blocks * 5 / 8}
@@ -58,7 +61,7 @@ func (ch *chain) follow(records []launch.Record, op int) {
 	if merge := argsAt(records, last, kernels.MergePolledStripes); merge != nil && ch.pollFor(&merge.Out, &merge.OutStride, merge.Heads, merge.Layout.ValueSize) {
 		merge.Mailed = 1
 	}
-	merge, ordered := argsAt(records, last, kernels.MergeAttentionInOrder), argsAt(records, max(last-1, 0), kernels.SumValues)
+	merge, ordered := argsAt(records, last, kernels.MergeAttentionInOrder), cmp.Or(argsAt(records, max(last-1, 0), kernels.SumValues), argsAt(records, max(last-1, 0), kernels.AttendSegmentInCluster))
 	if merge != nil && ordered != nil && ch.pollFor(&merge.Out, &merge.OutStride, merge.Heads, merge.ValueSize) {
 		ordered.Out, ordered.OutStride = merge.Out, merge.OutStride
 	}

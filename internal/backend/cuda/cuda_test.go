@@ -59,20 +59,20 @@ const thinFlash = "flash,hidden=256,dense=2,moe=0,dense-width=256,vocabulary=512
 func TestDeterministicAtDepth(t *testing.T) {
 	eachVariant(t, func(t *testing.T, device *Backend) {
 		t.Run("dense", func(t *testing.T) {
-			modeltest.DeterministicAtDepth(t, device, thinFlash, 4096, 8192, 16384, manySegmentsFrom)
+			modeltest.DeterministicAtDepth(t, device, thinFlash, 3840, fewKeys, 16384, mostTwoPassKeys, 76800)
 		})
 		t.Run("fp8", func(t *testing.T) {
-			modeltest.DeterministicAtDepth(t, modeltest.With(device, func(o *backend.Options) { o.FP8Cache = true }), thinFlash, 2048, 4096, 16384)
+			modeltest.DeterministicAtDepth(t, modeltest.With(device, func(o *backend.Options) { o.FP8Cache = true }), thinFlash, 2048, 3840, fewKeys, 16384)
 		})
 		t.Run("sparse", func(t *testing.T) {
 			modeltest.DeterministicAtDepth(t, device, "tiny,heads=40,dense=2,moe=0,top-k=2048,context=8192", 2048, 4096)
 		})
 		t.Run("grouped", func(t *testing.T) {
-			modeltest.DeterministicAtDepth(t, device, "tiny-qwen,moe=2,interval=1,context=16384", 1024, 8192, 12288)
+			modeltest.DeterministicAtDepth(t, device, "tiny-qwen,moe=2,interval=1,context=32768", 1024, 2560, 16384)
 		})
 	})
 	t.Run("split cache", func(t *testing.T) {
-		modeltest.DeterministicAtDepth(t, splitRanks(t, 2, 2), thinFlash, 512, 8192, 16384)
+		modeltest.DeterministicAtDepth(t, splitRanks(t, 2, 2), thinFlash, 512, 7680, 2*fewKeys)
 	})
 }
 

@@ -34,8 +34,8 @@ type shape struct {
 	pairs bool
 	// manyKeys says that its tokens attend to more than fewKeys of a stripe in all, and that some sequence is not short.
 	manyKeys bool
-	// manySegments says that ordered attention cannot take two passes.
-	manySegments bool
+	// tooDeep says that ordered attention cannot take two passes.
+	tooDeep bool
 }
 
 // A step is what lowering knows of the batch.
@@ -138,7 +138,7 @@ func (e *executor) describe(batch *backend.Batch, f *flight) []byte {
 	stripes := max(e.stripe.Degree, 1)
 	st.manyKeys = keys > fewKeys*stripes && st.longest > shortKeys*stripes
 	for _, plan := range e.plans {
-		st.manySegments = st.manySegments || plan.hasManySegments(st.longest)
+		st.tooDeep = st.tooDeep || plan.isTooDeep(st.longest)
 	}
 	st.sliced = e.slicesRows && e.collectives.Slices(count) && !e.backend.unfused
 	if e.expands && !st.replayable {

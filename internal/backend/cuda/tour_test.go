@@ -24,7 +24,7 @@ func TestTour(t *testing.T) {
 		// Loading runs the first on another stream, the next needs a profile, and the others need Hopper.
 		delete(unseen, "pack_matrix")
 		delete(unseen, "timestamp")
-		for _, name := range []string{"gemm_loaded", "score_prompt_positions", "attend_latent_prompt", "attend_latent_in_pairs", "arrange_keys", "attend_heads_256_prompt", "transpose_matrices", "join_queries", "gather_latents"} {
+		for _, name := range []string{"gemm_loaded", "score_prompt_positions", "attend_latent_prompt", "attend_latent_in_pairs", "arrange_keys", "attend_segment_in_cluster", "attend_heads_256_prompt", "transpose_matrices", "join_queries", "gather_latents"} {
 			unseen[name] = device.modules.Hopper()
 		}
 		unseen["gemm"] = !device.modules.Hopper()
@@ -80,7 +80,14 @@ func tour(t *testing.T, device *Backend, prog *program.Program, options backend.
 	for i := range sequence.Pages {
 		sequence.Pages[i] = int32(i)
 	}
-	for _, sequence.Count = range []int{200, 40, 20, 7, 4, 2, 1} {
+	steps := []struct{ count, depth int }{{count: 200}, {count: 40}, {count: 20}, {count: 7}, {count: 4}, {count: 2}, {count: 1}}
+	if e.expands && options.Deterministic {
+		steps = append(steps, []struct{ count, depth int }{{3, fewKeys / 2}, {1, fewKeys}}...)
+	}
+	for _, step := range steps {
+		if sequence.Count = step.count; step.depth > 0 { // in a context that repeats the full pages
+			sequence.Position, sequence.Pages = step.depth, append(slices.Repeat(sequence.Pages[:4], step.depth/program.PageSize/4), 4)
+		}
 		sequence.Settled = sequence.Position + sequence.Count
 		batch := &backend.Batch{Sequences: []backend.Sequence{sequence}, Outputs: []backend.Output{{
 			Token: sequence.Count - 1, Top: 2, Sampling: backend.Sampling{Temperature: 1, TopK: 40, TopP: 0.5},

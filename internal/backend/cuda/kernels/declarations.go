@@ -10,105 +10,106 @@ import (
 
 // The kernels.
 const (
-	AbsorbAndScore        Kernel[AbsorbingScoringArgs] = 0
-	AbsorbQueries         Kernel[QueryAbsorptionArgs]  = 1
-	AttendLatent          Kernel[AttentionArgs]        = 2
-	AttendHeads64         Kernel[AttentionArgs]        = 3
-	AttendHeads128        Kernel[AttentionArgs]        = 4
-	AttendHeads256        Kernel[AttentionArgs]        = 5
-	AttendLatentOrdered   Kernel[AttentionArgs]        = 6
-	AttendHeads64Ordered  Kernel[AttentionArgs]        = 7
-	AttendHeads128Ordered Kernel[AttentionArgs]        = 8
-	AttendHeads256Ordered Kernel[AttentionArgs]        = 9
-	AttendLatentDecode    Kernel[AttentionArgs]        = 10
-	AttendLatentCluster   Kernel[AttentionArgs]        = 11
-	AttendLatentPrompt    Kernel[AttentionArgs]        = 12
-	AttendLatentInPairs   Kernel[AttentionArgs]        = 13
-	ArrangeKeys           Kernel[KeyArrangingArgs]     = 14
-	AttendHeads256Prompt  Kernel[AttentionArgs]        = 15
-	WeighKeys             Kernel[AttentionArgs]        = 16
-	SumValues             Kernel[AttentionArgs]        = 17
-	CacheLatent           Kernel[LatentRowsArgs]       = 18
-	CacheHeads            Kernel[HeadRowsArgs]         = 19
-	WaitForRanks          Kernel[WaitArgs]             = 20
-	PollingAllReduce      Kernel[PollingArgs]          = 21
-	BroadcastRows         Kernel[SendingArgs]          = 22
-	BroadcastBeside       Kernel[SendingArgs]          = 23
-	ScatterColumns        Kernel[SendingArgs]          = 24
-	ReduceSlice           Kernel[ReductionArgs]        = 25
-	FinishAllReduce       Kernel[SummingArgs]          = 26
-	FinishAllGather       Kernel[GatheringArgs]        = 27
-	PrepareDeltaChunks    Kernel[DeltaRuleArgs]        = 28
-	DeltaRuleChunks       Kernel[DeltaRuleArgs]        = 29
-	FinishDeltaChunks     Kernel[DeltaRuleArgs]        = 30
-	DeltaRuleSteps        Kernel[DeltaRuleArgs]        = 31
-	TransposeMatrices     Kernel[TranspositionArgs]    = 32
-	JoinQueries           Kernel[QueryJoiningArgs]     = 33
-	GatherLatents         Kernel[LatentGatheringArgs]  = 34
-	ExcludeGroups         Kernel[GroupExclusionArgs]   = 35
-	GEMM                  Kernel[ProductArgs]          = 36
-	GEMMCluster           Kernel[ProductArgs]          = 37
-	GEMMFew               Kernel[PartialProductArgs]   = 38
-	AddPartialProducts    Kernel[PartialProductArgs]   = 39
-	GEMMGeneral           Kernel[ProductArgs]          = 40
-	GEMMHeld              Kernel[ProductArgs]          = 41
-	GEMMLoaded            Kernel[ProductArgs]          = 42
-	GEMMSplitK            Kernel[ProductArgs]          = 43
-	GEMMThin              Kernel[ProductArgs]          = 44
-	GEMMThinFew           Kernel[ProductArgs]          = 45
-	GEMV                  Kernel[ProductArgs]          = 46
-	GEMVBatchGeneral      Kernel[ProductArgs]          = 47
-	GEMVChain             Kernel[ChainArgs]            = 48
-	GEMVChainBatch        Kernel[ChainArgs]            = 49
-	GEMVGeneral           Kernel[ProductArgs]          = 50
-	GEMVMixture           Kernel[MixtureArgs]          = 51
-	GEMVNarrow            Kernel[ProductArgs]          = 52
-	NormaliseRows         Kernel[NormalisationArgs]    = 53
-	CacheIndex            Kernel[IndexRowsArgs]        = 54
-	ScorePositions        Kernel[ScoringArgs]          = 55
-	ScoreTokenPositions   Kernel[ScoringArgs]          = 56
-	ScorePairPositions    Kernel[ScoringArgs]          = 57
-	ScorePromptPositions  Kernel[ScoringArgs]          = 58
-	MergeAttention        Kernel[MergeArgs]            = 59
-	MergeAttentionFew     Kernel[MergeArgs]            = 60
-	MergeAttentionInOrder Kernel[MergeArgs]            = 61
-	MergeStripes          Kernel[StripeMergeArgs]      = 62
-	MergePolledStripes    Kernel[StripeMergeArgs]      = 63
-	SendToHost            Kernel[HostRequestArgs]      = 64
-	AddHostResults        Kernel[HostResultsArgs]      = 65
-	PackMatrix            Kernel[PackingArgs]          = 66
-	CopyPages             Kernel[PageCopyArgs]         = 67
-	PoolBlocks            Kernel[PoolingArgs]          = 68
-	ExpandBlocks          Kernel[BlockExpansionArgs]   = 69
-	MultiplyRouterParts   Kernel[RouterProductArgs]    = 70
-	RouteFromParts        Kernel[PartedRoutingArgs]    = 71
-	Route                 Kernel[RoutingArgs]          = 72
-	GroupSlots            Kernel[GroupingArgs]         = 73
-	ScatterRows           Kernel[RowSlicesArgs]        = 74
-	BroadcastSlice        Kernel[RowSlicesArgs]        = 75
-	ReceiveSlices         Kernel[RowSlicesArgs]        = 76
-	Embed                 Kernel[EmbeddingArgs]        = 77
-	CopyRows              Kernel[RowCopyArgs]          = 78
-	GateHeads             Kernel[HeadGatingArgs]       = 79
-	CombineExperts        Kernel[CombinationArgs]      = 80
-	Timestamp             Kernel[ClockArgs]            = 81
-	SurveyLogits          Kernel[SamplingArgs]         = 82
-	Sample                Kernel[SamplingArgs]         = 83
-	ShortlistPositions    Kernel[SelectingArgs]        = 84
-	SelectPositions       Kernel[SelectingArgs]        = 85
-	ProposeHeads          Kernel[HeadProposingArgs]    = 86
-	MergeHeads            Kernel[HeadMergingArgs]      = 87
-	ProposePositions      Kernel[ProposingArgs]        = 88
-	MergeProposals        Kernel[MergingArgs]          = 89
-	KeepWinners           Kernel[MergingArgs]          = 90
-	StartStep             Kernel[StepStartArgs]        = 91
-	SpreadStreams         Kernel[StreamsArgs]          = 92
-	ReadStreams           Kernel[StreamsArgs]          = 93
-	WriteStreams          Kernel[StreamsArgs]          = 94
+	AbsorbAndScore         Kernel[AbsorbingScoringArgs] = 0
+	AbsorbQueries          Kernel[QueryAbsorptionArgs]  = 1
+	AttendLatent           Kernel[AttentionArgs]        = 2
+	AttendHeads64          Kernel[AttentionArgs]        = 3
+	AttendHeads128         Kernel[AttentionArgs]        = 4
+	AttendHeads256         Kernel[AttentionArgs]        = 5
+	AttendLatentOrdered    Kernel[AttentionArgs]        = 6
+	AttendHeads64Ordered   Kernel[AttentionArgs]        = 7
+	AttendHeads128Ordered  Kernel[AttentionArgs]        = 8
+	AttendHeads256Ordered  Kernel[AttentionArgs]        = 9
+	AttendLatentDecode     Kernel[AttentionArgs]        = 10
+	AttendLatentCluster    Kernel[AttentionArgs]        = 11
+	AttendLatentPrompt     Kernel[AttentionArgs]        = 12
+	AttendLatentInPairs    Kernel[AttentionArgs]        = 13
+	ArrangeKeys            Kernel[KeyArrangingArgs]     = 14
+	AttendHeads256Prompt   Kernel[AttentionArgs]        = 15
+	AttendSegmentInCluster Kernel[AttentionArgs]        = 16
+	WeighKeys              Kernel[AttentionArgs]        = 17
+	SumValues              Kernel[AttentionArgs]        = 18
+	CacheLatent            Kernel[LatentRowsArgs]       = 19
+	CacheHeads             Kernel[HeadRowsArgs]         = 20
+	WaitForRanks           Kernel[WaitArgs]             = 21
+	PollingAllReduce       Kernel[PollingArgs]          = 22
+	BroadcastRows          Kernel[SendingArgs]          = 23
+	BroadcastBeside        Kernel[SendingArgs]          = 24
+	ScatterColumns         Kernel[SendingArgs]          = 25
+	ReduceSlice            Kernel[ReductionArgs]        = 26
+	FinishAllReduce        Kernel[SummingArgs]          = 27
+	FinishAllGather        Kernel[GatheringArgs]        = 28
+	PrepareDeltaChunks     Kernel[DeltaRuleArgs]        = 29
+	DeltaRuleChunks        Kernel[DeltaRuleArgs]        = 30
+	FinishDeltaChunks      Kernel[DeltaRuleArgs]        = 31
+	DeltaRuleSteps         Kernel[DeltaRuleArgs]        = 32
+	TransposeMatrices      Kernel[TranspositionArgs]    = 33
+	JoinQueries            Kernel[QueryJoiningArgs]     = 34
+	GatherLatents          Kernel[LatentGatheringArgs]  = 35
+	ExcludeGroups          Kernel[GroupExclusionArgs]   = 36
+	GEMM                   Kernel[ProductArgs]          = 37
+	GEMMCluster            Kernel[ProductArgs]          = 38
+	GEMMFew                Kernel[PartialProductArgs]   = 39
+	AddPartialProducts     Kernel[PartialProductArgs]   = 40
+	GEMMGeneral            Kernel[ProductArgs]          = 41
+	GEMMHeld               Kernel[ProductArgs]          = 42
+	GEMMLoaded             Kernel[ProductArgs]          = 43
+	GEMMSplitK             Kernel[ProductArgs]          = 44
+	GEMMThin               Kernel[ProductArgs]          = 45
+	GEMMThinFew            Kernel[ProductArgs]          = 46
+	GEMV                   Kernel[ProductArgs]          = 47
+	GEMVBatchGeneral       Kernel[ProductArgs]          = 48
+	GEMVChain              Kernel[ChainArgs]            = 49
+	GEMVChainBatch         Kernel[ChainArgs]            = 50
+	GEMVGeneral            Kernel[ProductArgs]          = 51
+	GEMVMixture            Kernel[MixtureArgs]          = 52
+	GEMVNarrow             Kernel[ProductArgs]          = 53
+	NormaliseRows          Kernel[NormalisationArgs]    = 54
+	CacheIndex             Kernel[IndexRowsArgs]        = 55
+	ScorePositions         Kernel[ScoringArgs]          = 56
+	ScoreTokenPositions    Kernel[ScoringArgs]          = 57
+	ScorePairPositions     Kernel[ScoringArgs]          = 58
+	ScorePromptPositions   Kernel[ScoringArgs]          = 59
+	MergeAttention         Kernel[MergeArgs]            = 60
+	MergeAttentionFew      Kernel[MergeArgs]            = 61
+	MergeAttentionInOrder  Kernel[MergeArgs]            = 62
+	MergeStripes           Kernel[StripeMergeArgs]      = 63
+	MergePolledStripes     Kernel[StripeMergeArgs]      = 64
+	SendToHost             Kernel[HostRequestArgs]      = 65
+	AddHostResults         Kernel[HostResultsArgs]      = 66
+	PackMatrix             Kernel[PackingArgs]          = 67
+	CopyPages              Kernel[PageCopyArgs]         = 68
+	PoolBlocks             Kernel[PoolingArgs]          = 69
+	ExpandBlocks           Kernel[BlockExpansionArgs]   = 70
+	MultiplyRouterParts    Kernel[RouterProductArgs]    = 71
+	RouteFromParts         Kernel[PartedRoutingArgs]    = 72
+	Route                  Kernel[RoutingArgs]          = 73
+	GroupSlots             Kernel[GroupingArgs]         = 74
+	ScatterRows            Kernel[RowSlicesArgs]        = 75
+	BroadcastSlice         Kernel[RowSlicesArgs]        = 76
+	ReceiveSlices          Kernel[RowSlicesArgs]        = 77
+	Embed                  Kernel[EmbeddingArgs]        = 78
+	CopyRows               Kernel[RowCopyArgs]          = 79
+	GateHeads              Kernel[HeadGatingArgs]       = 80
+	CombineExperts         Kernel[CombinationArgs]      = 81
+	Timestamp              Kernel[ClockArgs]            = 82
+	SurveyLogits           Kernel[SamplingArgs]         = 83
+	Sample                 Kernel[SamplingArgs]         = 84
+	ShortlistPositions     Kernel[SelectingArgs]        = 85
+	SelectPositions        Kernel[SelectingArgs]        = 86
+	ProposeHeads           Kernel[HeadProposingArgs]    = 87
+	MergeHeads             Kernel[HeadMergingArgs]      = 88
+	ProposePositions       Kernel[ProposingArgs]        = 89
+	MergeProposals         Kernel[MergingArgs]          = 90
+	KeepWinners            Kernel[MergingArgs]          = 91
+	StartStep              Kernel[StepStartArgs]        = 92
+	SpreadStreams          Kernel[StreamsArgs]          = 93
+	ReadStreams            Kernel[StreamsArgs]          = 94
+	WriteStreams           Kernel[StreamsArgs]          = 95
 )
 
 // Count is the number of kernels.
-const Count = 95
+const Count = 96
 
 var table = [Count]entry{
 	{"absorb_and_score", "absorb_and_score", reflect.TypeFor[AbsorbingScoringArgs]()},
@@ -127,6 +128,7 @@ var table = [Count]entry{
 	{"attend_latent_in_pairs", "attention_latent_prompt", reflect.TypeFor[AttentionArgs]()},
 	{"arrange_keys", "attention_latent_prompt", reflect.TypeFor[KeyArrangingArgs]()},
 	{"attend_heads_256_prompt", "attention_prompt", reflect.TypeFor[AttentionArgs]()},
+	{"attend_segment_in_cluster", "attention_segment_cluster", reflect.TypeFor[AttentionArgs]()},
 	{"weigh_keys", "attention_two_passes", reflect.TypeFor[AttentionArgs]()},
 	{"sum_values", "attention_two_passes", reflect.TypeFor[AttentionArgs]()},
 	{"cache_latent", "cache", reflect.TypeFor[LatentRowsArgs]()},
@@ -238,6 +240,12 @@ const (
 	PromptPanelBytes       = PromptTileKeys * 128
 	HeadsPromptSharedBytes = 24 * PromptPanelBytes
 	HeadsPromptQueries     = 128
+)
+
+// From attention_segment_cluster.cu.
+const (
+	SegmentMembers            = 4
+	SegmentClusterSharedBytes = 227344
 )
 
 // From attention_two_passes.cu.

@@ -47,9 +47,6 @@ struct Turn {
   }
 };
 
-// Tells the compiler that a value is the same across the warp.
-DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
-
 // What is worked out from this cannot be hoisted out of a loop and then spilled. A load of local memory would wait behind the copies.
 struct Thread {
   uint32_t index;

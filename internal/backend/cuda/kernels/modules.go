@@ -123,7 +123,7 @@ func (m *Modules) loadModule(name string, ids []ID) (module driver.Handle, err e
 // SharedBytes returns the most dynamic shared memory that a launch of the kernel may ask for.
 func (m *Modules) SharedBytes(id ID) int {
 	switch id {
-	case ID(GEMMLoaded), ID(GEMMSplitK), ID(GEMMGeneral), ID(GEMMFew), ID(ScorePromptPositions), ID(AttendLatentPrompt), ID(AttendLatentInPairs), ID(SumValues), ID(AttendHeads256Prompt),
+	case ID(GEMMLoaded), ID(GEMMSplitK), ID(GEMMGeneral), ID(GEMMFew), ID(ScorePromptPositions), ID(AttendLatentPrompt), ID(AttendLatentInPairs), ID(AttendSegmentInCluster), ID(SumValues), ID(AttendHeads256Prompt),
 		ID(AttendLatentOrdered), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered), ID(AttendHeads256Ordered):
 		return MaxSharedBytes + m.SpillBytes
 	case ID(GEMV), ID(GEMVGeneral), ID(GEMVBatchGeneral), ID(GEMVNarrow), ID(GEMM), ID(GEMMThin), ID(GEMMThinFew), ID(GEMMHeld),

@@ -8,9 +8,9 @@ import (
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 )
 
-// fewSegments is the most that a token of latent attention has, where a decode step shares each out over blocks. The clusters of two
+// A token's ordered attention has up to manySegments, or fewSegments where a decode step shares each out over blocks. The clusters of two
 // tokens' segments then just fit on an H100.
-const fewSegments = 15
+const fewSegments, manySegments = 15, 64
 
 // An orderedKernel says which kernels an ordered step of latent attention takes.
 type orderedKernel int
@@ -27,7 +27,7 @@ func (p *attentionPlan) isUncut() bool { return p.ordered && p.topK > 0 && p.str
 // segmentKeys returns the length of the segments of a token with so many keys. kernels/attention.cu says what they are for.
 func (p *attentionPlan) segmentKeys(keys int) int {
 	const endless, shortUpTo = 1 << 28, 2560
-	shortest, most := 256, kernels.MostSegments
+	shortest, most := 256, manySegments
 	switch {
 	case !p.ordered || p.isUncut():
 		return endless
@@ -64,7 +64,7 @@ func (p *attentionPlan) mostSegments(few bool) int {
 	case few || p.latent && p.segments(p.mostKeys) <= fewSegments:
 		return fewSegments
 	}
-	return kernels.MostSegments
+	return manySegments
 }
 
 // mostClusteredBlocks is the most blocks of queries for which clusters end sooner than a block for each segment.

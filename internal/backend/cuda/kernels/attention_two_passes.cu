@@ -126,7 +126,7 @@ struct Stage {
 };
 
 // The launch's shared memory says which number of stages there is.
-EXPORT constexpr int STAGE_BYTES = 26112, FEW_STAGES = 3, MANY_STAGES = 8;
+EXPORT constexpr int STAGE_BYTES = 26112, FEW_STAGES = 3, MANY_STAGES = 6;
 static_assert(sizeof(Stage) == STAGE_BYTES);
 
 template <int STAGES>

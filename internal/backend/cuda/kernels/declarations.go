@@ -256,7 +256,7 @@ const (
 	FP8LandingBytes     = 24576
 	StageBytes          = 26112
 	FewStages           = 3
-	ManyStages          = 8
+	ManyStages          = 6
 )
 
 // From chain.cuh.
@@ -463,7 +463,6 @@ const (
 // From merge.cu.
 const (
 	FewMergeLoads = 6
-	MostSegments  = 64
 )
 
 // From mixture.cuh.

@@ -126,45 +126,48 @@ KERNEL_WITHIN(48, merge_attention_few, Merge) {
   if (item.parts == 0) pdl_wait();
 }
 
-// The most segments of a token's ordered attention.
-EXPORT constexpr int MOST_SEGMENTS = 64;
-
 // Gives the bits of merge_attention, but sooner. Only the chain of additions has to be in order: the parts' loads and weights are done
-// side by side. Grid: items, heads, runs of 128 columns.
+// side by side. Each warp works alone. Grid: items, heads, runs of 128 columns.
 KERNEL(128, merge_attention_in_order, Merge) {
-  __shared__ __align__(16) uint16_t means[MOST_SEGMENTS][128];
-  __shared__ float2 factors[128];
+  constexpr int PARTS = 16;  // at a time
   pdl_launch_dependents();
   const MergeItem item = args.items[blockIdx.x];
-  const int head = blockIdx.y, first_column = 128 * blockIdx.z, piece = 8 * (threadIdx.x % 16), column = first_column + threadIdx.x;
+  const int lane = lane_id(), head = blockIdx.y, column = 128 * blockIdx.z + threadIdx.x, means_apart = args.heads * args.value_size;
+  const size_t first_row = static_cast<size_t>(item.part) * args.heads + head;
   const Destination to(args, item.token, head, column);
-  const auto row = [&](int part) { return static_cast<size_t>(item.part + part) * args.heads + head; };
-  pdl_wait();
-  if (item.parts == 0) return;
-  for (int part = threadIdx.x / 16; part < item.parts; part += 8)
-    copy_async<false>(shared_address(&means[part][piece]), args.partial + row(part) * args.value_size + first_column + piece, first_column + piece < args.value_size);
-  commit_copies();
-
-  // Thread i weighs part i against the largest exponent before it.
-  const float exponent = threadIdx.x < item.parts ? args.partial_weight[row(threadIdx.x)] : -INFINITY;
-  float through = exponent;
+  // A first turn, which has no parts, brings the code to the instruction cache.
+#pragma unroll 1
+  for (int turn = 0; turn < 2; turn++) {
+    const uint16_t* means = kept(reinterpret_cast<const uint16_t*>(args.partial) + first_row * args.value_size + min(column, args.value_size - 1));
+    const float* exponents = kept(args.partial_weight + first_row + lane * args.heads);
+    if (turn) pdl_wait();
+    SoftmaxMerge merged;
+    float sum = 0;
+    int left = turn * item.parts;
+#pragma unroll 1
+    do {
+      const float exponent = lane < min(left, PARTS) ? *exponents : -INFINITY;
+      uint32_t loaded[PARTS];
 #pragma unroll
-  for (int step = 1; step < 32; step *= 2) through = fmaxf(through, __shfl_up_sync(ALL_LANES, through, step));
-  const float each_warp = from_each_warp(__shfl_sync(ALL_LANES, through, 31), -INFINITY), earlier = __shfl_up_sync(ALL_LANES, through, 1);
-  SoftmaxMerge mine, merged;
-  mine.largest = fmaxf(fmaxf(NO_EXPONENT, warp_max(lane_id() < warp_id() ? each_warp : -INFINITY)), lane_id() > 0 ? earlier : -INFINITY);
-  mine.next(exponent);
-  factors[threadIdx.x] = {mine.shrink, mine.weight};
-  merged.largest = fmaxf(NO_EXPONENT, warp_max(each_warp));
-  await_copies<0>();
-  __syncthreads();
-  float sum = 0;
-#pragma unroll 8
-  for (int part = 0; part < item.parts; part++) {
-    merged.shrink = factors[part].x, merged.weight = factors[part].y;
-    merged.total = merged.with(merged.total, 1), sum = merged.with(sum, first_of(means[part][threadIdx.x]));
+      for (int i = 0; i < PARTS; i++) loaded[i] = i < left ? means[i * means_apart] : 0;
+      // Lane i weighs part i against the largest exponent before it.
+      float through = fmaxf(merged.largest, exponent);
+#pragma unroll
+      for (int step = 1; step < PARTS; step *= 2) through = fmaxf(through, __shfl_up_sync(ALL_LANES, through, step));
+      const float earlier = __shfl_up_sync(ALL_LANES, through, 1);
+      SoftmaxMerge own = {lane > 0 ? earlier : merged.largest};
+      own.next(exponent);
+      merged.largest = __shfl_sync(ALL_LANES, through, PARTS - 1);
+#pragma unroll
+      for (int i = 0; i < PARTS; i++) {
+        merged.shrink = __shfl_sync(ALL_LANES, own.shrink, i), merged.weight = __shfl_sync(ALL_LANES, own.weight, i);
+        merged.total = merged.with(merged.total, 1), sum = merged.with(sum, first_of(loaded[i]));
+      }
+      exponents += turn * PARTS * args.heads, means += turn * PARTS * means_apart;
+    } while ((left -= PARTS) > 0);
+    const float mean = sum * merged.normaliser();
+    const uint32_t pair = never_zero(make_pair(mean, __shfl_down_sync(ALL_LANES, mean, 1)));
+    const bool writes = turn * item.parts > 0 && column < args.value_size && column % 2 == 0;
+    store_if(to.mean, pair, writes), store_if(to.exponent, args.partials.word(__float_as_uint(merged.exponent())), writes && to.exponent);
   }
-  const float mean = sum * merged.normaliser();
-  const uint32_t pair = never_zero(make_pair(mean, __shfl_down_sync(ALL_LANES, mean, 1)));
-  if (column < args.value_size && column % 2 == 0) *reinterpret_cast<uint32_t*>(to.mean) = pair, to.write_exponent(args, merged);
 }

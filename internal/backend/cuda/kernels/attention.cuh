@@ -7,6 +7,8 @@
 #include "stripe.cuh"
 #include "tile.cuh"
 
+EXPORT constexpr int PROMPT_TILE_KEYS = 64, PROMPT_PANEL_BYTES = PROMPT_TILE_KEYS * 128;  // of Hopper's kernels for prompts
+
 // A block's work. The host plans them, and pads the list with empty ones.
 struct AttentionItem {
   int token, tokens;  // consecutive tokens of one sequence

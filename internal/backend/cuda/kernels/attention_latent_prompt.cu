@@ -60,13 +60,13 @@ struct KeyArranging {
 };
 
 // Copies a sequence's keys out of their pages, as they will lie in the slots. Grid: tiles.
-KERNEL(8 * KEYS, arrange_keys, KeyArranging) {
-  const int row = threadIdx.x / 8, piece = threadIdx.x % 8, key = KEYS * blockIdx.x + row;
+KERNEL(8 * PROMPT_TILE_KEYS, arrange_keys, KeyArranging) {
+  const int row = threadIdx.x / 8, piece = threadIdx.x % 8, key = PROMPT_TILE_KEYS * blockIdx.x + row;
   const char* const from = key < args.count ? args.cache + row_offset(args.stripe.cache_row(args.table, key), args.row_bytes) : nullptr;
   pdl_begin();
   uint4 pieces[PANELS];
 #pragma unroll
   for (int i = 0; i < PANELS; i++) pieces[i] = from && 128 * i < args.row_bytes ? reinterpret_cast<const uint4*>(from)[8 * i + piece] : uint4{};
 #pragma unroll
-  for (int i = 0; i < PANELS; i++) *reinterpret_cast<uint4*>(args.tiles + row_offset(blockIdx.x, ARRANGED_TILE_BYTES) + i * WIDE_PANEL_BYTES + swizzled(row, piece)) = pieces[i];
+  for (int i = 0; i < PANELS; i++) *reinterpret_cast<uint4*>(args.tiles + row_offset(blockIdx.x, ARRANGED_TILE_BYTES) + i * PROMPT_PANEL_BYTES + swizzled(row, piece)) = pieces[i];
 }

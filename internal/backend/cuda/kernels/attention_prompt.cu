@@ -3,7 +3,6 @@
 #include "attention.cuh"
 #include "wgmma.cuh"
 
-EXPORT constexpr int PROMPT_TILE_KEYS = 64, PROMPT_PANEL_BYTES = PROMPT_TILE_KEYS * 128;
 EXPORT constexpr int HEADS_PROMPT_SHARED_BYTES = 24 * PROMPT_PANEL_BYTES, HEADS_PROMPT_QUERIES = 128;
 static_assert(HEADS_PROMPT_SHARED_BYTES <= 224 << 10 && HEADS_PROMPT_QUERIES == 2 * 64);
 

@@ -228,6 +228,12 @@ const (
 	PageSize = 64
 )
 
+// From attention.cuh.
+const (
+	PromptTileKeys   = 64
+	PromptPanelBytes = PromptTileKeys * 128
+)
+
 // From attention_decode.cu.
 const (
 	DecodeThreads     = 288
@@ -236,8 +242,6 @@ const (
 
 // From attention_prompt.cu.
 const (
-	PromptTileKeys         = 64
-	PromptPanelBytes       = PromptTileKeys * 128
 	HeadsPromptSharedBytes = 24 * PromptPanelBytes
 	HeadsPromptQueries     = 128
 )

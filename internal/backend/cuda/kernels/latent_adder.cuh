@@ -30,8 +30,8 @@ struct Lookup {
     const KeyTable keys = args.keys_of(item, state.tokens[index]);
     const int own = Thread().own_row(), end_key = uniform(item.end_key);
     const bool queries = first_key < 0;
-    const Filling filling = {queries ? index : Filling::KEYS, PAIRED ? first_key / KEYS : keys.row(entry, first_key + own)};
-    first_key = queries ? uniform(item.first_key) : first_key + KEYS;
+    const Filling filling = {queries ? index : Filling::KEYS, PAIRED ? first_key / PROMPT_TILE_KEYS : keys.row(entry, first_key + own)};
+    first_key = queries ? uniform(item.first_key) : first_key + PROMPT_TILE_KEYS;
     if (!PAIRED) entry = keys.entry(first_key + own, end_key);
     if (queries || first_key < end_key) return filling;
     first_key = -1;
@@ -51,8 +51,8 @@ struct Adder {
   int half;
   Turn turn = {0, 1};  // The first round only fills the slots.
 
-  DEVICE uint32_t tile() const { return shared_address(memory) + turn.slot * PANELS * WIDE_PANEL_BYTES; }
-  DEVICE uint32_t values() const { return tile() + half * HALF_PANELS * WIDE_PANEL_BYTES; }
+  DEVICE uint32_t tile() const { return shared_address(memory) + turn.slot * PANELS * PROMPT_PANEL_BYTES; }
+  DEVICE uint32_t values() const { return tile() + half * HALF_PANELS * PROMPT_PANEL_BYTES; }
   DEVICE SlotState& slot() const { return state.slots[turn.slot]; }
 
   // source(row) gives one of the warp's rows, if it is real.
@@ -65,9 +65,9 @@ struct Adder {
         const int row = 4 * i + me.lane() / 8;
         bool real;
         const char* const piece = source(row, real) + 128 * first_panel + 16 * (me.lane() % 8);
-        const uint32_t to = tile() + first_panel * WIDE_PANEL_BYTES + swizzled(me.first_row() + row, me.lane() % 8);
+        const uint32_t to = tile() + first_panel * PROMPT_PANEL_BYTES + swizzled(me.first_row() + row, me.lane() % 8);
 #pragma unroll
-        for (int panel = 0; panel < panels; panel++) copy_or_clear_async(to + panel * WIDE_PANEL_BYTES, piece + 128 * panel, real && wanted);
+        for (int panel = 0; panel < panels; panel++) copy_or_clear_async(to + panel * PROMPT_PANEL_BYTES, piece + 128 * panel, real && wanted);
       }
     };
     copy(half * HALF_PANELS, HALF_PANELS, true);
@@ -78,7 +78,7 @@ struct Adder {
   // Each block of the pair reads its share of the half for both.
   DEVICE void copy_for_pair(const Attention& args, int index) const {
     SplitBarrier& landed = slot().landed[half];
-    const int bytes = (HALF_PANELS + half) * WIDE_PANEL_BYTES, share = bytes / PAIR, at = half * HALF_PANELS * WIDE_PANEL_BYTES + blockIdx.x * share;
+    const int bytes = (HALF_PANELS + half) * PROMPT_PANEL_BYTES, share = bytes / PAIR, at = half * HALF_PANELS * PROMPT_PANEL_BYTES + blockIdx.x * share;
     if (warp_id() % 4 > 0) return landed.arrive();
     lane_id() > 0 ? landed.arrive() : landed.arrive_expecting(bytes);
     slot().emptied[half].await_together(turn.phase ^ 1);
@@ -110,10 +110,10 @@ struct Adder {
   DEVICE void start_adding(float (&sums)[128]) const {
     const uint32_t shrink = slot().shrinks[threadIdx.x % 128 / 4];
     shrink_sums(sums, {first_of(shrink), second_of(shrink)});
-    const uint64_t weights = describe_operand(tile() + ROPE_PANEL * WIDE_PANEL_BYTES), rows = describe_rows(values(), WIDE_PANEL_BYTES);
+    const uint64_t weights = describe_operand(tile() + ROPE_PANEL * PROMPT_PANEL_BYTES), rows = describe_rows(values(), PROMPT_PANEL_BYTES);
     pin(sums), begin_wgmma();
 #pragma unroll
-    for (int run = 0; run < KEYS / 16; run++) wgmma_by_shared_rows(sums, weights + run_offset(run) / 16, rows + run * 16 * 128 / 16);
+    for (int run = 0; run < PROMPT_TILE_KEYS / 16; run++) wgmma_by_shared_rows(sums, weights + run_offset(run) / 16, rows + run * 16 * 128 / 16);
     commit_wgmma();
   }
 
@@ -130,7 +130,7 @@ struct Adder {
       if (unfilled > 0) unfilled--;
       else slot().added[half].arrive(), slot().added[half].await_together(turn.phase);
       if (job > ADD) {
-        const LatentResults results = {memory + (turn.slot * PANELS + half * HALF_PANELS) * WIDE_PANEL_BYTES, slot(), half};
+        const LatentResults results = {memory + (turn.slot * PANELS + half * HALF_PANELS) * PROMPT_PANEL_BYTES, slot(), half};
         results.end_segment(args, state.items[slot().item], uniform(slot().segment), job == ADD_AND_END_ITEM, sums);
         left -= job == ADD_AND_END_ITEM;
 #pragma unroll

@@ -44,7 +44,7 @@ struct LatentResults {
       else if (item.parts > 1) args.partial_weight[part] = exponent;
     }
     __syncwarp();
-    const char* const staged = values + lane / 8 * WIDE_PANEL_BYTES;
+    const char* const staged = values + lane / 8 * PROMPT_PANEL_BYTES;
 #pragma unroll 8
     for (int row = 0; row < 16; row++) {
       uint4* const pieces = reinterpret_cast<uint4*>(__shfl_sync(ALL_LANES, reinterpret_cast<uint64_t>(to), 4 * (row % 8) + row / 8));

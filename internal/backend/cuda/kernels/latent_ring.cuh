@@ -5,7 +5,7 @@
 #include "wgmma.cuh"
 
 EXPORT constexpr int LATENT_PROMPT_THREADS = 384, LATENT_PROMPT_ITEMS = 16;  // the second at most, for a block
-constexpr int KEYS = 64, WIDE_PANEL_BYTES = KEYS * 128, PANELS = LATENT_ROW / 64, SLOTS = 3;
+constexpr int PANELS = LATENT_ROW / 64, SLOTS = 3;
 
 // What a slot's warpgroups tell each other.
 struct SlotState {
@@ -18,8 +18,8 @@ struct SlotState {
 };
 
 struct LatentPromptMemory {
-  char slots[SLOTS][PANELS][WIDE_PANEL_BYTES];  // A tile's weights take the place of its rotated keys.
-  char later_queries[WIDE_PANEL_BYTES];         // four runs of 16 columns, for which the registers have no room
+  char slots[SLOTS][PANELS][PROMPT_PANEL_BYTES];  // A tile's weights take the place of its rotated keys.
+  char later_queries[PROMPT_PANEL_BYTES];         // four runs of 16 columns, for which the registers have no room
 };
 
 // The block's items are looked up beforehand, since each would take several loads that wait for each other.
@@ -30,7 +30,7 @@ struct LatentPromptState {
 };
 
 EXPORT constexpr int LATENT_PROMPT_SHARED_BYTES = 229376, ARRANGED_TILE_BYTES = 73728;
-static_assert(sizeof(LatentPromptMemory) == LATENT_PROMPT_SHARED_BYTES && ARRANGED_TILE_BYTES == PANELS * WIDE_PANEL_BYTES);
+static_assert(sizeof(LatentPromptMemory) == LATENT_PROMPT_SHARED_BYTES && ARRANGED_TILE_BYTES == PANELS * PROMPT_PANEL_BYTES);
 
 #if HAS_WGMMA
 constexpr int ROPE_PANEL = PANELS - 1, HALF_PANELS = LATENT / 128, PAIR = 2;
@@ -56,10 +56,10 @@ struct Thread {
   DEVICE int first_row() const { return index / 32 % 4 * 16; }  // of its warp's 16
   DEVICE int own_row() const { return first_row() + index % 16; }
   // Where its row of a run's four 8 x 8 matrices is.
-  DEVICE uint32_t fragments(int run) const { return run / 4 * WIDE_PANEL_BYTES + (swizzled(own_row(), lane() / 16) ^ 32 * (run % 4)); }
+  DEVICE uint32_t fragments(int run) const { return run / 4 * PROMPT_PANEL_BYTES + (swizzled(own_row(), lane() / 16) ^ 32 * (run % 4)); }
 };
 
 DEVICE int block_index() { return blockIdx.y * gridDim.x + blockIdx.x; }
 
-DEVICE uint32_t run_offset(int run) { return run / 4 * WIDE_PANEL_BYTES + run % 4 * 32; }
+DEVICE uint32_t run_offset(int run) { return run / 4 * PROMPT_PANEL_BYTES + run % 4 * 32; }
 #endif

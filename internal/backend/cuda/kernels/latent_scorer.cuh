@@ -16,7 +16,7 @@ struct Scorer {
   Turn turn;
   int held = -1;  // The slot whose weights are made. They are added during the next softmax, when the tensor cores would be idle.
 
-  DEVICE uint32_t tile() const { return memory + turn.slot * PANELS * WIDE_PANEL_BYTES; }
+  DEVICE uint32_t tile() const { return memory + turn.slot * PANELS * PROMPT_PANEL_BYTES; }
   DEVICE uint32_t later_queries() const { return memory + offsetof(LatentPromptMemory, later_queries); }
 
   // Follows publish_to_wgmma.
@@ -53,18 +53,18 @@ struct Scorer {
     constexpr int HALF_RUNS = 4 * HALF_PANELS;
     const uint64_t keys = describe_operand(tile()), later = describe_operand(later_queries());
     await(0), begin_wgmma();
-    wgmma_first<KEYS>(scores, query, keys);
+    wgmma_first<PROMPT_TILE_KEYS>(scores, query, keys);
 #pragma unroll
-    for (int run = 1; run < HALF_RUNS; run++) wgmma<KEYS>(scores, query + 4 * run, keys + run_offset(run) / 16);
+    for (int run = 1; run < HALF_RUNS; run++) wgmma<PROMPT_TILE_KEYS>(scores, query + 4 * run, keys + run_offset(run) / 16);
     commit_wgmma();
     await(1), begin_wgmma();
 #pragma unroll
-    for (int run = HALF_RUNS; run < HELD_RUNS; run++) wgmma<KEYS>(scores, query + 4 * run, keys + run_offset(run) / 16);
+    for (int run = HALF_RUNS; run < HELD_RUNS; run++) wgmma<PROMPT_TILE_KEYS>(scores, query + 4 * run, keys + run_offset(run) / 16);
 #pragma unroll
     for (int run = 0; run < 4; run++) wgmma_from_shared(scores, later + run_offset(run) / 16, keys + run_offset(HELD_RUNS + run) / 16);
     commit_wgmma();
     const int lane = Thread().lane();
-    const uint32_t last_keys = tile() + ROPE_PANEL * WIDE_PANEL_BYTES + swizzled(lane % 8 + 8 * (lane / 16), 6 + lane / 8 % 2);
+    const uint32_t last_keys = tile() + ROPE_PANEL * PROMPT_PANEL_BYTES + swizzled(lane % 8 + 8 * (lane / 16), 6 + lane / 8 % 2);
     uint32_t b[2][4];
     load_fragments(b[0], last_keys), load_fragments(b[1], last_keys + 16 * 128);
     publish_to_wgmma(), await_wgmma(), pin(scores), release();
@@ -82,7 +82,7 @@ struct Scorer {
     const Thread me;
 #pragma unroll
     for (float& score : scores) score *= args.scale;
-    if (first_key + KEYS > unmasked) {
+    if (first_key + PROMPT_TILE_KEYS > unmasked) {
 #pragma unroll
       for (int q = 0; q < 2; q++) {
         const AttentionItem& item = state.items[index];
@@ -95,7 +95,7 @@ struct Scorer {
     softmax.advance(scores, weights, shrink);
     barrier_sync(1, 128);  // No warp reads the rotated keys any more.
 #pragma unroll
-    for (int run = 0; run < 4; run++) store_fragments(tile() + ROPE_PANEL * WIDE_PANEL_BYTES + me.fragments(run), weights + 4 * run);
+    for (int run = 0; run < 4; run++) store_fragments(tile() + ROPE_PANEL * PROMPT_PANEL_BYTES + me.fragments(run), weights + 4 * run);
     SlotState& slot = state.slots[turn.slot];
     if (lane_id() % 4 == 0) slot.shrinks[threadIdx.x / 4] = make_pair(shrink[0], shrink[1]);
     if (threadIdx.x == 0) slot.job = job, slot.item = index, slot.segment = segment;
@@ -116,8 +116,8 @@ struct Scorer {
         const Job ending = end < uniform(item.end_key) ? ADD_AND_END_SEGMENT : ADD_AND_END_ITEM;
         TileSoftmax softmax;
 #pragma unroll 1
-        do weigh(args, index, segment, first_key, unmasked, softmax, first_key + KEYS < end ? ADD : ending);
-        while ((first_key += KEYS) < end);
+        do weigh(args, index, segment, first_key, unmasked, softmax, first_key + PROMPT_TILE_KEYS < end ? ADD : ending);
+        while ((first_key += PROMPT_TILE_KEYS) < end);
       } while (segment++, first_key < uniform(item.end_key));
     }
     publish_to_wgmma(), release();

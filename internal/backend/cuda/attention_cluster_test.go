@@ -11,7 +11,6 @@ import (
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 	"github.com/lucid/lucid/internal/program"
 	"github.com/lucid/lucid/internal/verify/check"
-	"github.com/lucid/lucid/internal/verify/conformance"
 )
 
 // checkRuns compares each operation with the reference, in steps of so many tokens of one sequence.
@@ -25,7 +24,7 @@ func checkRuns(t *testing.T, device *Backend, prog *program.Program, counts ...i
 		batch.Outputs = batch.Outputs[max(count-8, 0):]
 		batches = append(batches, batch)
 	}
-	checkBatches(t, device, prog, options, batches)
+	checkBatches(t, device, prog, options, check.Coverage{}, batches)
 }
 
 // A lone token's cluster has a block for each tile of its selection. The second block of heads is not full, and the step of 8 tokens
@@ -75,14 +74,5 @@ func TestManyShortStreamsTakeSmallBlocks(t *testing.T) {
 	if !slices.ContainsFunc(lowerStep(dryRun(t, prog, options, nil), streams(count, fewKeys/count)), func(r launch.Record) bool { return r.Kernel == kernels.ID(kernels.AttendLatentDecode) }) {
 		t.Fatal("the step takes no attend_latent_decode")
 	}
-	executor, err := openGPU(t).Compile(prog, options)
-	if err != nil {
-		t.Fatal(err)
-	}
-	for _, fault := range conformance.NewMemo(prog).Check(executor, check.Coverage{Rows: 4, Heads: 3, MatrixRows: 16}, append(batches, decode)...).Faults {
-		t.Error(fault)
-	}
-	if err := executor.Close(); err != nil {
-		t.Error(err)
-	}
+	checkBatches(t, openGPU(t), prog, options, check.Coverage{Rows: 4, Heads: 3, MatrixRows: 16}, append(batches, decode))
 }

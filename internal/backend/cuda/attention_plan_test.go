@@ -86,7 +86,7 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 					t.Fatalf("the weights of %+v, among %d items, have no room", item, len(p.items))
 				}
 				at.key, at.part = item.EndKey, at.part+1
-				if inTurn := p.decodes(); inTurn && at.part < item.Parts { // It takes every item.Parts-th tile.
+				if p.decodes() && at.part < item.Parts { // It takes every item.Parts-th tile.
 					if at.key = item.FirstKey + kernels.TileKeys; item.EndKey < keys[token] {
 						t.Fatalf("%+v ends before the %d keys of token %d", item, keys[token], token)
 					}

@@ -35,16 +35,16 @@ func checkStreams(t *testing.T, device backend.Backend, prog *program.Program, c
 	for _, count := range counts {
 		batches = append(batches, streams(count, 0))
 	}
-	checkBatches(t, device, prog, streamOptions(slices.Max(counts), program.PageSize), batches)
+	checkBatches(t, device, prog, streamOptions(slices.Max(counts), program.PageSize), check.Coverage{}, batches)
 }
 
 // checkBatches compares each operation of some steps with the reference.
-func checkBatches(t *testing.T, device backend.Backend, prog *program.Program, options backend.Options, batches []*backend.Batch) {
+func checkBatches(t *testing.T, device backend.Backend, prog *program.Program, options backend.Options, coverage check.Coverage, batches []*backend.Batch) {
 	executor, err := device.Compile(prog, options)
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, fault := range conformance.NewMemo(prog).Check(executor, check.Coverage{}, batches...).Faults {
+	for _, fault := range conformance.NewMemo(prog).Check(executor, coverage, batches...).Faults {
 		t.Error(fault)
 	}
 	if err := executor.Close(); err != nil {

@@ -128,7 +128,7 @@ func (c *compiler) groupedAttention(op *program.GroupedAttention) {
 		launch.AddKernel(l, kernels.CacheHeads, launch.Grid{X: st.rows, Y: op.KVHeads, Threads: 256}, args)
 	})
 	layout := headLayout{heads: room, groups: op.KVHeads, valueSize: op.Dim, rowColumns: 2 * padded, rowBytes: driver.SizeOf[bf16](2 * padded)}
-	if c.takesPromptKernels() && padded == 256 && op.Split == nil {
+	if c.backend.modules.Hopper() && padded == 256 && op.Split == nil {
 		layout.promptQueries = kernels.HeadsPromptQueries
 	}
 	attendTo := func(to destination) { c.attend(attend, layout, nil, op.Split, op.Scale, rotated.buffer, to.buffer) }
@@ -163,11 +163,6 @@ func (c *compiler) writeStaged(out program.Buffer, write func(to destination)) {
 	c.copyRows(between, c.output(out), false)
 }
 
-// takesPromptKernels says that kernels/attention_prompt.cu may be used, whose bits are not those of a decode step.
-func (c *compiler) takesPromptKernels() bool {
-	return c.backend.modules.Hopper() && !c.options.Deterministic
-}
-
 // attentionKernels are the two forms of attention for one size of heads.
 type attentionKernels struct {
 	plain, ordered kernels.Kernel[kernels.AttentionArgs]
@@ -191,7 +186,7 @@ func (c *compiler) attend(variants attentionKernels, layout headLayout, selected
 		args.PlannedTiles = int32(layout.selectedKeys() / kernels.TileKeys)
 	}
 	plan := c.attentionPlan(layout)
-	args.Saved, args.SavedSegments = plan.saved, int32(plan.mostSegments(false))
+	args.Saved, args.SavedSegments = plan.saved, int32(plan.mostSegments(true))
 	args.Weighed, args.ItemTiles, args.WholeScores = plan.tiles, int32(plan.segmentTiles()), kernels.Flag(layout.promptQueries > 0)
 	merge := &kernels.MergeArgs{Out: args.Out, OutStride: args.OutStride, Heads: args.Heads, ValueSize: args.ValueSize}
 
@@ -229,7 +224,7 @@ func (c *compiler) attentionPlan(layout headLayout) *attentionPlan {
 			plan.polled, plan.polledWeight = driver.Allocate[bf16](c.memory, rows*layout.valueSize), driver.Allocate[float32](c.memory, rows*layout.valueSize/128*kernels.PolledWeightStep)
 		}
 		plan.reserveOrdered(c.memory)
-		c.expands = c.expands || plan.hasPairs()
+		c.expands = c.expands || plan.isDenseOnHopper()
 		c.plans = append(c.plans, plan)
 		return plan
 	})
@@ -253,7 +248,9 @@ func (b *Backend) lowerAttention(l *launch.List, st *step, plan *attentionPlan, 
 		plan.lowerLatentPrompt(l, st, *args)
 		return
 	case plan.prompt:
-		chosen, grid.SharedBytes = kernels.AttendHeads256Prompt, kernels.HeadsPromptSharedBytes
+		if chosen, grid.SharedBytes = kernels.AttendHeads256Prompt, kernels.HeadsPromptSharedBytes; plan.ordered {
+			chosen = kernels.AttendHeads256PromptOrdered
+		}
 	case plan.ordered:
 		if chosen = variants.ordered; !st.replayable { // Decode seldom spills, and gains from leaving room.
 			grid.SharedBytes += b.modules.SpillBytes

@@ -13,7 +13,7 @@ import (
 )
 
 // An expandedRun is the run of a step whose dense latent attention is not absorbed. Each head's keys and values are then made
-// from the latents, which halves the arithmetic for each pair of a token and a key. See also [attentionPlan.hasPairs].
+// from the latents, which halves the arithmetic for each pair of a token and a key. See also [attentionPlan.addPairedItems].
 type expandedRun struct {
 	token, count int // 0 if there is none
 	table, keys  int
@@ -42,7 +42,7 @@ func (b *Backend) findExpandedRun(batch *backend.Batch) (longest expandedRun) {
 func (c *compiler) canExpand(op *program.LatentAttention) bool {
 	nope, value, rope := op.KeyUp.Cols, op.ValueUp.Rows, 2*len(op.Rope.Frequencies)
 	largest := backend.Sequence{Position: c.limits.Context - c.limits.Tokens, Count: c.limits.Tokens}
-	return c.takesPromptKernels() && !op.Sparse && op.Split == nil && c.options.Offload == nil && (c.backend.alwaysExpand || expandingPays(largest)) &&
+	return c.backend.modules.Hopper() && !c.options.Deterministic && !op.Sparse && op.Split == nil && c.options.Offload == nil && (c.backend.alwaysExpand || expandingPays(largest)) &&
 		packing.AllCommon([]quant.Type{op.KeyUp.Type, op.ValueUp.Type}) && nope%kernels.SliceColumns == 0 && max(nope+rope, value) <= kernels.ExpandedHead
 }
 

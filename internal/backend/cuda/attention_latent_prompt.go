@@ -8,16 +8,11 @@ import (
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 )
 
-// hasPairs says that pairs of blocks take an [expandedRun], whose heads cannot be expanded with a decode step's bits. A pair reads
-// each key once, which counts because the card is at its power limit.
-func (p *attentionPlan) hasPairs() bool {
-	return p.ordered && p.latent && p.promptQueries > 0 && p.topK == 0
-}
-
 // mostIdleItems bounds those that complete a pair: one at the end, and one wherever the segments' length changes.
 func mostIdleItems(tokens int) int { return tokens/(fewSegments*kernels.PromptTileKeys) + 3 }
 
-// addPairedItems gives both of a pair the same tiles. The shorter one's further keys are all masked, which changes no bit.
+// addPairedItems has pairs of blocks take an [expandedRun], whose heads cannot be expanded with a decode step's bits. A pair reads each key
+// once, which counts because the card is at its power limit. Both have the same tiles: the shorter one's further keys are all masked, which changes no bit.
 func (p *attentionPlan) addPairedItems() {
 	first := len(p.items)
 	closePair := func() {

@@ -8,9 +8,16 @@ import (
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 )
 
-// A token's ordered attention has up to manySegments, or fewSegments where a decode step shares each out over blocks. The clusters of two
-// tokens' segments then just fit on an H100.
-const fewSegments, manySegments = 15, 64
+// These bound the segments of a token's ordered attention. A prompt pays for each, but a decode step needs enough to fill the GPU.
+const (
+	fewSegments     = 15 // with latents, where several blocks share each. The clusters of two tokens then just fit on an H100.
+	deepSegments    = 24 // in their place on Hopper beyond mostTwoPassKeys, where a lone token's clusters need most of the GPU
+	latentSegments  = 128
+	groupedSegments = 64 // for each group of heads
+)
+
+// mostTwoPassKeys is where a lone token's two passes cost more than a prompt's further segments.
+const mostTwoPassKeys = 36 << 10
 
 // An orderedKernel says which kernels an ordered step of latent attention takes.
 type orderedKernel int
@@ -24,18 +31,38 @@ const (
 // isUncut says that an ordered plan's tokens have one segment, since only the GPU knows the number of their keys.
 func (p *attentionPlan) isUncut() bool { return p.ordered && p.topK > 0 && p.stripe.Degree > 1 }
 
+// isDenseOnHopper says that an ordered plan of latents has the kernels that take clusters: for a few tokens, and in pairs for a prompt.
+func (p *attentionPlan) isDenseOnHopper() bool {
+	return p.ordered && p.latent && p.promptQueries > 0 && p.topK == 0
+}
+
+// segmentLimits returns the most segments of a token with so many keys, and their least length.
+func (p *attentionPlan) segmentLimits(keys int) (most, shortest int) {
+	const shortUpTo = 2560
+	switch {
+	case p.isDenseOnHopper() && keys <= shortUpTo: // Hopper's kernel for prompts pays as much for a segment as for 200 keys.
+		return fewSegments, 384
+	case p.isDenseOnHopper() && keys <= mostTwoPassKeys:
+		return fewSegments, 512
+	case p.isDenseOnHopper():
+		return deepSegments, 512
+	case p.latent && (p.promptQueries > 0 || keys <= fewKeys):
+		return fewSegments, 256
+	case p.latent:
+		return latentSegments, 256
+	case keys <= shortUpTo:
+		return groupedSegments, 128
+	}
+	return groupedSegments, 256
+}
+
 // segmentKeys returns the length of the segments of a token with so many keys. kernels/attention.cu says what they are for.
 func (p *attentionPlan) segmentKeys(keys int) int {
-	const endless, shortUpTo = 1 << 28, 2560
-	shortest, most := 256, manySegments
-	switch {
-	case !p.ordered || p.isUncut():
+	const endless = 1 << 28
+	if !p.ordered || p.isUncut() {
 		return endless
-	case p.latent && (p.promptQueries > 0 || keys <= fewKeys): // Hopper's kernel for prompts pays dearly for each.
-		most = fewSegments
-	case keys <= shortUpTo:
-		shortest = 128
 	}
+	most, shortest := p.segmentLimits(keys)
 	return max(kernels.RoundUp(kernels.CeilDiv(keys, most), kernels.PromptTileKeys), shortest)
 }
 
@@ -47,32 +74,22 @@ func (p *attentionPlan) keysBelow(position int) int {
 // segments returns their number for a token with so many keys.
 func (p *attentionPlan) segments(keys int) int { return kernels.CeilDiv(keys, p.segmentKeys(keys)) }
 
-// mostTwoPassKeys is where a lone token's clusters become quicker than two passes.
-const mostTwoPassKeys = 48 << 10
-
 // isTooDeep says that a step whose longest sequence has so many positions cannot take two passes.
 func (p *attentionPlan) isTooDeep(longest int) bool {
-	keys := p.keysBelow(longest)
-	return p.ordered && p.latent && (p.segments(keys) > fewSegments || keys > mostTwoPassKeys)
+	return p.ordered && p.latent && p.segments(p.keysBelow(longest)) > fewSegments
 }
 
-// mostSegments bounds those of any token, or with few of one in a step that has no more than fewSegments.
-func (p *attentionPlan) mostSegments(few bool) int {
-	switch {
-	case p.isUncut():
+// mostSegments bounds those of any token, or of one in a step that is not deep.
+func (p *attentionPlan) mostSegments(deep bool) int {
+	if p.isUncut() {
 		return 1
-	case few || p.latent && p.segments(p.mostKeys) <= fewSegments:
-		return fewSegments
 	}
-	return manySegments
+	most, _ := p.segmentLimits(p.mostKeys * int(kernels.Flag(deep)))
+	return most
 }
 
-// mostClusteredBlocks is the most blocks of queries for which clusters end sooner than a block for each segment.
-const mostClusteredBlocks = 4
-
-func (p *attentionPlan) mostClusteredTokens() int {
-	return max(mostClusteredBlocks*manyQueries/p.heads, mostClusteredBlocks)
-}
+// mostClusteredSegments is the most, over all blocks of queries, for which clusters end sooner than a block for each.
+const mostClusteredSegments = 60
 
 // chooseOrdered returns the kernels that end soonest.
 func (p *attentionPlan) chooseOrdered(tokens int, st *step) orderedKernel {
@@ -80,17 +97,23 @@ func (p *attentionPlan) chooseOrdered(tokens int, st *step) orderedKernel {
 	if st.sharesKeys {
 		blocks = kernels.CeilDiv(tokens*p.heads, manyQueries)
 	}
-	long, most := st.manyKeys && p.hasPairs(), p.mostTwoPassBlocks()
+	long, most := st.manyKeys && p.isDenseOnHopper(), p.mostTwoPassBlocks()
 	if long { // Two passes read those keys from memory twice, but share them out more widely.
 		most = 1
 	}
 	switch {
 	case !st.tooDeep && p.twoPassBlocks(tokens) <= most:
 		return twoPasses
-	case long && blocks <= mostClusteredBlocks:
+	case long && blocks*p.mostSegments(st.tooDeep) <= mostClusteredSegments:
 		return clustersOfASegment
 	}
 	return blocksOfSegments
+}
+
+// mostSharedItems bounds those of a step whose segments are each shared by several blocks.
+func (p *attentionPlan) mostSharedItems() int {
+	// Tokens that share their blocks are padded as if each had its own.
+	return max(p.twoPassItems(), mostClusteredSegments*kernels.CeilDiv(manyQueries, p.heads)*kernels.CeilDiv(p.heads, manyQueries))
 }
 
 // twoPassBlocks returns the most blocks of queries that so many tokens have in two passes.
@@ -109,7 +132,7 @@ func (p *attentionPlan) mostTwoPassBlocks() int {
 	return 4
 }
 
-func (p *attentionPlan) twoPassItems() int { return p.mostTwoPassBlocks() * p.mostSegments(true) }
+func (p *attentionPlan) twoPassItems() int { return p.mostTwoPassBlocks() * p.mostSegments(false) }
 
 // segmentTiles returns the most tiles in a segment of two passes.
 func (p *attentionPlan) segmentTiles() int {
@@ -121,23 +144,23 @@ func (p *attentionPlan) reserveOrdered(memory *driver.Arena) {
 		return
 	}
 	bytes := p.twoPassItems() * p.segmentTiles() * kernels.WeighedTileBytes
-	if p.hasPairs() {
+	if p.isDenseOnHopper() {
 		bytes = max(bytes, kernels.CeilDiv(p.mostKeys, kernels.PromptTileKeys)*kernels.ArrangedTileBytes)
 	}
 	if p.tiles = memory.Reserve(bytes); p.promptQueries > 0 && p.segments(p.mostKeys) > 1 {
-		p.saved = memory.Reserve(p.multiprocessors * p.mostSegments(false) * kernels.SavedSegmentBytes)
+		p.saved = memory.Reserve(p.multiprocessors * p.mostSegments(true) * kernels.SavedSegmentBytes)
 	}
 }
 
 func (p *attentionPlan) lowerTwoPasses(l *launch.List, st *step, args *kernels.AttentionArgs) {
-	// So many blocks share an item's tiles that a lone token's each have about one, or else that a multiprocessor has three.
+	// So many blocks share an item's tiles that each has one of a selection's, or else that a multiprocessor has three.
 	items := len(p.items)
-	shares, stages := p.multiprocessors/items, kernels.FewStages
+	shares, stages := 3*p.multiprocessors/items, kernels.FewStages
 	switch {
 	case p.topK > 0:
 		shares = kernels.CeilDiv(min(p.selectedKeys(), p.segmentKeys(p.selectedKeys())), kernels.TileKeys)
 	case st.manyKeys && p.hasWGMMA: // Many stages also give each block of sum_values its own multiprocessor.
-		shares, stages = 3*p.multiprocessors/items, kernels.ManyStages
+		stages = kernels.ManyStages
 	}
 	weighing := launch.Grid{X: max(shares, 1), Y: items, Threads: 256, SharedBytes: kernels.WeighingSharedBytes + int(args.FP8)*kernels.FP8LandingBytes}
 	launch.AddKernel(l, kernels.WeighKeys, weighing, args)

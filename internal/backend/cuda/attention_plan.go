@@ -112,8 +112,8 @@ func newAttentionPlan(layout headLayout, multiprocessors int, limits backend.Lim
 	if p.mostKeys = p.keysBelow(limits.Context); ordered {
 		// Runs that find no room are not split, which is slower and gives the same bits. Those of a few tokens always find it.
 		const scratchBytes = 128 << 20
-		parts := min(min(limits.Tokens, p.maxParts)*p.mostSegments(false), scratchBytes/driver.SizeOf[bf16](p.heads*p.valueSize))
-		few := max(p.twoPassItems(), min(limits.Tokens, p.mostClusteredTokens())*kernels.CeilDiv(p.heads, manyQueries)*fewSegments)
+		parts := min(min(limits.Tokens, p.maxParts)*p.mostSegments(true), scratchBytes/driver.SizeOf[bf16](p.heads*p.valueSize))
+		few := p.mostSharedItems()
 		p.maxParts, items = max(parts, few), max(items, few)+mostIdleItems(limits.Tokens)
 	}
 	p.items, p.merges = make([]kernels.AttentionItem, 0, items), make([]kernels.MergeItem, 0, limits.Tokens)
@@ -144,10 +144,10 @@ func (p *attentionPlan) maxSplits() int { return max(p.blocks/p.headBlocks(), 1)
 
 // maxItems is the length that a step's items are padded to. With few tokens [attentionPlan.share] makes them all run at once, and
 // further blocks, which would wait for room, would hold back the start of the next kernels.
-func (p *attentionPlan) maxItems(tokens int) int {
+func (p *attentionPlan) maxItems(tokens int, deep bool) int {
 	switch {
 	case p.kernel != blocksOfSegments:
-		return tokens * kernels.CeilDiv(p.heads, p.blockQueries) * p.mostSegments(true)
+		return tokens * kernels.CeilDiv(p.heads, p.blockQueries) * p.mostSegments(deep)
 	case p.unsplit:
 		return tokens * p.headBlocks()
 	case 2*tokens <= p.maxSplits():
@@ -183,7 +183,7 @@ func (p *attentionPlan) update(batch *backend.Batch, st *step) {
 	if p.blockQueries = manyQueries; p.latent && !p.ordered && !st.sharesKeys && p.suitsFewQueries(tokens, st.manyKeys) {
 		p.blockQueries = fewQueries
 	}
-	if p.prompt = p.promptQueries > 0 && (!fixed || p.ordered); p.prompt {
+	if p.prompt = p.promptQueries > 0 && (!fixed || p.ordered && p.latent); p.prompt {
 		p.blockQueries = p.promptQueries
 	}
 	p.packed = !fixed && tokens*p.heads >= p.blockQueries*p.multiprocessors
@@ -219,7 +219,7 @@ func (p *attentionPlan) update(batch *backend.Batch, st *step) {
 	if p.addPairedItems(); !fixed || p.takes == onlyExpanded {
 		return
 	}
-	if p.items = padded(p.items, p.maxItems(tokens)); !p.unsplit {
+	if p.items = padded(p.items, p.maxItems(tokens, st.tooDeep)); !p.unsplit {
 		p.merges = padded(p.merges, tokens)
 	}
 }
@@ -240,7 +240,8 @@ func (p *attentionPlan) split(run tokenRun, blocks, firstPart int) (parts int) {
 		blocks = units
 	}
 	if parts = blocks; p.ordered && blocks > 1 {
-		if blocks, parts = min(blocks, units), units; firstPart+parts*run.tokens > p.maxParts {
+		// A few blocks with one segment more would run on alone, when they no longer fill the memory's bandwidth.
+		if blocks, parts = kernels.CeilDiv(units, kernels.CeilDiv(units, blocks)), units; firstPart+parts*run.tokens > p.maxParts {
 			blocks, parts = 1, 1
 		}
 	}
@@ -294,7 +295,7 @@ func (p *attentionPlan) findRuns(batch *backend.Batch, expanded expandedRun) {
 			continue
 		}
 		for position, end := sequence.Position, sequence.Position+sequence.Count; position < end; {
-			run := tokenRun{token: token, tokens: 1, keys: p.selectedKeys(), selected: p.topK > 0 && position >= p.topK, paired: isExpanded && p.prompt && p.hasPairs()}
+			run := tokenRun{token: token, tokens: 1, keys: p.selectedKeys(), selected: p.topK > 0 && position >= p.topK, paired: isExpanded && p.prompt && p.isDenseOnHopper()}
 			if run.selected && p.ratio > 1 && p.stripe.Degree <= 1 {
 				run.keys -= p.ratio - 1 - (position+1)%p.ratio // what the open block lacks
 			} else if !run.selected {

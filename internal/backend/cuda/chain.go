@@ -14,6 +14,7 @@ type chain struct {
 	args                         kernels.ChainArgs
 	records, stages, sharedBytes int
 	blocks                       int
+	ordered                      bool
 	early                        earlyStart
 	widths                       [kernels.ChainStages]int // of each stage's results
 	mailWords                    int
@@ -53,6 +54,9 @@ func (ch *chain) lower(l *launch.List) *launch.Record {
 	case ch.isBatch():
 		a.FlightBytes, a.RoutedFlightBytes = 64<<10, 64<<10
 		kernel, grid.Threads = kernels.GEMVChainBatch, max(grid.Threads, 32*(kernels.FirstFinisher+kernels.CeilDiv(int(a.Tokens), 2)))
+		if ch.ordered {
+			kernel = kernels.GEMVChainBatchOrdered
+		}
 	case slices.ContainsFunc(a.Stages[:], func(s kernels.ChainStage) bool { return s.Integers != 0 }):
 		a.RoutedFlightBytes = 56 << 10
 	}

@@ -87,7 +87,7 @@ func (ch *chain) addExperts(gated, summed *kernels.ProductArgs) bool {
 			return false
 		}
 		if ch.isBatch() && i == 0 {
-			return ch.addGroups(s) && ch.addSummedGroups(down)
+			return ch.addGroups(s, int(gated.Split*gated.Deterministic)) && ch.addSummedGroups(down)
 		}
 		if !ch.addProducts(gated, stage[:], copies, placement{most: ch.blocks, first: i > 0 && !ch.isBatch()}) {
 			return false
@@ -97,12 +97,12 @@ func (ch *chain) addExperts(gated, summed *kernels.ProductArgs) bool {
 }
 
 // addGroups adds a batch's routed experts. A block takes them in rounds, each with about a job for every worker.
-func (ch *chain) addGroups(s *kernels.ChainStage) bool {
+func (ch *chain) addGroups(s *kernels.ChainStage, fixedSplit int) bool {
 	tiles, groups := s.Matrices[0].Tiles(), int(ch.args.Tokens*ch.args.Router.Used)
 	bytes := s.Matrices[0].TileBytes() + s.Matrices[1].TileBytes()
 	s.BlockTiles = int32(min(max(kernels.ChainWorkers*ch.limits().jobBytes/bytes, 1), kernels.BatchChainBlockTiles, tiles))
 	s.CopyBlocks = int32(kernels.CeilDiv(tiles, int(s.BlockTiles)))
-	jobs := ch.splitStage(s, 0) * kernels.CeilDiv(groups*int(s.CopyBlocks), ch.blocks)
+	jobs := ch.splitStage(s, fixedSplit) * kernels.CeilDiv(groups*int(s.CopyBlocks), ch.blocks)
 	return groups <= kernels.ChainRoutedSlots && jobs > 0 && s.Columns > 0 && ch.addStage(s, 0, ch.blocks, jobs, 0)
 }
 
@@ -111,7 +111,10 @@ func (ch *chain) addSummedGroups(s *kernels.ChainStage) bool {
 	tiles, used := s.Matrices[0].Tiles(), ch.args.Router.Used
 	s.BlockTiles, s.Split = int32(kernels.CeilDiv(tiles, ch.blocks)), 1
 	s.CopyBlocks = int32(kernels.CeilDiv(tiles, int(s.BlockTiles)))
-	if s.Streams += (ch.args.Tokens - 1) * used; s.BlockTiles == 1 {
+	if ch.ordered && s.Streams > kernels.ChainWorkers { // Each slot's sums take the place of a worker's.
+		return false
+	}
+	if s.Streams += (ch.args.Tokens - 1) * used; s.BlockTiles == 1 && !ch.ordered {
 		s.Split = min(int32(kernels.CeilDiv(jobBytes(s, 1), ch.limits().jobBytes)), s.Matrices[0].Chunks, s.Matrices[1].Chunks)
 	}
 	return s.BlockTiles <= kernels.BatchChainBlockTiles && ch.addStage(s, ch.blocks-int(s.CopyBlocks), int(s.CopyBlocks), int(s.Streams*s.Split), int(s.Matrices[0].Rows))

@@ -36,9 +36,6 @@ func (c *chainer) besideAttention(records []launch.Record, op int) earlyStart {
 	if i := lastAttention(records, op); i >= 0 && 4*records[i].Grid.Blocks() <= 3*c.blocks {
 		return earlyStart{records: 2, blocks: min(c.blocks-records[i].Grid.Blocks(), c.blocks*5/8)}
 	}
-	if i := lastLaunch(records, op, kernels.ID(kernels.AttendSegmentInCluster)); i >= 0 && 2*records[i].Grid.Blocks() <= c.blocks {
-		return earlyStart{records: 2, blocks: c.blocks - records[i].Grid.Blocks()}
-	}
 	// The grids of two passes are mostly padding.
 	if lastLaunch(records, op, kernels.ID(kernels.SumValues)) >= 0 {
 		return earlyStart{records: 2, blocks: c.blocks * 5 / 8}

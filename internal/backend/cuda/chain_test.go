@@ -60,14 +60,14 @@ func TestRanksChainsExchangeTheirSums(t *testing.T) {
 	prog := synthModel(t, chainShape).Program.WithCacheDegree(2)
 	run := func(fewestChained ...int) []uint32 {
 		ranks := sharedRanks(t, 2, func(rank int, b *Backend) { b.alwaysFuse, b.fewestChained = true, fewestChained[rank] })
-		return transcript(t, ranks, prog, backend.Options{Deterministic: true}, false, 5, 1, 1, 2, 1)
+		return transcript(t, ranks, prog, backend.Options{Deterministic: true}, false, 5, 1, 1, 2, 1, 6, 3, 4)
 	}
 	plain := run(math.MaxInt, math.MaxInt)
 	compareTranscripts(t, run(0, 0), plain)
 	compareTranscripts(t, run(0, math.MaxInt), plain)
 }
 
-// A batch's chains are never deterministic. Those of single operations leave the sums to a kernel of their own.
+// Chains of single operations leave the sums to a kernel of their own.
 func TestRanksChainsExchangeABatchsSums(t *testing.T) {
 	prog := synthModel(t, chainShape).Program.WithCacheDegree(2)
 	run := func(unfused bool) []uint32 {

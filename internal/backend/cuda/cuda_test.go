@@ -59,7 +59,7 @@ const thinFlash = "flash,hidden=256,dense=2,moe=0,dense-width=256,vocabulary=512
 func TestDeterministicAtDepth(t *testing.T) {
 	eachVariant(t, func(t *testing.T, device *Backend) {
 		t.Run("dense", func(t *testing.T) {
-			modeltest.DeterministicAtDepth(t, device, thinFlash, 3840, fewKeys, 16384, mostTwoPassKeys, 76800)
+			modeltest.DeterministicAtDepth(t, device, thinFlash, 2560, 3840, fewKeys, 16384, mostTwoPassKeys, 76800)
 		})
 		t.Run("fp8", func(t *testing.T) {
 			modeltest.DeterministicAtDepth(t, modeltest.With(device, func(o *backend.Options) { o.FP8Cache = true }), thinFlash, 2048, 3840, fewKeys, 16384)
@@ -69,6 +69,9 @@ func TestDeterministicAtDepth(t *testing.T) {
 		})
 		t.Run("grouped", func(t *testing.T) {
 			modeltest.DeterministicAtDepth(t, device, "tiny-qwen,moe=2,interval=1,context=32768", 1024, 2560, 16384)
+		})
+		t.Run("true heads of Qwen3.5", func(t *testing.T) {
+			modeltest.DeterministicAtDepth(t, device, "qwen3.5-35b,hidden=512,moe=2,interval=2,experts=16,vocabulary=512", 1024, 2560, 16384)
 		})
 	})
 	t.Run("split cache", func(t *testing.T) {

@@ -1,23 +1,40 @@
 package cuda
 
 import (
+	"slices"
+
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 	"github.com/lucid/lucid/internal/program"
 )
 
-// chunksSuit says that the program has delta rules, and that none has a decay which would overflow in a chunk.
-func chunksSuit(prog *program.Program) (suit bool) {
-	for _, op := range prog.Ops {
-		if rule, ok := op.(*program.DeltaRule); ok {
-			if decay := rule.Decay; decay.ByChannel && (decay.LowerBound >= 0 || decay.LowerBound < kernels.LeastChunkedDecay) {
-				return false
-			}
-			suit = true
+// chunksSuit says that no delta rule of the program has a decay which would overflow in a chunk.
+func chunksSuit(prog *program.Program) bool {
+	return !slices.ContainsFunc(prog.Ops, func(op program.Op) bool {
+		rule, ok := op.(*program.DeltaRule)
+		return ok && rule.Decay.ByChannel && (rule.Decay.LowerBound >= 0 || rule.Decay.LowerBound < kernels.LeastChunkedDecay)
+	})
+}
+
+// A deltaPrompt is a form of the delta rule for long runs. Of its three kernels only the second goes through the chunks in order.
+type deltaPrompt struct {
+	prepare, advance, finish kernels.Kernel[kernels.DeltaRuleArgs]
+	// chunkBytes is the scratch for a chunk of a head. The others describe a block of the second kernel.
+	chunkBytes, columns, threads, sharedBytes int
+}
+
+func (s *slots) deltaPrompt() deltaPrompt {
+	if s.scans {
+		return deltaPrompt{
+			kernels.PrepareDeltaScan, kernels.DeltaRuleScan, kernels.FinishDeltaScan,
+			kernels.DeltaInputBytes, kernels.DeltaScanColumns, kernels.DeltaScanThreads, 2 * kernels.DeltaInputBytes,
 		}
 	}
-	return suit
+	return deltaPrompt{
+		kernels.PrepareDeltaChunks, kernels.DeltaRuleChunks, kernels.FinishDeltaChunks,
+		kernels.ChunkOperandBytes, kernels.DeltaBlockColumns, kernels.DeltaThreads, kernels.DeltaChunksSharedBytes,
+	}
 }
 
 func (c *compiler) deltaRule(op *program.DeltaRule) {
@@ -31,8 +48,9 @@ func (c *compiler) deltaRule(op *program.DeltaRule) {
 	type key struct{ deltaHeads, keyHeads int }
 	s, decays, betas, gates := &c.slots, c.buffer(op.Decay.In), c.buffer(op.Beta), c.buffer(op.Gate)
 	type scratch struct{ readers, operands driver.Address }
+	form := s.deltaPrompt()
 	own := shared(c, key{op.Heads, op.KeyHeads}, func() *scratch {
-		return &scratch{driver.Allocate[int32](c.memory, cap(s.runs)*op.KeyHeads), c.memory.Reserve(op.Heads * cap(s.chunks) * kernels.ChunkOperandBytes)}
+		return &scratch{driver.Allocate[int32](c.memory, cap(s.runs)*op.KeyHeads), c.memory.Reserve(op.Heads * cap(s.chunks) * form.chunkBytes)}
 	})
 	args := kernels.DeltaRuleArgs{
 		Readers: own.readers, Operands: own.operands, State: c.slotRegion(0), InputRing: c.slotRegion(1), DecayRing: c.slotRegion(2),
@@ -50,11 +68,11 @@ func (c *compiler) deltaRule(op *program.DeltaRule) {
 			byRun := launch.Grid{X: op.Heads, Y: len(s.runs), Threads: kernels.DeltaThreads}
 			if len(s.chunks) > 0 {
 				byChunk, chunked := launch.Grid{X: op.Heads, Y: len(s.chunks), Threads: kernels.DeltaThreads}, byRun
-				chunked.Z, chunked.SharedBytes = kernels.CeilDiv(op.ValueDim, kernels.DeltaBlockColumns), kernels.DeltaChunksSharedBytes
-				launch.AddKernel(l, kernels.PrepareDeltaChunks, byChunk, &args)
-				launch.AddKernel(l, kernels.DeltaRuleChunks, chunked, &args)
+				chunked.Z, chunked.Threads, chunked.SharedBytes = kernels.CeilDiv(op.ValueDim, form.columns), form.threads, form.sharedBytes
+				launch.AddKernel(l, form.prepare, byChunk, &args)
+				launch.AddKernel(l, form.advance, chunked, &args)
 				byChunk.Threads = 128
-				launch.AddKernel(l, kernels.FinishDeltaChunks, byChunk, &args)
+				launch.AddKernel(l, form.finish, byChunk, &args)
 			}
 			launch.AddKernel(l, kernels.DeltaRuleSteps, byRun, &args)
 		})

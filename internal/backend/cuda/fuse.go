@@ -45,7 +45,7 @@ func gemvAt(records []launch.Record) *kernels.ProductArgs {
 }
 
 func chainAt(records []launch.Record, index int) *kernels.ChainArgs {
-	return cmp.Or(argsAt(records, index, kernels.GEMVChain), argsAt(records, index, kernels.GEMVChainBatch))
+	return cmp.Or(argsAt(records, index, kernels.GEMVChain), argsAt(records, index, kernels.GEMVChainBatch), argsAt(records, index, kernels.GEMVChainBatchOrdered))
 }
 
 // In these, last has the latest record that is kept, and next those from the current one on. True says that the current one can go.

@@ -1,9 +1,12 @@
 package cuda
 
 import (
+	"cmp"
+
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
+	"github.com/lucid/lucid/internal/backend/cuda/packing"
 )
 
 const (
@@ -17,7 +20,7 @@ const (
 
 // reservePartials lets a plain product use gemm_few, if that suits it.
 func (c *compiler) reservePartials(p *product) {
-	if !p.general && p.heads == 1 && !c.options.Deterministic && c.maxRows() > kernels.GEMVTokens {
+	if !p.general && p.heads == 1 && c.maxRows() > kernels.GEMVTokens {
 		p.partials = *shared(c, "partial products", func() *driver.Address { return new(c.memory.Reserve(partialBytes)) })
 	}
 }
@@ -43,8 +46,15 @@ func (p *product) fewPartFor(tokens int) (best, least int) {
 	if p.suitsWhole(tokens) {
 		return columns, 0
 	}
-	for units := 1; units <= kernels.MaxSharedBytes/fewSharedBytes(partUnit); units++ {
-		parts := kernels.CeilDiv(columns, units*partUnit)
+	fewest, most := 1, kernels.MaxSharedBytes/fewSharedBytes(partUnit)
+	if p.fixedSplit > 0 {
+		if fewest = p.fixedPartUnits(); fewest == 0 {
+			return 0, 0
+		}
+		most = fewest
+	}
+	for units := fewest; units <= most; units++ {
+		parts := cmp.Or(p.fixedSplit, kernels.CeilDiv(columns, units*partUnit))
 		if driver.SizeOf[float32](parts*tokens*rows) > partialBytes || parts*runs > p.backend.multiprocessors {
 			continue
 		}
@@ -57,10 +67,29 @@ func (p *product) fewPartFor(tokens int) (best, least int) {
 	return best, least / kernels.CeilDiv(columns, kernels.SliceColumns)
 }
 
+// fixedPartUnits returns the length of a deterministic product's longest part, in partUnits. It is 0 if that does not fit a block of
+// gemm_few, or if the matrices are not all cut at the same columns.
+func (p *product) fixedPartUnits() int {
+	chunks, columns := p.mostChunks(), int(p.args.Segments[0].Columns)
+	for i := range p.segments() {
+		s := &p.args.Segments[i]
+		for j := range p.streams() {
+			if m := &s.Matrices[j]; int(m.Chunks) != chunks || chunks*packing.ChunkColumns(m) != columns {
+				return 0
+			}
+		}
+	}
+	longest := kernels.CeilDiv(chunks, p.fixedSplit) * (columns / chunks)
+	if fewSharedBytes(longest) > p.backend.modules.SharedBytes(kernels.ID(kernels.GEMMFew)) {
+		return 0
+	}
+	return kernels.CeilDiv(longest, partUnit)
+}
+
 // suitsWhole says that gemm_few can write the results of a large product itself, as it can a batch's logits if a block holds all their columns.
 func (p *product) suitsWhole(tokens int) bool {
 	s := &p.args.Segments[0]
-	return tokens <= kernels.FewTokens && p.args.SegmentCount == 1 && p.args.Gated == 0 && s.Sink.Staged == 0 && s.Sink.Squares == 0 && s.Sink.Add == 0 &&
+	return tokens <= kernels.FewTokens && p.fixedSplit <= 1 && p.args.SegmentCount == 1 && p.args.Gated == 0 && s.Sink.Staged == 0 && s.Sink.Squares == 0 && s.Sink.Add == 0 &&
 		s.Matrices[0].Rows%kernels.FewRows == 0 && s.Matrices[0].Tiles() >= kernels.FewResidentWarps*p.backend.multiprocessors &&
 		fewSharedBytes(int(s.Columns)) <= p.backend.modules.SharedBytes(kernels.ID(kernels.GEMMFew))
 }
@@ -72,7 +101,7 @@ func fewSharedBytes(columns int) int {
 // loadedPartFor is [product.fewPartFor] for gemm_loaded, which takes the parts as heads.
 func (p *product) loadedPartFor(tokens int) (columns, cycles int) {
 	const fewestTokens, launchCycles, partCycles = 2 * kernels.FewTokens, 12000, 150
-	if p.partials == 0 || tokens <= fewestTokens || p.args.Gated != 0 || !p.backend.modules.Hopper() {
+	if p.partials == 0 || p.fixedSplit > 0 || tokens <= fewestTokens || p.args.Gated != 0 || !p.backend.modules.Hopper() {
 		return 0, 0
 	}
 	blocks, _ := p.blocks(kernels.GEMMWarps)
@@ -89,7 +118,7 @@ func (p *product) loadedPartFor(tokens int) (columns, cycles int) {
 // inParts returns the arguments of the product in parts of so many columns.
 func (p *product) inParts(partColumns int) kernels.PartialProductArgs {
 	rows := p.layFewRows()
-	p.args.Split = int32(kernels.CeilDiv(int(p.args.Segments[0].Columns), partColumns))
+	p.args.Split = int32(cmp.Or(p.fixedSplit, kernels.CeilDiv(int(p.args.Segments[0].Columns), partColumns)))
 	return kernels.PartialProductArgs{Product: p.args, Partials: p.partials, Rows: int32(rows), Stride: int32(rows), PartColumns: int32(partColumns)}
 }
 

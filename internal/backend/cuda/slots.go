@@ -16,8 +16,8 @@ type slots struct {
 	layout program.SlotLayout
 	table  *backend.SlotTable
 	data   driver.Address
-	// chunked says that long runs take the delta rule in chunks.
-	chunked bool
+	// scans says that long runs take kernels/delta_scan.cu, and not kernels/delta_chunks.cu.
+	scans bool
 	// runs and chunks describe the current step.
 	runs   []kernels.Run
 	chunks []kernels.Chunk
@@ -28,13 +28,11 @@ func (c *compiler) layOutSlots() {
 	if s.layout = c.program.SlotLayout(limits.Rollback); s.layout.Bytes == 0 {
 		return
 	}
-	s.chunked = !c.options.Deterministic && chunksSuit(c.program)
+	s.scans = c.options.Deterministic || !chunksSuit(c.program)
 	s.runs = make([]kernels.Run, 0, max(limits.Sequences, min(limits.Tokens, maxGraphTokens)))
-	if s.chunked {
-		// A run replays up to Rollback positions, and may end in a part of a chunk.
-		runs := min(limits.Sequences, limits.Tokens/fewestChunked)
-		s.chunks = make([]kernels.Chunk, 0, (limits.Tokens+runs*(limits.Rollback+kernels.DeltaChunk-1))/kernels.DeltaChunk)
-	}
+	// A run replays up to Rollback positions, and may end in a part of a chunk.
+	runs := min(limits.Sequences, limits.Tokens/fewestChunked)
+	s.chunks = make([]kernels.Chunk, 0, (limits.Tokens+runs*(limits.Rollback+kernels.DeltaChunk-1))/kernels.DeltaChunk)
 }
 
 // slotRegion returns one of the current operation's.
@@ -58,7 +56,7 @@ func (s *slots) plan(batch *backend.Batch, replayable bool) {
 			Base: int32(s.table.Base(i)), Settled: int32(sequence.Settled), FirstChunk: int32(len(s.chunks)),
 		}
 		run.Stepped = run.Base
-		if s.chunked && !replayable && !batch.Drafts() && run.Settled-run.Position >= fewestChunked {
+		if !replayable && !batch.Drafts() && run.Settled-run.Position >= fewestChunked {
 			run.Stepped = run.Settled
 		}
 		for first := run.Base; first < run.Stepped; first += kernels.DeltaChunk {

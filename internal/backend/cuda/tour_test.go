@@ -24,7 +24,7 @@ func TestTour(t *testing.T) {
 		// Loading runs the first on another stream, the next needs a profile, and the others need Hopper.
 		delete(unseen, "pack_matrix")
 		delete(unseen, "timestamp")
-		for _, name := range []string{"gemm_loaded", "score_prompt_positions", "attend_latent_prompt", "attend_latent_in_pairs", "arrange_keys", "attend_segment_in_cluster", "attend_heads_256_prompt", "transpose_matrices", "join_queries", "gather_latents"} {
+		for _, name := range []string{"gemm_loaded", "score_prompt_positions", "attend_latent_prompt", "attend_latent_in_pairs", "arrange_keys", "attend_segment_in_cluster", "attend_heads_256_prompt", "attend_heads_256_prompt_ordered", "transpose_matrices", "join_queries", "gather_latents"} {
 			unseen[name] = device.modules.Hopper()
 		}
 		unseen["gemm"] = !device.modules.Hopper()
@@ -47,6 +47,7 @@ func TestTour(t *testing.T) {
 			t.Fatal(err)
 		}
 		dense := synthModel(t, "flash,hidden=256,heads=2,dense=2,moe=0,dense-width=256,vocabulary=512").Program
+		recurrent := synthModel(t, "tiny-qwen,moe=2,interval=2").Program
 		for _, stop := range []struct {
 			program *program.Program
 			options backend.Options
@@ -54,11 +55,11 @@ func TestTour(t *testing.T) {
 			{latent, backend.Options{}}, {latent, backend.Options{Deterministic: true}},
 			{latent, backend.Options{Deterministic: true, FP8Cache: true}},
 			{share, backend.Options{FP8Cache: true}},
-			{share, backend.Options{Deterministic: true}}, {headless, backend.Options{}}, {chained, backend.Options{}},
+			{share, backend.Options{Deterministic: true}}, {headless, backend.Options{}}, {chained, backend.Options{}}, {chained, backend.Options{Deterministic: true}},
 			{latent, backend.Options{Offload: &backend.Offload{All: true, Threads: 2}}},
 			{grouped, backend.Options{}}, {grouped, backend.Options{Deterministic: true}},
-			{wideProgram(), backend.Options{}}, {dense, backend.Options{}}, {dense, backend.Options{Deterministic: true}},
-			{synthModel(t, "tiny-qwen,moe=2,interval=2").Program, backend.Options{}}, {synthModel(t, "tiny-glm5.3,moe=1").Program, backend.Options{}},
+			{wideProgram(), backend.Options{}}, {wideProgram(), backend.Options{Deterministic: true}}, {dense, backend.Options{}}, {dense, backend.Options{Deterministic: true}},
+			{recurrent, backend.Options{}}, {recurrent, backend.Options{Deterministic: true}}, {synthModel(t, "tiny-glm5.3,moe=1").Program, backend.Options{}},
 		} {
 			tour(t, device, stop.program, stop.options, func(kernel string) { delete(unseen, kernel) })
 		}

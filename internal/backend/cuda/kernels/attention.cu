@@ -13,36 +13,8 @@
 
 #include "attention.cuh"
 #include "attention_warp.cuh"
-#include "spill.cuh"
+#include "segment_merge.cuh"
 #include "tile_softmax.cuh"
-
-// Merges the segments of a block that has all of its queries' keys, exactly as merge_attention would.
-template <int N>
-struct SegmentMerge {
-  using Totals = Spill<N / 4, 256>;
-  SoftmaxMerge merges[2];
-
-  // Takes in the sums of a segment, and leaves the merged result so far in their place.
-  DEVICE void add(typename Totals::View totals, float (&sums)[N], Softmax::Ending (&endings)[2], bool any, bool more) {
-    SoftmaxMerge &first = merges[0], &second = merges[1];
-    first.next(endings[0].exponent), second.next(endings[1].exponent);
-    // Loads are batched by hand: the compiler may not move one above a store that could alias it.
-    constexpr int BATCH = 4;
-    static_assert(N / 4 % BATCH == 0);
-    float4 olds[BATCH];
-#pragma unroll
-    for (int i = 0; i < N / 4; i++) {
-#pragma unroll
-      for (int n = 0; i % BATCH == 0 && n < BATCH; n++) olds[n] = any ? totals[i + n] : float4{};
-      float* s = sums + 4 * i;
-      const float a = endings[0].normaliser, b = endings[1].normaliser;
-      const float4 mean = widen({make_pair(s[0] * a, s[1] * a), make_pair(s[2] * b, s[3] * b)}), old = olds[i % BATCH];
-      s[0] = first.with(old.x, mean.x), s[1] = first.with(old.y, mean.y), s[2] = second.with(old.z, mean.z), s[3] = second.with(old.w, mean.w);
-      if (more) totals[i] = {s[0], s[1], s[2], s[3]};
-    }
-    endings[0] = {first.normaliser(), first.exponent()}, endings[1] = {second.normaliser(), second.exponent()};
-  }
-};
 
 // A cache row has ROW columns: the key is the first KEY of them, and the value the VALUE from VALUE_AT.
 template <bool ORDERED, int ROW, int KEY, int VALUE_AT, int VALUE>
@@ -53,7 +25,8 @@ DEVICE void attend(const Attention& args) {
   AttentionItem item = args.items[blockIdx.x];
   if (item.tokens == 0) return pdl_wait();
   const Token token = args.tokens[item.token];
-  AttentionWarp<KEY, VALUE_AT, VALUE> me;
+  constexpr bool WHOLE_SCORES = HAS_WGMMA && ORDERED && KEY == 256;  // as attention_prompt.cu sums them
+  AttentionWarp<KEY, VALUE_AT, VALUE, WHOLE_SCORES ? 1 : SHARE> me;
   const int lane = lane_id(), first_query = 16 * me.row_tile;
   const bool idle = first_query >= item.tokens * item.heads, fp8 = ROW == LATENT_ROW && args.fp8;
   const bool multiplies = me.AS_WARPGROUP || !idle;
@@ -114,7 +87,7 @@ DEVICE void attend(const Attention& args) {
     const bool first_segment = first_key == item.first_key;
     float sums[me.COLUMNS / 2] = {};
     const int segment_end = ORDERED ? item.segment_end(first_key) : item.end_key;
-    std::conditional_t<ORDERED && ROW == LATENT_ROW, TileSoftmax, Softmax> softmax;
+    std::conditional_t<ORDERED, TileSoftmax, Softmax> softmax;
     do {
       await_copies<0>();
       if (fp8) {
@@ -130,13 +103,14 @@ DEVICE void attend(const Attention& args) {
         else next_entry = later_entry, later_entry = find_entry(first_key + 3 * TILE_KEYS);
       };
       float scores[16] = {};
-      if (multiplies) me.score(scores, tiles + current, fetch_next), me.store_partial_scores(scores, exchange);
+      if (multiplies) me.score(scores, tiles + current, fetch_next);
       else fetch_next();
-      __syncthreads();
+      if (!WHOLE_SCORES && multiplies) me.store_partial_scores(scores, exchange);
+      if (!WHOLE_SCORES) __syncthreads();
       if (multiplies) {
-        sum_partial_scores(scores, exchange + me.row_tile * SHARE * 128);
+        if (!WHOLE_SCORES) sum_partial_scores(scores, exchange + me.row_tile * SHARE * 128);
 #pragma unroll
-        for (int i = 0; i < 16; i++) scores[i] = first_key + 8 * (i / 4) + i % 2 < visible[i / 2 % 2] ? scores[i] * args.scale : -INFINITY;
+        for (int i = 0; i < 16; i++) scores[i] = first_key + 8 * (i / 4) + i % 2 < visible[i / 2 % 2] ? softmax.scaled(scores[i], args.scale) : -INFINITY;
         uint32_t weights[8];
         float shrink[2];
         softmax.advance(scores, weights, shrink);

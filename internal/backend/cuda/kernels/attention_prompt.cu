@@ -1,6 +1,10 @@
 // Attention for prompts with heads of 256, by wgmma, which only Hopper has. Tiles have 64 keys, and the queries stay in shared memory.
 // attention.cu has the kernels for every GPU and every step.
+#include <type_traits>
+
 #include "attention.cuh"
+#include "segment_merge.cuh"
+#include "tile_softmax.cuh"
 #include "wgmma.cuh"
 
 EXPORT constexpr int HEADS_PROMPT_SHARED_BYTES = 24 * PROMPT_PANEL_BYTES, HEADS_PROMPT_QUERIES = 128;
@@ -32,10 +36,11 @@ DEVICE void start_scores(float (&scores)[32], uint32_t queries, uint32_t keys) {
 }
 
 // `visible` counts the tile's keys that each of the lane's queries may see.
+template <class AnySoftmax>
 DEVICE void finish_scores(float (&scores)[32], float scale, int first_visible, int second_visible) {
   await_wgmma(), pin(scores);
 #pragma unroll
-  for (float& score : scores) score *= scale;
+  for (float& score : scores) score = AnySoftmax::scaled(score, scale);
   if (__all_sync(ALL_LANES, min(first_visible, second_visible) >= PROMPT_TILE_KEYS)) return;
 #pragma unroll
   for (int i = 0; i < 32; i++)
@@ -51,15 +56,15 @@ DEVICE void add_values(float (&sums)[128], uint32_t (&weights)[16], uint32_t val
   for (int i = 0; i < 16; i++) wgmma_by_rows(sums + 32 * (i % 4), weights + 4 * (i / 4), b + (i % 4 * PROMPT_PANEL_BYTES + i / 4 * 16 * 128) / 16);
   commit_wgmma(), await_wgmma(), pin(sums), pin(weights);
 }
-#endif
 
-// Heads of 256, with a cache that is not split. Each warpgroup has 64 of an item's queries. A block for each item.
-KERNEL(256, attend_heads_256_prompt, Attention) {
-#if HAS_WGMMA
+// Each warpgroup has 64 of an item's queries. ORDERED gives the bits of attend_heads_256_ordered.
+template <bool ORDERED>
+DEVICE void attend(const Attention& args) {
+  using AnySoftmax = std::conditional_t<ORDERED, TileSoftmax, Softmax>;
   constexpr int PANELS = 256 / 64, TILE_BYTES = 2 * PANELS * PROMPT_PANEL_BYTES;
   extern __shared__ __align__(1024) char memory[];  // two tiles, and each warpgroup's queries
   pdl_launch_dependents();
-  const AttentionItem item = args.items[blockIdx.x];
+  AttentionItem item = args.items[blockIdx.x];
   const Token token = args.tokens[item.token];
   const int first_query = 16 * warp_id(), own_row = threadIdx.x / 8;
   const uint32_t tiles = shared_address(memory), queries = tiles + 2 * TILE_BYTES;
@@ -84,25 +89,46 @@ KERNEL(256, attend_heads_256_prompt, Attention) {
 #pragma unroll
   for (int i = 0; i < 4; i++) fetch_row<PANELS>(queries + i / 2 * TILE_BYTES / 2, i % 2 * 32 + own_row, query_row(args, item, 32 * i + own_row, 256), cache);
   fetch(tiles, item.first_key);
-  float sums[128] = {};
-  Softmax softmax;
+  SegmentMerge<128> segments;
+  typename decltype(segments)::Totals totals;
   uint32_t current = 0;
-  for (int first_key = item.first_key; first_key < item.end_key; first_key += PROMPT_TILE_KEYS, current = TILE_BYTES - current) {
-    await_copies<0>(), publish_to_wgmma();
-    __syncthreads();
-    float scores[32] = {}, shrink[2];
-    uint32_t weights[16];
-    // The second warpgroup starts later, so that each one's softmax falls beside the other's products.
-    const bool more = first_key + PROMPT_TILE_KEYS < item.end_key, late = warp_id() >= 4;
-    if (more && late) fetch(tiles + TILE_BYTES - current, first_key + PROMPT_TILE_KEYS);
-    start_scores<PANELS>(scores, queries + warp_id() / 4 * (TILE_BYTES / 2), tiles + current);
-    if (more && !late) fetch(tiles + TILE_BYTES - current, first_key + PROMPT_TILE_KEYS);
-    finish_scores(scores, args.scale, visible[0] - first_key, visible[1] - first_key);
-    softmax.advance(scores, weights, shrink);
-    shrink_sums(sums, shrink);
-    add_values(sums, weights, tiles + current + TILE_BYTES / 2);
+  for (int first_key = item.first_key;; item.part++) {
+    const bool first_segment = first_key == item.first_key;
+    float sums[128] = {};
+    AnySoftmax softmax;
+    for (const int end = ORDERED ? item.segment_end(first_key) : item.end_key; first_key < end; first_key += PROMPT_TILE_KEYS, current = TILE_BYTES - current) {
+      await_copies<0>(), publish_to_wgmma();
+      __syncthreads();
+      float scores[32] = {}, shrink[2];
+      uint32_t weights[16];
+      // The second warpgroup starts later, so that each one's softmax falls beside the other's products.
+      const bool more = first_key + PROMPT_TILE_KEYS < item.end_key, late = warp_id() >= 4;
+      if (more && late) fetch(tiles + TILE_BYTES - current, first_key + PROMPT_TILE_KEYS);
+      start_scores<PANELS>(scores, queries + warp_id() / 4 * (TILE_BYTES / 2), tiles + current);
+      if (more && !late) fetch(tiles + TILE_BYTES - current, first_key + PROMPT_TILE_KEYS);
+      finish_scores<AnySoftmax>(scores, args.scale, visible[0] - first_key, visible[1] - first_key);
+      softmax.advance(scores, weights, shrink);
+      shrink_sums(sums, shrink);
+      add_values(sums, weights, tiles + current + TILE_BYTES / 2);
+    }
+    const bool last = !ORDERED || first_key >= item.end_key;
+    Softmax::Ending endings[2] = {softmax.end(0), softmax.end(1)};
+    if (ORDERED && item.parts == 1) segments.add(totals.view(memory, HEADS_PROMPT_SHARED_BYTES), sums, endings, !first_segment, !last);
+    if (item.parts > 1 || last) write_results(args, item, first_query, 0, endings, sums);
+    if (last) break;
   }
-  const Softmax::Ending endings[2] = {softmax.end(0), softmax.end(1)};
-  write_results(args, item, first_query, 0, endings, sums);
+}
+#endif
+
+// Heads of 256, with a cache that is not split. A block for each item.
+KERNEL(256, attend_heads_256_prompt, Attention) {
+#if HAS_WGMMA
+  attend<false>(args);
+#endif
+}
+
+KERNEL(256, attend_heads_256_prompt_ordered, Attention) {
+#if HAS_WGMMA
+  attend<true>(args);
 #endif
 }

@@ -81,7 +81,7 @@ DEVICE void weigh_segment(const Attention& args, const AttentionItem& item, Segm
     for (int run = 0; run < LATENT_ROW / 16; run++) wgmma<TILE_KEYS>(scores, query + 4 * run, rows + after_runs(0, run) / 16);
     commit_wgmma(), await_wgmma(), pin(scores);
 #pragma unroll
-    for (int i = 0; i < 16; i++) scores[i] = first_key + 8 * (i / 4) + i % 2 < visible[i / 2 % 2] ? scores[i] * args.scale : -INFINITY;
+    for (int i = 0; i < 16; i++) scores[i] = first_key + 8 * (i / 4) + i % 2 < visible[i / 2 % 2] ? TileSoftmax::scaled(scores[i], args.scale) : -INFINITY;
     uint32_t w[8];
     TileScale scales[2];
     weigh_tile(scores, w, scales);

@@ -102,7 +102,7 @@ KERNEL_WITHIN(80, weigh_keys, Attention) {
     if (inside(first_key + step)) __syncthreads(), fetch(entry, first_key + step);
     if (!scores_any) continue;
 #pragma unroll
-    for (int i = 0; i < 16; i++) scores[i] = first_key + 8 * (i / 4) + 2 * (lane % 4) + i % 2 < min(visible[i / 2 % 2], end_key) ? scores[i] * args.scale : -INFINITY;
+    for (int i = 0; i < 16; i++) scores[i] = first_key + 8 * (i / 4) + 2 * (lane % 4) + i % 2 < min(visible[i / 2 % 2], end_key) ? TileSoftmax::scaled(scores[i], args.scale) : -INFINITY;
     uint32_t weights[8];
     TileScale scales[2];
     weigh_tile(scores, weights, scales);

@@ -15,11 +15,11 @@ DEVICE void sum_partial_scores(float (&scores)[16], const float4* ours) {
   }
 }
 
-// A warp's place in a block of 64 queries, and its parts of the two products. Of the keys' columns it takes every SHARE-th run of 16, and
+// A warp's place in a block of 64 queries, and its parts of the two products. Of the keys' columns it takes every SCORE_PARTS-th run of 16, and
 // of the values' a contiguous part.
-template <int KEY, int VALUE_AT, int VALUE>
+template <int KEY, int VALUE_AT, int VALUE, int SCORE_PARTS>
 struct AttentionWarp {
-  static constexpr int KEY_RUNS = KEY / 16 / SHARE, COLUMNS = VALUE / SHARE, ROW_TILES = 8 / SHARE;
+  static constexpr int KEY_RUNS = KEY / 16 / SCORE_PARTS, COLUMNS = VALUE / SHARE, ROW_TILES = 8 / SHARE;
   // With 64 wide queries, each half of the block is a warpgroup that can multiply as one.
   static constexpr bool AS_WARPGROUP = HAS_WGMMA && VALUE >= 256;
 
@@ -29,23 +29,24 @@ struct AttentionWarp {
   DEVICE AttentionWarp() : row_tile(warp_id() % ROW_TILES), column_part(warp_id() / ROW_TILES) {}
 
   DEVICE void load_queries(uint32_t tile) {
-    const uint32_t at = tile + swizzled(16 * row_tile % TILE_KEYS + lane_id() % 16, 2 * column_part + lane_id() / 16);
+    const uint32_t at = tile + swizzled(16 * row_tile % TILE_KEYS + lane_id() % 16, 2 * (column_part % SCORE_PARTS) + lane_id() / 16);
 #pragma unroll
-    for (int run = 0; run < KEY_RUNS; run++) load_fragments(query + 4 * run, after_runs(at, run * SHARE));
+    for (int run = 0; run < KEY_RUNS; run++) load_fragments(query + 4 * run, after_runs(at, run * SCORE_PARTS));
   }
 
   template <class Meanwhile>
   DEVICE void score(float (&scores)[16], uint32_t tile, Meanwhile meanwhile) {
     if constexpr (AS_WARPGROUP) {
 #if HAS_WGMMA
-      const uint64_t keys = describe_operand(tile + 32 * column_part);
+      const uint64_t keys = describe_operand(tile + 32 * (column_part % SCORE_PARTS));
       pin(scores);
       begin_wgmma();
 #pragma unroll
-      for (int run = 0; run < KEY_RUNS; run++) wgmma<TILE_KEYS>(scores, query + 4 * run, keys + after_runs(0, run * SHARE) / 16);
+      for (int run = 0; run < KEY_RUNS; run++) wgmma<TILE_KEYS>(scores, query + 4 * run, keys + after_runs(0, run * SCORE_PARTS) / 16);
       commit_wgmma(), meanwhile(), await_wgmma(), pin(scores);
 #endif
     } else {
+      static_assert(SCORE_PARTS == SHARE);
       meanwhile();
       const uint32_t at = tile + swizzled(lane_id() % 8 + 8 * (lane_id() / 16), 2 * column_part + lane_id() / 8 % 2);
 #pragma unroll

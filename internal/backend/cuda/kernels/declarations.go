@@ -10,106 +10,111 @@ import (
 
 // The kernels.
 const (
-	AbsorbAndScore         Kernel[AbsorbingScoringArgs] = 0
-	AbsorbQueries          Kernel[QueryAbsorptionArgs]  = 1
-	AttendLatent           Kernel[AttentionArgs]        = 2
-	AttendHeads64          Kernel[AttentionArgs]        = 3
-	AttendHeads128         Kernel[AttentionArgs]        = 4
-	AttendHeads256         Kernel[AttentionArgs]        = 5
-	AttendLatentOrdered    Kernel[AttentionArgs]        = 6
-	AttendHeads64Ordered   Kernel[AttentionArgs]        = 7
-	AttendHeads128Ordered  Kernel[AttentionArgs]        = 8
-	AttendHeads256Ordered  Kernel[AttentionArgs]        = 9
-	AttendLatentDecode     Kernel[AttentionArgs]        = 10
-	AttendLatentCluster    Kernel[AttentionArgs]        = 11
-	AttendLatentPrompt     Kernel[AttentionArgs]        = 12
-	AttendLatentInPairs    Kernel[AttentionArgs]        = 13
-	ArrangeKeys            Kernel[KeyArrangingArgs]     = 14
-	AttendHeads256Prompt   Kernel[AttentionArgs]        = 15
-	AttendSegmentInCluster Kernel[AttentionArgs]        = 16
-	WeighKeys              Kernel[AttentionArgs]        = 17
-	SumValues              Kernel[AttentionArgs]        = 18
-	CacheLatent            Kernel[LatentRowsArgs]       = 19
-	CacheHeads             Kernel[HeadRowsArgs]         = 20
-	WaitForRanks           Kernel[WaitArgs]             = 21
-	PollingAllReduce       Kernel[PollingArgs]          = 22
-	BroadcastRows          Kernel[SendingArgs]          = 23
-	BroadcastBeside        Kernel[SendingArgs]          = 24
-	ScatterColumns         Kernel[SendingArgs]          = 25
-	ReduceSlice            Kernel[ReductionArgs]        = 26
-	FinishAllReduce        Kernel[SummingArgs]          = 27
-	FinishAllGather        Kernel[GatheringArgs]        = 28
-	PrepareDeltaChunks     Kernel[DeltaRuleArgs]        = 29
-	DeltaRuleChunks        Kernel[DeltaRuleArgs]        = 30
-	FinishDeltaChunks      Kernel[DeltaRuleArgs]        = 31
-	DeltaRuleSteps         Kernel[DeltaRuleArgs]        = 32
-	TransposeMatrices      Kernel[TranspositionArgs]    = 33
-	JoinQueries            Kernel[QueryJoiningArgs]     = 34
-	GatherLatents          Kernel[LatentGatheringArgs]  = 35
-	ExcludeGroups          Kernel[GroupExclusionArgs]   = 36
-	GEMM                   Kernel[ProductArgs]          = 37
-	GEMMCluster            Kernel[ProductArgs]          = 38
-	GEMMFew                Kernel[PartialProductArgs]   = 39
-	AddPartialProducts     Kernel[PartialProductArgs]   = 40
-	GEMMGeneral            Kernel[ProductArgs]          = 41
-	GEMMHeld               Kernel[ProductArgs]          = 42
-	GEMMLoaded             Kernel[ProductArgs]          = 43
-	GEMMSplitK             Kernel[ProductArgs]          = 44
-	GEMMThin               Kernel[ProductArgs]          = 45
-	GEMMThinFew            Kernel[ProductArgs]          = 46
-	GEMV                   Kernel[ProductArgs]          = 47
-	GEMVBatchGeneral       Kernel[ProductArgs]          = 48
-	GEMVChain              Kernel[ChainArgs]            = 49
-	GEMVChainBatch         Kernel[ChainArgs]            = 50
-	GEMVGeneral            Kernel[ProductArgs]          = 51
-	GEMVMixture            Kernel[MixtureArgs]          = 52
-	GEMVNarrow             Kernel[ProductArgs]          = 53
-	NormaliseRows          Kernel[NormalisationArgs]    = 54
-	CacheIndex             Kernel[IndexRowsArgs]        = 55
-	ScorePositions         Kernel[ScoringArgs]          = 56
-	ScoreTokenPositions    Kernel[ScoringArgs]          = 57
-	ScorePairPositions     Kernel[ScoringArgs]          = 58
-	ScorePromptPositions   Kernel[ScoringArgs]          = 59
-	MergeAttention         Kernel[MergeArgs]            = 60
-	MergeAttentionFew      Kernel[MergeArgs]            = 61
-	MergeAttentionInOrder  Kernel[MergeArgs]            = 62
-	MergeStripes           Kernel[StripeMergeArgs]      = 63
-	MergePolledStripes     Kernel[StripeMergeArgs]      = 64
-	SendToHost             Kernel[HostRequestArgs]      = 65
-	AddHostResults         Kernel[HostResultsArgs]      = 66
-	PackMatrix             Kernel[PackingArgs]          = 67
-	CopyPages              Kernel[PageCopyArgs]         = 68
-	PoolBlocks             Kernel[PoolingArgs]          = 69
-	ExpandBlocks           Kernel[BlockExpansionArgs]   = 70
-	MultiplyRouterParts    Kernel[RouterProductArgs]    = 71
-	RouteFromParts         Kernel[PartedRoutingArgs]    = 72
-	Route                  Kernel[RoutingArgs]          = 73
-	GroupSlots             Kernel[GroupingArgs]         = 74
-	ScatterRows            Kernel[RowSlicesArgs]        = 75
-	BroadcastSlice         Kernel[RowSlicesArgs]        = 76
-	ReceiveSlices          Kernel[RowSlicesArgs]        = 77
-	Embed                  Kernel[EmbeddingArgs]        = 78
-	CopyRows               Kernel[RowCopyArgs]          = 79
-	GateHeads              Kernel[HeadGatingArgs]       = 80
-	CombineExperts         Kernel[CombinationArgs]      = 81
-	Timestamp              Kernel[ClockArgs]            = 82
-	SurveyLogits           Kernel[SamplingArgs]         = 83
-	Sample                 Kernel[SamplingArgs]         = 84
-	ShortlistPositions     Kernel[SelectingArgs]        = 85
-	SelectPositions        Kernel[SelectingArgs]        = 86
-	ProposeHeads           Kernel[HeadProposingArgs]    = 87
-	MergeHeads             Kernel[HeadMergingArgs]      = 88
-	ProposePositions       Kernel[ProposingArgs]        = 89
-	MergeProposals         Kernel[MergingArgs]          = 90
-	KeepWinners            Kernel[MergingArgs]          = 91
-	StartStep              Kernel[StepStartArgs]        = 92
-	SpreadStreams          Kernel[StreamsArgs]          = 93
-	ReadStreams            Kernel[StreamsArgs]          = 94
-	WriteStreams           Kernel[StreamsArgs]          = 95
+	AbsorbAndScore              Kernel[AbsorbingScoringArgs] = 0
+	AbsorbQueries               Kernel[QueryAbsorptionArgs]  = 1
+	AttendLatent                Kernel[AttentionArgs]        = 2
+	AttendHeads64               Kernel[AttentionArgs]        = 3
+	AttendHeads128              Kernel[AttentionArgs]        = 4
+	AttendHeads256              Kernel[AttentionArgs]        = 5
+	AttendLatentOrdered         Kernel[AttentionArgs]        = 6
+	AttendHeads64Ordered        Kernel[AttentionArgs]        = 7
+	AttendHeads128Ordered       Kernel[AttentionArgs]        = 8
+	AttendHeads256Ordered       Kernel[AttentionArgs]        = 9
+	AttendLatentDecode          Kernel[AttentionArgs]        = 10
+	AttendLatentCluster         Kernel[AttentionArgs]        = 11
+	AttendLatentPrompt          Kernel[AttentionArgs]        = 12
+	AttendLatentInPairs         Kernel[AttentionArgs]        = 13
+	ArrangeKeys                 Kernel[KeyArrangingArgs]     = 14
+	AttendHeads256Prompt        Kernel[AttentionArgs]        = 15
+	AttendHeads256PromptOrdered Kernel[AttentionArgs]        = 16
+	AttendSegmentInCluster      Kernel[AttentionArgs]        = 17
+	WeighKeys                   Kernel[AttentionArgs]        = 18
+	SumValues                   Kernel[AttentionArgs]        = 19
+	CacheLatent                 Kernel[LatentRowsArgs]       = 20
+	CacheHeads                  Kernel[HeadRowsArgs]         = 21
+	WaitForRanks                Kernel[WaitArgs]             = 22
+	PollingAllReduce            Kernel[PollingArgs]          = 23
+	BroadcastRows               Kernel[SendingArgs]          = 24
+	BroadcastBeside             Kernel[SendingArgs]          = 25
+	ScatterColumns              Kernel[SendingArgs]          = 26
+	ReduceSlice                 Kernel[ReductionArgs]        = 27
+	FinishAllReduce             Kernel[SummingArgs]          = 28
+	FinishAllGather             Kernel[GatheringArgs]        = 29
+	PrepareDeltaChunks          Kernel[DeltaRuleArgs]        = 30
+	DeltaRuleChunks             Kernel[DeltaRuleArgs]        = 31
+	FinishDeltaChunks           Kernel[DeltaRuleArgs]        = 32
+	PrepareDeltaScan            Kernel[DeltaRuleArgs]        = 33
+	DeltaRuleScan               Kernel[DeltaRuleArgs]        = 34
+	FinishDeltaScan             Kernel[DeltaRuleArgs]        = 35
+	DeltaRuleSteps              Kernel[DeltaRuleArgs]        = 36
+	TransposeMatrices           Kernel[TranspositionArgs]    = 37
+	JoinQueries                 Kernel[QueryJoiningArgs]     = 38
+	GatherLatents               Kernel[LatentGatheringArgs]  = 39
+	ExcludeGroups               Kernel[GroupExclusionArgs]   = 40
+	GEMM                        Kernel[ProductArgs]          = 41
+	GEMMCluster                 Kernel[ProductArgs]          = 42
+	GEMMFew                     Kernel[PartialProductArgs]   = 43
+	AddPartialProducts          Kernel[PartialProductArgs]   = 44
+	GEMMGeneral                 Kernel[ProductArgs]          = 45
+	GEMMHeld                    Kernel[ProductArgs]          = 46
+	GEMMLoaded                  Kernel[ProductArgs]          = 47
+	GEMMSplitK                  Kernel[ProductArgs]          = 48
+	GEMMThin                    Kernel[ProductArgs]          = 49
+	GEMMThinFew                 Kernel[ProductArgs]          = 50
+	GEMV                        Kernel[ProductArgs]          = 51
+	GEMVBatchGeneral            Kernel[ProductArgs]          = 52
+	GEMVChain                   Kernel[ChainArgs]            = 53
+	GEMVChainBatch              Kernel[ChainArgs]            = 54
+	GEMVChainBatchOrdered       Kernel[ChainArgs]            = 55
+	GEMVGeneral                 Kernel[ProductArgs]          = 56
+	GEMVMixture                 Kernel[MixtureArgs]          = 57
+	GEMVNarrow                  Kernel[ProductArgs]          = 58
+	NormaliseRows               Kernel[NormalisationArgs]    = 59
+	CacheIndex                  Kernel[IndexRowsArgs]        = 60
+	ScorePositions              Kernel[ScoringArgs]          = 61
+	ScoreTokenPositions         Kernel[ScoringArgs]          = 62
+	ScorePairPositions          Kernel[ScoringArgs]          = 63
+	ScorePromptPositions        Kernel[ScoringArgs]          = 64
+	MergeAttention              Kernel[MergeArgs]            = 65
+	MergeAttentionFew           Kernel[MergeArgs]            = 66
+	MergeAttentionInOrder       Kernel[MergeArgs]            = 67
+	MergeStripes                Kernel[StripeMergeArgs]      = 68
+	MergePolledStripes          Kernel[StripeMergeArgs]      = 69
+	SendToHost                  Kernel[HostRequestArgs]      = 70
+	AddHostResults              Kernel[HostResultsArgs]      = 71
+	PackMatrix                  Kernel[PackingArgs]          = 72
+	CopyPages                   Kernel[PageCopyArgs]         = 73
+	PoolBlocks                  Kernel[PoolingArgs]          = 74
+	ExpandBlocks                Kernel[BlockExpansionArgs]   = 75
+	MultiplyRouterParts         Kernel[RouterProductArgs]    = 76
+	RouteFromParts              Kernel[PartedRoutingArgs]    = 77
+	Route                       Kernel[RoutingArgs]          = 78
+	GroupSlots                  Kernel[GroupingArgs]         = 79
+	ScatterRows                 Kernel[RowSlicesArgs]        = 80
+	BroadcastSlice              Kernel[RowSlicesArgs]        = 81
+	ReceiveSlices               Kernel[RowSlicesArgs]        = 82
+	Embed                       Kernel[EmbeddingArgs]        = 83
+	CopyRows                    Kernel[RowCopyArgs]          = 84
+	GateHeads                   Kernel[HeadGatingArgs]       = 85
+	CombineExperts              Kernel[CombinationArgs]      = 86
+	Timestamp                   Kernel[ClockArgs]            = 87
+	SurveyLogits                Kernel[SamplingArgs]         = 88
+	Sample                      Kernel[SamplingArgs]         = 89
+	ShortlistPositions          Kernel[SelectingArgs]        = 90
+	SelectPositions             Kernel[SelectingArgs]        = 91
+	ProposeHeads                Kernel[HeadProposingArgs]    = 92
+	MergeHeads                  Kernel[HeadMergingArgs]      = 93
+	ProposePositions            Kernel[ProposingArgs]        = 94
+	MergeProposals              Kernel[MergingArgs]          = 95
+	KeepWinners                 Kernel[MergingArgs]          = 96
+	StartStep                   Kernel[StepStartArgs]        = 97
+	SpreadStreams               Kernel[StreamsArgs]          = 98
+	ReadStreams                 Kernel[StreamsArgs]          = 99
+	WriteStreams                Kernel[StreamsArgs]          = 100
 )
 
 // Count is the number of kernels.
-const Count = 96
+const Count = 101
 
 var table = [Count]entry{
 	{"absorb_and_score", "absorb_and_score", reflect.TypeFor[AbsorbingScoringArgs]()},
@@ -128,6 +133,7 @@ var table = [Count]entry{
 	{"attend_latent_in_pairs", "attention_latent_prompt", reflect.TypeFor[AttentionArgs]()},
 	{"arrange_keys", "attention_latent_prompt", reflect.TypeFor[KeyArrangingArgs]()},
 	{"attend_heads_256_prompt", "attention_prompt", reflect.TypeFor[AttentionArgs]()},
+	{"attend_heads_256_prompt_ordered", "attention_prompt", reflect.TypeFor[AttentionArgs]()},
 	{"attend_segment_in_cluster", "attention_segment_cluster", reflect.TypeFor[AttentionArgs]()},
 	{"weigh_keys", "attention_two_passes", reflect.TypeFor[AttentionArgs]()},
 	{"sum_values", "attention_two_passes", reflect.TypeFor[AttentionArgs]()},
@@ -144,6 +150,9 @@ var table = [Count]entry{
 	{"prepare_delta_chunks", "delta_chunks", reflect.TypeFor[DeltaRuleArgs]()},
 	{"delta_rule_chunks", "delta_chunks", reflect.TypeFor[DeltaRuleArgs]()},
 	{"finish_delta_chunks", "delta_chunks", reflect.TypeFor[DeltaRuleArgs]()},
+	{"prepare_delta_scan", "delta_scan", reflect.TypeFor[DeltaRuleArgs]()},
+	{"delta_rule_scan", "delta_scan", reflect.TypeFor[DeltaRuleArgs]()},
+	{"finish_delta_scan", "delta_scan", reflect.TypeFor[DeltaRuleArgs]()},
 	{"delta_rule_steps", "delta_steps", reflect.TypeFor[DeltaRuleArgs]()},
 	{"transpose_matrices", "expanded_heads", reflect.TypeFor[TranspositionArgs]()},
 	{"join_queries", "expanded_heads", reflect.TypeFor[QueryJoiningArgs]()},
@@ -163,6 +172,7 @@ var table = [Count]entry{
 	{"gemv_batch_general", "gemv_batch_general", reflect.TypeFor[ProductArgs]()},
 	{"gemv_chain", "gemv_chain", reflect.TypeFor[ChainArgs]()},
 	{"gemv_chain_batch", "gemv_chain_batch", reflect.TypeFor[ChainArgs]()},
+	{"gemv_chain_batch_ordered", "gemv_chain_batch", reflect.TypeFor[ChainArgs]()},
 	{"gemv_general", "gemv_general", reflect.TypeFor[ProductArgs]()},
 	{"gemv_mixture", "gemv_mixture", reflect.TypeFor[MixtureArgs]()},
 	{"gemv_narrow", "gemv_narrow", reflect.TypeFor[ProductArgs]()},
@@ -313,6 +323,13 @@ const (
 	DeltaChunk   = 16
 	DeltaThreads = 256
 	StatePanel   = 32
+)
+
+// From delta_scan.cu.
+const (
+	DeltaInputBytes  = 34880
+	DeltaScanThreads = 128
+	DeltaScanColumns = 32
 )
 
 // From expanded_heads.cu.

@@ -193,20 +193,5 @@ KERNEL(DELTA_THREADS, delta_rule_chunks, DeltaRule) {
 
 // Grid: value heads, chunks.
 KERNEL(128, finish_delta_chunks, DeltaRule) {
-  constexpr int POSITIONS = DELTA_CHUNK / 4;  // of a warp
-  pdl_launch_dependents();
-  const Chunk chunk = args.chunks[blockIdx.y];
-  const DeltaHead h(args, chunk.run, blockIdx.x);
-  const int first = chunk.first + POSITIONS * warp_id(), end = h.run.stepped;
-  const float4 norm = load_norm(args);
-  pdl_wait();
-  float4 gates[POSITIONS];
-  uint2 results[POSITIONS];
-#pragma unroll
-  for (int i = 0; i < POSITIONS; i++) {
-    gates[i] = load_gates(h, first + i, end);
-    results[i] = first + i >= h.run.position && first + i < end && 4 * lane_id() < args.value_dim ? output_of(h, first + i, 4 * lane_id()) : uint2{};
-  }
-#pragma unroll
-  for (int i = 0; i < POSITIONS; i++) write_output(h, first + i, end, widen(results[i]), gates[i], norm);
+  finish_chunk(args, [](const DeltaHead& h, int position, int) { return widen(output_of(h, position, 4 * lane_id())); });
 }

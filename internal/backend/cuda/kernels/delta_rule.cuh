@@ -1,4 +1,4 @@
-// What the two forms of the delta rule share: the way from the step's rows to a value head's inputs, and from its results to
+// What the forms of the delta rule share: the way from the step's rows to a value head's inputs, and from its results to
 // the output. program.DeltaRule has the equations. A block works on one value head of one run.
 #pragma once
 
@@ -24,7 +24,7 @@ struct DeltaRule {
   bf16* out;
   int* readers;  // [run][key head]: the value heads that are done with the ring; zero between launches
   const Chunk* chunks;
-  char* operands;  // [head][chunk]: see ChunkOperands
+  char* operands;  // [head][chunk]: ChunkOperands, or in a scan DeltaInputs
   int chunk_count;
   int decay_stride, beta_stride, gate_stride, out_stride;
   int key_heads, group, key_dim, value_dim, taps;
@@ -186,11 +186,11 @@ DEVICE void prefetch_rows(const DeltaHead& h, int kind, int first, int count) {
 }
 
 // Each of 8 warps makes one kind of input for one half of the chunk. A barrier must follow.
-template <bool SUMMED>
+template <bool SUMMED, bool PREFETCHES = SUMMED>
 DEVICE void prepare_inputs(const DeltaHead& h, int first, int count, DeltaInputs& inputs) {
   const int kind = warp_id() % 4, start = warp_id() / 4 * (DELTA_CHUNK / 2), mine = min(count - start, DELTA_CHUNK / 2);
   if (mine <= 0) return;
-  if (SUMMED) prefetch_rows(h, kind, first + start, mine);
+  if (PREFETCHES) prefetch_rows(h, kind, first + start, mine);
   if (kind == DeltaInputs::DECAY) find_decays<SUMMED>(h, first + start, mine, inputs.rows[kind] + start, inputs.betas + start);
   else convolve(h, kind, first + start, mine, inputs.rows[kind] + start);
 }
@@ -215,4 +215,24 @@ DEVICE void write_output(const DeltaHead& h, int position, int end, float4 v, fl
   v = v * rsqrtf(__fdividef(warp_sum(sum_of_squares(v)), args.value_dim) + args.norm_epsilon) * norm * sigmoid(gates);
   if (!args.sigmoid_gate) v = v * gates;
   if (4 * lane_id() < args.value_dim) output_of(h, position, 4 * lane_id()) = narrow(v);
+}
+
+// Run by a block of four warps, for a chunk. results(h, position, i) gives the lane's columns of its position i.
+template <class Results>
+DEVICE void finish_chunk(const DeltaRule& args, Results results) {
+  constexpr int POSITIONS = DELTA_CHUNK / 4;  // of a warp
+  pdl_launch_dependents();
+  const Chunk chunk = args.chunks[blockIdx.y];
+  const DeltaHead h(args, chunk.run, blockIdx.x);
+  const int first = chunk.first + POSITIONS * warp_id(), end = h.run.stepped;
+  const float4 norm = load_norm(args);
+  pdl_wait();
+  float4 gates[POSITIONS], loaded[POSITIONS];
+#pragma unroll
+  for (int i = 0; i < POSITIONS; i++) {
+    gates[i] = load_gates(h, first + i, end);
+    loaded[i] = first + i >= h.run.position && first + i < end && 4 * lane_id() < args.value_dim ? results(h, first + i, first + i - chunk.first) : float4{};
+  }
+#pragma unroll
+  for (int i = 0; i < POSITIONS; i++) write_output(h, first + i, end, loaded[i], gates[i], norm);
 }

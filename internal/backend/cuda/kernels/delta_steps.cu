@@ -1,49 +1,7 @@
-// The delta rule, position by position, in float32: for decoding, for what chunks leave of a run, and for all of it when the
-// bits must not depend on the batch.
-#include "delta_rule.cuh"
+// The delta rule in one kernel: for decoding, and for what chunks leave of a run.
+#include "delta_state.cuh"
 
-// A warp has 16 columns of the state. Every 8 lanes share four of them, and each has 16 key channels.
-struct StateColumns {
-  float4 values[16];
-
-  static DEVICE int channel(int i) { return 32 * (i / 4) + 4 * (lane_id() % 8) + i % 4; }
-  static DEVICE int column() { return 4 * (threadIdx.x / 8); }
-
-  template <class Visit>
-  DEVICE void each_stored(const DeltaHead& h, Visit visit) {
-    float4* first = reinterpret_cast<float4*>(h.state(0, column()));
-#pragma unroll
-    for (int i = 0; i < 16; i++)
-      if (channel(i) < h.args.key_dim && column() < h.args.value_dim) visit(values[i], first[channel(i) * (STATE_PANEL / 4)]);
-  }
-
-  // Calls visit(value, factor) with each key channel's value of one of a position's inputs.
-  template <class Visit>
-  DEVICE void each_with(const float* input, Visit visit) {
-#pragma unroll
-    for (int i = 0; i < 16; i += 4) {
-      const float4 x = *reinterpret_cast<const float4*>(input + channel(i));
-      visit(values[i], x.x), visit(values[i + 1], x.y), visit(values[i + 2], x.z), visit(values[i + 3], x.w);
-    }
-  }
-
-  DEVICE float4 times(const float* input) {
-    float4 sum = {};
-    each_with(input, [&](float4& s, float x) { sum = fma(s, {x, x, x, x}, sum); });
-    return {warp_sum<8>(sum.x), warp_sum<8>(sum.y), warp_sum<8>(sum.z), warp_sum<8>(sum.w)};
-  }
-
-  // The result takes the place of the position's values.
-  DEVICE void advance(DeltaInputs& in, int i) {
-    float4& value = *reinterpret_cast<float4*>(in.rows[in.VALUE][i] + column());
-    each_with(in.rows[in.DECAY][i], [](float4& s, float kept) { s = s * kept; });
-    const float4 change = (value + times(in.rows[in.KEY][i]) * -1) * in.betas[i];
-    each_with(in.rows[in.KEY][i], [&](float4& s, float key) { s = fma(change, {key, key, key, key}, s); });
-    const float4 result = times(in.rows[in.QUERY][i]);
-    __syncwarp();
-    if (lane_id() % 8 == 0) value = result;
-  }
-};
+using State = StateColumns<8 * DELTA_DIM / DELTA_THREADS>;
 
 // Puts the run's latest inputs in the rings. A key head's queries and keys are left to the last of its value heads to read them.
 DEVICE void keep_inputs(const DeltaHead& h, bool last_reader) {
@@ -78,8 +36,11 @@ KERNEL_FITTING(2, DELTA_THREADS, delta_rule_steps, DeltaRule) {
   const Run& run = h.run;
   if (run.end == 0) return;
   if (run.stepped > run.base) pdl_wait();  // for the chunks' state
-  StateColumns state = {};
-  if (run.stepped > 0 && run.stepped < run.end) state.each_stored(h, [](float4& held, float4& stored) { held = load_early(&stored); });
+  State state(0);
+  if (run.stepped > 0 && run.stepped < run.end) state.each_stored(h, [](State::Row& held, State::Row& stored) {
+    const float4 v = load_early(reinterpret_cast<const float4*>(&stored));
+    held = {v.x, v.y, v.z, v.w};
+  });
   const float4 norm = load_norm(args);
   prefetch_inputs(h);
   pdl_wait();
@@ -98,8 +59,10 @@ KERNEL_FITTING(2, DELTA_THREADS, delta_rule_steps, DeltaRule) {
     if (first + count == run.end) done_reading();
 #pragma unroll 1
     for (int i = 0; i < count; i++) {
-      state.advance(inputs, i);
-      if (first + i + 1 == run.settled) state.each_stored(h, [](float4& held, float4& stored) { stored = held; });
+      const State::Row results = state.advance(inputs, i);
+      __syncwarp();
+      if (lane_id() < 4) state.values(inputs, i) = results;
+      if (first + i + 1 == run.settled) state.store(h);
     }
     __syncthreads();
 #pragma unroll 1

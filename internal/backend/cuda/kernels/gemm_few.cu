@@ -13,6 +13,13 @@ struct PartialProduct {
   int rows, part_columns;
   int stride;       // of the partials
   int finishes;     // There is one part, and the partials are the sink's values.
+
+  // A deterministic product has the parts of gemv.
+  DEVICE int first_column(int part) const {
+    const Segment& first = product.segments[0];
+    if (!product.deterministic || finishes) return min(part * part_columns, first.columns);
+    return first.matrices[0].first_chunk(part, product.split) * small_quotient(first.columns, first.matrices[0].chunks);
+  }
 };
 
 DEVICE int padded_rows(const Segment& segment) { return (segment.rows() + FEW_ROWS - 1) / FEW_ROWS * FEW_ROWS; }
@@ -22,14 +29,14 @@ struct TilePart {
   const char* weights;
   int type, chunk_bytes;
 
-  DEVICE TilePart(const PartialProduct& args, int first_row) {
+  DEVICE TilePart(const PartialProduct& args, int first_row, int first_column) {
     const int index = args.product.segment_at(first_row / FEW_ROWS);
     const Segment& segment = args.product.segments[index];
     const int row = first_row - args.product.first_blocks[index] * FEW_ROWS, up = row >= padded_rows(segment);
     const Matrix& matrix = segment.matrices[up];
     int chunk_columns;
     with_format(type = matrix.type, [&](auto format) { chunk_columns = format.SLICES * SLICE_COLUMNS; });
-    weights = matrix.chunk(0, min((row - up * padded_rows(segment)) / TILE_ROWS, matrix.tiles() - 1), small_quotient(blockIdx.y * args.part_columns, chunk_columns));
+    weights = matrix.chunk(0, min((row - up * padded_rows(segment)) / TILE_ROWS, matrix.tiles() - 1), small_quotient(first_column, chunk_columns));
     chunk_bytes = matrix.chunk_bytes;
   }
 };
@@ -41,12 +48,12 @@ KERNEL(32 * FEW_RESIDENT_WARPS, gemm_few, PartialProduct) {
   constexpr int STAGE_BYTES = 128 * FEW_TOKENS;
   pdl_launch_dependents();
   const Product& product = args.product;
-  const int first_column = blockIdx.y * args.part_columns, first_token = blockIdx.z * FEW_TOKENS, tokens = min(product.tokens - first_token, FEW_TOKENS);
-  const int slices = (min(args.part_columns, product.segments[0].columns - first_column) + SLICE_COLUMNS - 1) / SLICE_COLUMNS;
+  const int first_column = args.first_column(blockIdx.y), first_token = blockIdx.z * FEW_TOKENS, tokens = min(product.tokens - first_token, FEW_TOKENS);
+  const int slices = (args.first_column(blockIdx.y + 1) - first_column + SLICE_COLUMNS - 1) / SLICE_COLUMNS;
   const int step = gridDim.x * blockDim.x / 32 * TILE_ROWS;
   const auto prefetch = [&](int row) {
     if (row >= args.rows) return;
-    const TilePart part(args, row);
+    const TilePart part(args, row, first_column);
     prefetch_range(part.weights, part.chunk_bytes);
   };
   int row = (warp_id() / 4 * gridDim.x + blockIdx.x) * FEW_ROWS + warp_id() % 4 * TILE_ROWS;
@@ -59,7 +66,7 @@ KERNEL(32 * FEW_RESIDENT_WARPS, gemm_few, PartialProduct) {
   stage_activations(shared_address(stages), STAGE_BYTES, tokens, slices, [&](int token) { return product.in.staged + static_cast<size_t>(first_token + token) * product.in.stride + first_column; });
 #pragma unroll 1
   for (; row < args.rows; row += step) {
-    const TilePart part(args, row);
+    const TilePart part(args, row, first_column);
     float sums[FEW_TOKENS / 2] = {};
     with_format(part.type, [&](auto format) {
       ChunkStream<decltype(format)> stream(part.weights);

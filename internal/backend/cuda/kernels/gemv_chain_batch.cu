@@ -2,6 +2,7 @@
 //
 // The tokens are the columns of the tensor cores' operand, so there are no integers. The routed experts' first products go in rounds, in
 // each of which a block takes a portion of one group's. Their last one gives each worker some of the groups, for all the block's tiles.
+// An ORDERED chain sums in the order of gemv.
 #define WEIGHTS_ARE_READ_ONCE
 #include "chain_batch.cuh"
 #include "chain_loader.cuh"
@@ -14,14 +15,15 @@ static_assert(FIRST_FINISHER == CHAIN_WORKERS + 2 && 4 * BATCH_CHAIN_BLOCK_TILES
 static_assert(sizeof(BatchState) <= BATCH_CHAIN_STATIC_BYTES);
 
 // Multiplies some chunks, and returns where they end. `activations` is the lane's address for ldmatrix.
+template <bool ORDERED>
 DEVICE const char* multiply_chunks(float (&results)[4], int type, const char* chunk, int chunks, uint32_t activations) {
   with_format(type, [&](auto format) {
     using Format = decltype(format);
-    float sums[2][4] = {};
+    float sums[ORDERED ? 1 : 2][4] = {};
 #pragma unroll 1
     for (; chunks > 0; chunks--, activations += 128 * Format::SLICES, chunk += Format::BYTES) multiply_chunk<Format>(sums, {chunk}, activations);
 #pragma unroll
-    for (int i = 0; i < 4; i++) results[i] = (sums[0][i] + sums[1][i]) * Format::GAIN;
+    for (int i = 0; i < 4; i++) results[i] = (ORDERED ? sums[0][i] : sums[0][i] + sums[!ORDERED][i]) * Format::GAIN;
   });
   return chunk;
 }
@@ -44,6 +46,7 @@ struct Progress {
 };
 
 // Run by a worker, for all the rounds of a product. It stores no sum until the last round's are read.
+template <bool ORDERED>
 DEVICE void multiply(const Chain& args, int index, const ChainMemory& m, BatchState& state, Progress& done) {
   const ChainStage& stage = args.stages[index];
   const bool routed = stage.kind == BY_EXPERT;
@@ -70,7 +73,7 @@ DEVICE void multiply(const Chain& args, int index, const ChainMemory& m, BatchSt
       barriers.landed.await_together(phase_of(done.turn + job));
       const JobUse use = m.uses[first_job + job];
       float results[4];
-      multiply_chunks(results, use.type, m.ring + use.place, use.chunks, activations + 128 * use.slice);
+      multiply_chunks<ORDERED>(results, use.type, m.ring + use.place, use.chunks, activations + 128 * use.slice);
       __syncwarp();
       if (lane == 0) barriers.freed.arrive();
       await_reading();
@@ -83,7 +86,12 @@ DEVICE void multiply(const Chain& args, int index, const ChainMemory& m, BatchSt
   }
 }
 
-// Run by a worker, for the experts' last product. It adds up its own groups, as one of CHAIN_WORKERS jobs of each tile.
+// Returns those of a token in the experts' last product, the shared expert's included.
+DEVICE int slots_of(const Chain& args, const ChainStage& stage) { return stage.streams - (args.tokens - 1) * args.router.used; }
+
+// Run by a worker, for the experts' last product. It adds up its own groups, as one of CHAIN_WORKERS jobs of each tile. If
+// ORDERED, a tile's jobs are each token's slots instead.
+template <bool ORDERED>
 DEVICE void multiply_down(const Chain& args, int index, const ChainMemory& m, BatchState& state, Progress& done) {
   const ChainStage& stage = args.stages[index];
   const int own = first_own_job(done.turn), tiles = Portion(args, index).tiles(stage), jobs = state.down_jobs(args, stage);
@@ -93,7 +101,7 @@ DEVICE void multiply_down(const Chain& args, int index, const ChainMemory& m, Ba
   if (done.round > 0) state.sums_read.await_together(done.round - 1);
   if (own < jobs) next.fetch(stage, rows);
 #pragma unroll 1
-  for (int tile = 0; tile < tiles; tile++) {
+  for (int tile = 0; tile < tiles && !ORDERED; tile++) {
 #pragma unroll
     for (int i = 0; i < 4; i++)
       if (sums.token(i) < args.tokens) sums.at(tile * CHAIN_WORKERS + own, i) = 0;
@@ -103,6 +111,7 @@ DEVICE void multiply_down(const Chain& args, int index, const ChainMemory& m, Ba
     const uint32_t members = next.members, activations = next.fragments(rows);
     const float weight = next.slot == NO_SLOT ? 0 : state.groups.weights[lane_id() % CHAIN_TOKENS][next.slot];
     const float weights[2] = {__shfl_sync(ALL_LANES, weight, sums.token(0)), __shfl_sync(ALL_LANES, weight, sums.token(1))};
+    const int slots[2] = {__shfl_sync(ALL_LANES, next.slot, sums.token(0)), __shfl_sync(ALL_LANES, next.slot, sums.token(1))};
     next.await(stage, rows);
     if (job + CHAIN_WORKERS < jobs) (next = {args, stage, state, m.uses[done.job + job + CHAIN_WORKERS]}).fetch(stage, rows);
     JobBarriers& barriers = state.barriers(done.turn + job);
@@ -112,10 +121,12 @@ DEVICE void multiply_down(const Chain& args, int index, const ChainMemory& m, Ba
 #pragma unroll 1
     for (int tile = 0; tile < tiles; tile++) {
       float results[4];
-      chunk = multiply_chunks(results, use.type, chunk, use.chunks, activations);
+      chunk = multiply_chunks<ORDERED>(results, use.type, chunk, use.chunks, activations);
 #pragma unroll
-      for (int i = 0; i < 4; i++)
-        if (float& sum = sums.at(tile * CHAIN_WORKERS + own, i); members >> sums.token(i) & 1) sum = fmaf(results[i], weights[i % 2], sum);
+      for (int i = 0; i < 4; i++) {
+        float& sum = sums.at(ORDERED ? tile * slots_of(args, stage) + slots[i % 2] : tile * CHAIN_WORKERS + own, i);
+        if (members >> sums.token(i) & 1) sum = ORDERED ? weighted(results[i], {0, weights[i % 2]}) : fmaf(results[i], weights[i % 2], sum);
+      }
     }
     __syncwarp();
     if (lane_id() == 0) barriers.freed.arrive();
@@ -131,18 +142,20 @@ DEVICE void share_ranks_sum(const Chain& args, const ChainStage& stage) {
   barrier_sync(1, WORKER_THREADS);  // Polling for the sums any sooner would crowd L2.
 }
 
+template <bool ORDERED>
 DEVICE void work(const Chain& args, const ChainMemory& m, BatchState& state, uint32_t stages) {
 #pragma unroll 1
   for (Progress done = {}; stages != 0; stages &= stages - 1) {
     const int index = __ffs(stages) - 1, kind = args.stages[index].kind;
-    if (kind <= BY_EXPERT) multiply(args, index, m, state, done);
-    else if (kind == ALL_SLOTS) multiply_down(args, index, m, state, done);
+    if (kind <= BY_EXPERT) multiply<ORDERED>(args, index, m, state, done);
+    else if (kind == ALL_SLOTS) multiply_down<ORDERED>(args, index, m, state, done);
     else if (kind == RANKS_SUM) share_ranks_sum(args, args.stages[index]);
     done.job += args.jobs[index];
   }
 }
 
 // Run by a finishing warp. Each half has a token, and every four lanes a tile.
+template <bool ORDERED>
 DEVICE void finish(const Chain& args, const ChainMemory& m, BatchState& state, uint32_t stages) {
   const int quad = lane_id() % 16, own = threadIdx.x / 16 - 2 * FIRST_FINISHER, token = min(own, args.tokens - 1), step = args.tokens * TILE_ROWS;
 #pragma unroll 1
@@ -151,7 +164,7 @@ DEVICE void finish(const Chain& args, const ChainMemory& m, BatchState& state, u
     const ChainStage& stage = args.stages[index];
     if (index > 0 || !stage.polled) pdl_wait();  // What mails to the first stage has seen the earlier kernels end.
     const bool routed = stage.kind == BY_EXPERT, summed = stage.kind == ALL_SLOTS, gated = !summed && stage.streams == 2, sends = stage.sum >= 0;
-    const int parts = summed ? CHAIN_WORKERS : stage.split;
+    const int parts = !summed ? stage.split : ORDERED ? slots_of(args, stage) : CHAIN_WORKERS;
     float scale = 1;
     if (routed) scale = await_scale<16>(stage, token), state.routed.await_together(0);
 #pragma unroll 1
@@ -191,8 +204,8 @@ DEVICE void list_down_jobs(const Chain& args, const ChainMemory& m, int index, i
   }
 }
 
-// Grid: the multiprocessors. Up to 4 tokens leave registers for a block of absorb_queries.
-KERNEL_WITHIN(96, gemv_chain_batch, Chain) {
+template <bool ORDERED>
+DEVICE void run_chain(const Chain& args) {
   extern __shared__ __align__(128) char memory[];
   __shared__ BatchState shared_state;
   BatchState& state = *pinned(&shared_state);
@@ -204,8 +217,12 @@ KERNEL_WITHIN(96, gemv_chain_batch, Chain) {
   publish_to_wgmma();
   __syncthreads();
 
-  if (warp < CHAIN_WORKERS) return work(args, m, state, own.products | own.others);
-  if (warp >= FIRST_FINISHER) return finish(args, m, state, own.products);
+  if (warp < CHAIN_WORKERS) return work<ORDERED>(args, m, state, own.products | own.others);
+  if (warp >= FIRST_FINISHER) return finish<ORDERED>(args, m, state, own.products);
   if (warp == CHAIN_WORKERS) return route_and_group(args, state, own.stage_jobs), prefetch_jobs(m, state, own.jobs);
   load_jobs(args, m, state, own.jobs);
 }
+
+// Grid: the multiprocessors. Up to 4 tokens leave registers for a block of absorb_queries.
+KERNEL_WITHIN(96, gemv_chain_batch, Chain) { run_chain<false>(args); }
+KERNEL_WITHIN(96, gemv_chain_batch_ordered, Chain) { run_chain<true>(args); }

@@ -81,7 +81,7 @@ struct Scorer {
     score(scores);
     const Thread me;
 #pragma unroll
-    for (float& score : scores) score *= args.scale;
+    for (float& score : scores) score = TileSoftmax::scaled(score, args.scale);
     if (first_key + PROMPT_TILE_KEYS > unmasked) {
 #pragma unroll
       for (int q = 0; q < 2; q++) {

@@ -27,14 +27,10 @@ struct Destination {
       : mean(column + (args.partials.used() ? args.partials.mean(token, head) : args.out + static_cast<size_t>(token) * args.out_stride + head * args.value_size)),
         exponent(args.partials.used() && column == 0 ? args.partials.exponent(token, head) : nullptr) {}
 
-  DEVICE void write_exponent(const Merge& args, const SoftmaxMerge& merged) const {
-    if (exponent) *exponent = args.partials.word(__float_as_uint(merged.exponent()));
-  }
-
   DEVICE void write(const Merge& args, float4 sum, const SoftmaxMerge& merged) const {
     const uint2 pairs = narrow(sum * merged.normaliser());
     *reinterpret_cast<uint2*>(mean) = args.partials.layout.polled | args.mailed ? never_zero(pairs) : pairs;
-    write_exponent(args, merged);
+    if (exponent) *exponent = args.partials.word(__float_as_uint(merged.exponent()));
   }
 };
 

@@ -53,7 +53,7 @@ func NewModules(capability, sharedBytes int) *Modules {
 // can be on one together only if they divide it alike.
 func (m *Modules) Carveout(id ID) int {
 	switch id {
-	case ID(GEMMThin), ID(GEMVChain), ID(GEMVChainBatch), ID(GEMVMixture): // The blocks of the first are to run in pairs.
+	case ID(GEMMThin), ID(DeltaRuleScan), ID(GEMVChain), ID(GEMVChainBatch), ID(GEMVChainBatchOrdered), ID(GEMVMixture): // The blocks of the first two are to run in pairs.
 		return m.MultiprocessorBytes
 	case ID(ScorePromptPositions), ID(BroadcastBeside):
 		return min(196<<10, m.MultiprocessorBytes)
@@ -123,7 +123,7 @@ func (m *Modules) loadModule(name string, ids []ID) (module driver.Handle, err e
 // SharedBytes returns the most dynamic shared memory that a launch of the kernel may ask for.
 func (m *Modules) SharedBytes(id ID) int {
 	switch id {
-	case ID(GEMMLoaded), ID(GEMMSplitK), ID(GEMMGeneral), ID(GEMMFew), ID(ScorePromptPositions), ID(AttendLatentPrompt), ID(AttendLatentInPairs), ID(AttendSegmentInCluster), ID(SumValues), ID(AttendHeads256Prompt),
+	case ID(GEMMLoaded), ID(GEMMSplitK), ID(GEMMGeneral), ID(GEMMFew), ID(ScorePromptPositions), ID(AttendLatentPrompt), ID(AttendLatentInPairs), ID(AttendSegmentInCluster), ID(SumValues), ID(AttendHeads256Prompt), ID(AttendHeads256PromptOrdered),
 		ID(AttendLatentOrdered), ID(AttendHeads64Ordered), ID(AttendHeads128Ordered), ID(AttendHeads256Ordered):
 		return MaxSharedBytes + m.SpillBytes
 	case ID(GEMV), ID(GEMVGeneral), ID(GEMVBatchGeneral), ID(GEMVNarrow), ID(GEMM), ID(GEMMThin), ID(GEMMThinFew), ID(GEMMHeld),
@@ -133,12 +133,12 @@ func (m *Modules) SharedBytes(id ID) int {
 		return SelectionBytes(MaxTopK)
 	case ID(GEMVChain): // The rest is its static part, and room for its neighbours, of which absorb_and_score needs the most.
 		return m.Carveout(id) - 31<<10
-	case ID(GEMVChainBatch): // It starts beside the merges of attention.
+	case ID(GEMVChainBatch), ID(GEMVChainBatchOrdered): // It starts beside the merges of attention.
 		return m.Carveout(id) - BatchChainStaticBytes - 5*ReservedSharedBytes
 	case ID(GEMVMixture): // A sum between ranks starts beside it.
 		return m.Carveout(id) - MixtureStaticBytes - 3*ReservedSharedBytes
 	case ID(GEMMCluster):
-		return m.Carveout(id) - 4<<10
+		return m.MultiprocessorBytes - 4<<10
 	case ID(MergeAttentionFew):
 		return driver.SizeOf[float32](4 * 1024)
 	case ID(MultiplyRouterParts):
@@ -147,6 +147,8 @@ func (m *Modules) SharedBytes(id ID) int {
 		return driver.SizeOf[float32](2 * MaxExperts)
 	case ID(DeltaRuleChunks):
 		return DeltaChunksSharedBytes
+	case ID(DeltaRuleScan):
+		return 2 * DeltaInputBytes
 	}
 	return 0
 }

@@ -9,6 +9,8 @@ constexpr float NO_EXPONENT = -1e30f;  // before any key; its difference from it
 struct Softmax {
   float largest[2] = {NO_EXPONENT, NO_EXPONENT}, total[2] = {};
 
+  static DEVICE float scaled(float product, float scale) { return product * scale; }
+
   // Turns a tile's scores into weights, as mma operands. The sums so far must then shrink to match.
   template <int N>
   DEVICE void advance(float (&scores)[N], uint32_t (&weights)[N / 2], float (&shrink)[2]) {

@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"fmt"
 	"os"
 	"testing"
 
@@ -53,7 +54,11 @@ func TestDeterministic(t *testing.T) {
 	eachVariant(t, func(t *testing.T, device *Backend) { modeltest.Deterministic(t, device) })
 }
 
-const thinFlash = "flash,hidden=256,dense=2,moe=0,dense-width=256,vocabulary=512"
+// These have the true heads.
+const (
+	thinFlash = "flash,hidden=256,dense=2,moe=0,dense-width=256,vocabulary=512"
+	thinQwen  = "qwen3.5-35b,hidden=512,moe=2,interval=2,experts=16,vocabulary=512"
+)
 
 // The segments' length, their number or the kernels change at each depth.
 func TestDeterministicAtDepth(t *testing.T) {
@@ -70,12 +75,24 @@ func TestDeterministicAtDepth(t *testing.T) {
 		t.Run("grouped", func(t *testing.T) {
 			modeltest.DeterministicAtDepth(t, device, "tiny-qwen,moe=2,interval=1,context=32768", 1024, 2560, 16384)
 		})
-		t.Run("true heads of Qwen3.5", func(t *testing.T) {
-			modeltest.DeterministicAtDepth(t, device, "qwen3.5-35b,hidden=512,moe=2,interval=2,experts=16,vocabulary=512", 1024, 2560, 16384)
+		t.Run("recurrent", func(t *testing.T) {
+			modeltest.DeterministicAtDepth(t, device, thinQwen, 1024, 2560, 16384)
 		})
 	})
 	t.Run("split cache", func(t *testing.T) {
 		modeltest.DeterministicAtDepth(t, splitRanks(t, 2, 2), thinFlash, 512, 7680, 2*fewKeys)
+	})
+}
+
+// The kernels hold their weights relative to different powers of two, and only such scores make those of a prompt rise within a segment.
+func TestDeterministicWithSteepScores(t *testing.T) {
+	eachVariant(t, func(t *testing.T, device *Backend) {
+		for _, factor := range []float32{10, 100} {
+			t.Run(fmt.Sprint("latent, times ", factor), func(t *testing.T) {
+				modeltest.DeterministicWithSteepScores(t, device, thinFlash, factor, 2560, mostTwoPassKeys)
+			})
+			t.Run(fmt.Sprint("grouped, times ", factor), func(t *testing.T) { modeltest.DeterministicWithSteepScores(t, device, thinQwen, factor, 2560) })
+		}
 	})
 }
 

@@ -48,7 +48,7 @@ func (c *compiler) deltaRule(op *program.DeltaRule) {
 	type key struct{ deltaHeads, keyHeads int }
 	s, decays, betas, gates := &c.slots, c.buffer(op.Decay.In), c.buffer(op.Beta), c.buffer(op.Gate)
 	type scratch struct{ readers, operands driver.Address }
-	form := s.deltaPrompt()
+	device, form := c.backend, s.deltaPrompt()
 	own := shared(c, key{op.Heads, op.KeyHeads}, func() *scratch {
 		return &scratch{driver.Allocate[int32](c.memory, cap(s.runs)*op.KeyHeads), c.memory.Reserve(op.Heads * cap(s.chunks) * form.chunkBytes)}
 	})
@@ -69,6 +69,9 @@ func (c *compiler) deltaRule(op *program.DeltaRule) {
 			if len(s.chunks) > 0 {
 				byChunk, chunked := launch.Grid{X: op.Heads, Y: len(s.chunks), Threads: kernels.DeltaThreads}, byRun
 				chunked.Z, chunked.Threads, chunked.SharedBytes = kernels.CeilDiv(op.ValueDim, form.columns), form.threads, form.sharedBytes
+				if s.scans && chunked.Blocks() <= device.multiprocessors { // Blocks that start early would crowd the first multiprocessors with room.
+					chunked.SharedBytes = device.modules.SharedBytes(kernels.ID(form.advance))
+				}
 				launch.AddKernel(l, form.prepare, byChunk, &args)
 				launch.AddKernel(l, form.advance, chunked, &args)
 				byChunk.Threads = 128

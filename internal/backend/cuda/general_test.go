@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"maps"
 	"slices"
 	"testing"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/lucid/lucid/internal/weights/quant"
 )
 
-// TestGeneralKernelsRoundAlike has a token pass through each type alone, among 7 others, and in a prompt.
+// TestGeneralKernelsRoundAlike has a token pass through each type alone, beside one other and 7, and in a prompt.
 func TestGeneralKernelsRoundAlike(t *testing.T) {
 	const width, inner, prompt = 2560, 1024, 1024
 	p := &program.Program{Vocabulary: 8}
@@ -31,7 +32,7 @@ func TestGeneralKernelsRoundAlike(t *testing.T) {
 		}
 		defer func() { _ = compiled.Close() }()
 		e, alone := compiled.(*executor), map[quant.Type][]float32{}
-		for _, tokens := range []int{1, kernels.GEMVTokens, prompt} {
+		for _, tokens := range []int{1, 2, kernels.GEMVTokens, prompt} {
 			for i, got := range stepAndRead(t, e, tokens, results...) {
 				kind := quant.Supported()[i]
 				if tokens == 1 {
@@ -41,11 +42,19 @@ func TestGeneralKernelsRoundAlike(t *testing.T) {
 					t.Errorf("%s among %d tokens gives %v..., and alone %v...", kind, tokens, got[:3], alone[kind][:3])
 				}
 			}
-			want := map[bool]string{false: "gemv_general", true: "gemm_general"}[tokens == prompt]
+			ran := map[string]bool{}
 			for _, r := range e.body.Records {
-				if kernel := r.Kernel.String(); kernel != want && kernel != "embed" {
-					t.Errorf("%d tokens ran %s", tokens, kernel)
-				}
+				ran[r.Kernel.String()] = true
+			}
+			want := []string{"embed", "gemv_general"}
+			switch tokens {
+			case kernels.GEMVTokens:
+				want = []string{"embed", "gemv_batch_general", "gemv_general"}
+			case prompt:
+				want = []string{"embed", "gemm_general"}
+			}
+			if got := slices.Sorted(maps.Keys(ran)); !slices.Equal(got, want) {
+				t.Errorf("%d tokens ran %v, want %v", tokens, got, want)
 			}
 		}
 	})

@@ -1,6 +1,8 @@
 package cuda
 
 import (
+	"cmp"
+
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
@@ -24,12 +26,17 @@ type mixture struct {
 	hasShared           bool
 	// used is the routed experts of a token, and held those of the rank.
 	used, held int
+	// fixedSplit, unless 0, is the workers of a team, who then have the parts of a deterministic product.
+	fixedSplit int
 	later      weightRange
 }
 
 func (c *compiler) newMixture(m *moe) mixture {
 	blocks := c.chainer.blocks
-	if !m.small || c.options.Deterministic || m.gated.general || m.down.general || blocks == 0 || blocks > kernels.MixtureBlocks || c.stream.Err != nil {
+	if !m.small || m.gated.general || m.down.general || blocks == 0 || blocks > kernels.MixtureBlocks || c.stream.Err != nil {
+		return mixture{}
+	}
+	if split := m.gated.fixedSplit; split > 0 && !m.gated.cutsAtRuns(split) {
 		return mixture{}
 	}
 	gated, down, in := m.gated.segments(), m.down.segments(), &m.gated.args.In
@@ -40,6 +47,7 @@ func (c *compiler) newMixture(m *moe) mixture {
 		return &kernels.MixtureArgs{Scales: driver.Allocate[float32](c.memory, kernels.MixtureTokens), Progress: driver.Allocate[uint32](c.memory, blocks)}
 	})
 	a := &x.args
+	x.fixedSplit, a.Ordered = m.gated.fixedSplit, m.gated.args.Deterministic
 	a.In, a.InStride, a.Hidden, a.HiddenStride, a.Sink = in.Staged, in.Stride, gated[0].Sink.Staged, gated[0].Sink.Stride, m.combination.Sink
 	a.Experts, a.Weights, a.Slots, a.SharedExpert = m.experts, m.weights, int32(m.slots), m.args.Experts
 	a.Runs, a.Rows, a.BlockTiles = gated[0].Columns/partUnit, rows, int32(kernels.CeilDiv(int(rows)/kernels.TileRows, blocks))
@@ -72,9 +80,9 @@ func (x *mixture) takes(tokens int) bool {
 		workerRuns = 6
 	}
 	for workers := kernels.MixtureWorkers; workers >= fewestMixingWorkers; workers-- {
-		a.TeamWorkers = int32(min(kernels.CeilDiv(int(a.Runs), workerRuns), workers))
+		a.TeamWorkers = int32(cmp.Or(x.fixedSplit, min(kernels.CeilDiv(int(a.Runs), workerRuns), workers)))
 		if a.Teams = min(int32(workers)/a.TeamWorkers, kernels.MixtureTeams); x.fit() {
-			return true
+			return x.fixedSplit == 0 || x.workers() >= fewestMixingWorkers
 		}
 	}
 	return false

@@ -5,10 +5,15 @@ import (
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
 )
 
-// suitsBatch says that kernels/gemv_batch_general.cu can run a plain product, and is the quickest.
+// suitsBatch says that kernels/gemv_batch_general.cu is the quickest for a plain product.
 func (p *product) suitsBatch(tokens int) bool {
 	const fewestTokens = 3
-	if tokens < fewestTokens || tokens > kernels.GEMVTokens || !p.general || p.heads > 1 || p.latentRows != nil || p.fixedSplit > 0 || !p.hasUnderBits(4) {
+	return tokens >= fewestTokens && tokens <= kernels.GEMVTokens && p.takesBatches()
+}
+
+// takesBatches says that the kernel can run it.
+func (p *product) takesBatches() bool {
+	if !p.general || p.heads > 1 || p.latentRows != nil || !p.hasUnderBits(4) {
 		return false
 	}
 	for _, s := range p.segments() {
@@ -37,6 +42,9 @@ func (p *product) lowerBatch(l *launch.List, tokens int) {
 	}
 	all, _ := p.layBlocks(blockTiles)
 	split, shares := splitBatch(p.mostChunks(), blockTiles, kernels.BatchWarps/p.streams())
+	if p.fixedSplit > 0 {
+		split, shares = p.fixedSplit, kernels.BatchWarps/p.streams()/p.fixedSplit
+	}
 	p.args.Split, p.args.Capacity = int32(split), int32(tokens)
 	sums := split * p.streams() * blockTiles * kernels.BatchTileBytes
 	launch.AddKernel(l, kernels.GEMVBatchGeneral, launch.Grid{X: 1, Y: all, Threads: 32 * split * p.streams() * shares, SharedBytes: gridBytes + sums}, &p.args)

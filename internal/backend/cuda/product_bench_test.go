@@ -85,17 +85,20 @@ func BenchmarkProducts(b *testing.B) {
 	for _, kind := range quant.Supported() {
 		b.Run(kind.String(), func(b *testing.B) {
 			for _, load := range []struct {
-				name   string
-				add    func(*benchProgram) int
-				tokens int
+				name          string
+				add           func(*benchProgram) int
+				tokens        int
+				deterministic bool
 			}{
-				{"head", (*benchProgram).addHeads, 1}, {"dense", (*benchProgram).addDense, 1}, {"experts", (*benchProgram).addExperts, 1},
-				{"batch", (*benchProgram).addDense, 8}, {"prompt", (*benchProgram).addDense, 1024},
+				{"head", (*benchProgram).addHeads, 1, false}, {"dense", (*benchProgram).addDense, 1, false}, {"experts", (*benchProgram).addExperts, 1, false},
+				{"batch", (*benchProgram).addDense, 8, false}, {"prompt", (*benchProgram).addDense, 1024, false},
+				{"deterministic-dense", (*benchProgram).addDense, 1, true}, {"deterministic-batch", (*benchProgram).addDense, 8, true},
+				{"deterministic-prompt", (*benchProgram).addDense, 1024, true},
 			} {
 				b.Run(load.name, func(b *testing.B) {
 					prog := newBenchProgram(kind)
 					weights := load.add(prog)
-					bandwidth := timeSteps(b, device, prog.Program, load.tokens)
+					bandwidth := timeSteps(b, device, prog.Program, load.tokens, load.deterministic)
 					perNanosecond := float64(b.N) / float64(b.Elapsed().Nanoseconds())
 					if load.tokens > kernels.GEMVTokens {
 						b.ReportMetric(2*float64(weights*load.tokens)*perNanosecond/1000, "TFLOP/s")
@@ -110,13 +113,13 @@ func BenchmarkProducts(b *testing.B) {
 }
 
 // timeSteps runs the benchmark's loop with a step always queued, and returns the GB/s of a plain copy.
-func timeSteps(b *testing.B, device *Backend, prog *program.Program, tokens int) float64 {
+func timeSteps(b *testing.B, device *Backend, prog *program.Program, tokens int, deterministic bool) float64 {
 	check := func(err error) {
 		if err != nil {
 			b.Fatal(err)
 		}
 	}
-	compiled, err := device.Compile(prog, backend.Options{Limits: backend.Limits{Tokens: tokens, Sequences: 1, Outputs: 1, Context: 1024}})
+	compiled, err := device.Compile(prog, backend.Options{Deterministic: deterministic, Limits: backend.Limits{Tokens: tokens, Sequences: 1, Outputs: 1, Context: 1024}})
 	check(err)
 	defer func() { check(compiled.Close()) }()
 	batch := plainBatch(compiled, tokens)

@@ -31,20 +31,17 @@ func (p *product) suitsCluster(tokens int) bool {
 	const mostWeights = 20 << 20
 	tiles, _ := p.blocks(1)
 	return p.backend.modules.Capability >= 90 && tokens > kernels.GEMVTokens && tokens <= kernels.ClusterTokens &&
-		!p.general && p.args.Gated == 0 && (p.args.Deterministic == 0 || p.heads == 1 && tokens > 2*kernels.GEMVTokens) &&
+		!p.general && p.args.Gated == 0 && p.args.Deterministic == 0 &&
 		tiles*kernels.TileRows*int(p.args.Segments[0].Columns) <= mostWeights && (p.heads == 1 || p.heads*tiles <= 2*p.backend.multiprocessors)
 }
 
 // clusterShapeFor returns a shape whose blocks all run at once, if there is one.
 func (p *product) clusterShapeFor(tokens int) (shape clusterShape, ok bool) {
-	const mostWorkers, fewestFixedWorkers, fewestParts = 20, 8, 256
+	const mostWorkers, fewestParts = 20, 256
 	if !p.suitsCluster(tokens) {
 		return shape, false
 	}
-	room := p.backend.modules.Carveout(kernels.ID(kernels.GEMMCluster)) - 4<<10
-	if p.args.Deterministic != 0 { // A block has all the columns, since a cluster would add the parts in another order.
-		room = p.backend.modules.SharedBytes(kernels.ID(kernels.GEMMCluster))
-	}
+	room := p.backend.modules.SharedBytes(kernels.ID(kernels.GEMMCluster))
 	mostStagedBytes := room - 16<<10 // The rest is for the inbox.
 	runs := p.runs()
 	stagedBytes := func() int {
@@ -56,7 +53,7 @@ func (p *product) clusterShapeFor(tokens int) (shape clusterShape, ok bool) {
 	}
 	// Columns are cut until a block's part of them fits, and the tiles have parts enough to fill the GPU. Extra blocks cannot be in a cluster.
 	shape.members = 1
-	for p.latentRows == nil && p.args.Deterministic == 0 && 2*shape.members <= min(runs, mostMembers) &&
+	for p.latentRows == nil && 2*shape.members <= min(runs, mostMembers) &&
 		(stagedBytes() > mostStagedBytes || p.heads == 1 && clusters(1)*shape.members < fewestParts) {
 		shape.members *= 2
 	}
@@ -70,7 +67,7 @@ func (p *product) clusterShapeFor(tokens int) (shape clusterShape, ok bool) {
 	pitch := kernels.CeilDiv(tokens, shape.members) | 1
 	inbox := kernels.RoundUp(driver.SizeOf[float32](shape.members*pitch*shape.blockTiles*kernels.TileRows), 128)
 	shape.sharedBytes = inbox + max(stagedBytes(), driver.SizeOf[float32](shape.workers*kernels.ClusterTokens*kernels.ClusterPitch))
-	return shape, shape.sharedBytes <= room && shape.workers <= mostWorkers && (p.args.Deterministic == 0 || shape.workers >= fewestFixedWorkers)
+	return shape, shape.sharedBytes <= room
 }
 
 func (p *product) lowerCluster(l *launch.List, tokens int, shape clusterShape) {

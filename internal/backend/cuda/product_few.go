@@ -6,7 +6,6 @@ import (
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
 	"github.com/lucid/lucid/internal/backend/cuda/kernels"
 	"github.com/lucid/lucid/internal/backend/cuda/launch"
-	"github.com/lucid/lucid/internal/backend/cuda/packing"
 )
 
 const (
@@ -48,10 +47,10 @@ func (p *product) fewPartFor(tokens int) (best, least int) {
 	}
 	fewest, most := 1, kernels.MaxSharedBytes/fewSharedBytes(partUnit)
 	if p.fixedSplit > 0 {
-		if fewest = p.fixedPartUnits(); fewest == 0 {
+		fewest = kernels.CeilDiv(p.runs(), p.fixedSplit)
+		if most = fewest; !p.cutsAtRuns(p.fixedSplit) || fewSharedBytes(most*partUnit) > p.backend.modules.SharedBytes(kernels.ID(kernels.GEMMFew)) {
 			return 0, 0
 		}
-		most = fewest
 	}
 	for units := fewest; units <= most; units++ {
 		parts := cmp.Or(p.fixedSplit, kernels.CeilDiv(columns, units*partUnit))
@@ -65,25 +64,6 @@ func (p *product) fewPartFor(tokens int) (best, least int) {
 		}
 	}
 	return best, least / kernels.CeilDiv(columns, kernels.SliceColumns)
-}
-
-// fixedPartUnits returns the length of a deterministic product's longest part, in partUnits. It is 0 if that does not fit a block of
-// gemm_few, or if the matrices are not all cut at the same columns.
-func (p *product) fixedPartUnits() int {
-	chunks, columns := p.mostChunks(), int(p.args.Segments[0].Columns)
-	for i := range p.segments() {
-		s := &p.args.Segments[i]
-		for j := range p.streams() {
-			if m := &s.Matrices[j]; int(m.Chunks) != chunks || chunks*packing.ChunkColumns(m) != columns {
-				return 0
-			}
-		}
-	}
-	longest := kernels.CeilDiv(chunks, p.fixedSplit) * (columns / chunks)
-	if fewSharedBytes(longest) > p.backend.modules.SharedBytes(kernels.ID(kernels.GEMMFew)) {
-		return 0
-	}
-	return kernels.CeilDiv(longest, partUnit)
 }
 
 // suitsWhole says that gemm_few can write the results of a large product itself, as it can a batch's logits if a block holds all their columns.

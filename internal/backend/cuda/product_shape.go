@@ -174,7 +174,24 @@ func (p *product) fixSplit(job gemvJob) {
 	if job.tiles <= fewTiles {
 		most = mostOfFewTiles
 	}
-	p.fixedSplit = min(p.shapeGEMV(job).split, most)
+	if p.fixedSplit = min(p.shapeGEMV(job).split, most); p.args.Slots == 0 && p.takesBatches() { // A prompt's time is then all unpacking.
+		p.fixedSplit = min(kernels.BatchWarps/2/p.streams(), most, p.mostChunks())
+	}
+	if fewer := p.fixedSplit - 1; fewer > 0 && !p.general && !p.cutsAtRuns(p.fixedSplit) && p.cutsAtRuns(fewer) {
+		p.fixedSplit = fewer
+	}
+}
+
+// cutsAtRuns says that so many parts of every matrix are whole runs of partUnit, as a batch's quickest kernels need. GEMV cuts between chunks.
+func (p *product) cutsAtRuns(split int) bool {
+	runs := p.runs()
+	for i := range p.segments() {
+		s := &p.args.Segments[i]
+		if s.Columns%partUnit != 0 || runs%split != 0 && max(s.Matrices[0].Chunks, s.Matrices[1].Chunks) != int32(runs) {
+			return false
+		}
+	}
+	return true
 }
 
 // gemmRunFor returns the tokens that each block of GEMM should take, or 0 if GEMV is quicker, and the cycles that

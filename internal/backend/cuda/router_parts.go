@@ -20,7 +20,7 @@ type partedRouter struct {
 // precede prepares the launches for the current operation, if the last one is its router and suits them.
 func (r *partedRouter) precede(c *compiler, op *program.Experts, m *moe, x *mixture, mixes func(st *step) bool) {
 	route, follows := c.program.Ops[c.index-1].(*program.Route)
-	if !follows || route.Out != op.Routing || route.In != op.In || route.Norm != op.Norm || route.Grouped() || op.SharedGate != nil || x.blocks == 0 {
+	if !follows || route.Out != op.Routing || route.In != op.In || route.Norm != op.Norm || route.Grouped() || op.SharedGate != nil || x.blocks == 0 || c.options.Deterministic {
 		return
 	}
 	matrix, columns := r.product.Matrix, route.Router.Cols

@@ -34,9 +34,35 @@ func stepsAround(depths []int, longest int) (steps []deepStep) {
 // attention's sums. Up to the first, it also compares the steps with the reference. The shape is that of a synthetic model.
 func DeterministicAtDepth(t *testing.T, device backend.Backend, shape string, depths ...int) {
 	skipUnlessLong(t, device)
+	prog := sensitiveProgram(t, shape)
+	executor, batches := sameBitsAround(t, device, prog, depths)
+	if optionsOf(device).FP8Cache { // The conformance suite's limits are for a 16-bit cache.
+		return
+	}
+	wantSound(t, conformance.NewMemo(prog).Check(executor, check.Coverage{Rows: 2, Heads: 1, MatrixRows: 16}, batches...))
+}
+
+// DeterministicWithSteepScores is [DeterministicAtDepth] with attention's scores so many times as far apart. A late key can then outweigh
+// all before it, and most weights underflow. The scores' own rounding is then too large for a comparison with the reference.
+func DeterministicWithSteepScores(t *testing.T, device backend.Backend, shape string, factor float32, depths ...int) {
+	skipUnlessLong(t, device)
+	prog := sensitiveProgram(t, shape)
+	for _, op := range prog.Ops {
+		switch op := op.(type) {
+		case *program.LatentAttention:
+			op.Scale *= factor
+		case *program.GroupedAttention:
+			op.Scale *= factor
+		}
+	}
+	sameBitsAround(t, device, prog, depths)
+}
+
+// sameBitsAround compares the steps around some depths with one prompt. It returns those up to the first depth, and what ran them.
+func sameBitsAround(t *testing.T, device backend.Backend, prog *program.Program, depths []int) (backend.Executor, []*backend.Batch) {
 	const slots, longest = 10, 2000
 	context := depths[len(depths)-1] + 200
-	prog, pages := sensitiveProgram(t, shape), program.PagesFor(context)
+	pages := program.PagesFor(context)
 	ids := randomTokens(prog, context)
 	device = With(device, func(o *backend.Options) {
 		o.Deterministic, o.Tokens, o.Outputs, o.MaxPages = true, longest+slots, longest, pages+slots
@@ -73,8 +99,5 @@ func DeterministicAtDepth(t *testing.T, device backend.Backend, shape string, de
 			batches = append(batches, batch)
 		}
 	}
-	if optionsOf(device).FP8Cache { // The conformance suite's limits are for a 16-bit cache.
-		return
-	}
-	wantSound(t, conformance.NewMemo(prog).Check(r.executor, check.Coverage{Rows: 2, Heads: 1, MatrixRows: 16}, batches...))
+	return r.executor, batches
 }

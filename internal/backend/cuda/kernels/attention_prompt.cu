@@ -11,15 +11,6 @@ EXPORT constexpr int HEADS_PROMPT_SHARED_BYTES = 24 * PROMPT_PANEL_BYTES, HEADS_
 static_assert(HEADS_PROMPT_SHARED_BYTES <= 224 << 10 && HEADS_PROMPT_QUERIES == 2 * 64);
 
 #if HAS_WGMMA
-// Starts copying a row of a tile, or zeros for a null one. Every 8 threads have a row.
-template <int PANELS>
-DEVICE void fetch_row(uint32_t tile, int index, const char* row, const char* any) {
-  const char* piece = (row ? row : any) + 16 * (threadIdx.x % 8);
-#pragma unroll
-  for (int panel = 0; panel < PANELS; panel++)
-    copy_or_clear_async(tile + panel * PROMPT_PANEL_BYTES + swizzled(index, threadIdx.x % 8), piece + 128 * panel, row);
-}
-
 // These are run by a warpgroup, for its 64 queries.
 
 template <int PANELS>
@@ -80,14 +71,17 @@ DEVICE void attend(const Attention& args) {
   const auto fetch = [&](uint32_t tile, int first_key) {
 #pragma unroll
     for (int i = 0; i < 2; i++) {
-      fetch_row<2 * PANELS>(tile, 32 * i + own_row, rows[i] < 0 ? nullptr : cache + static_cast<size_t>(rows[i]) * (args.groups * args.row_bytes), cache);
+      fetch_rows<512, PROMPT_PANEL_BYTES>(tile, 32 * i, cache + row_offset(max(rows[i], 0), args.groups * args.row_bytes), rows[i] >= 0);
       rows[i] = row_of(first_key + PROMPT_TILE_KEYS + 32 * i + own_row);
     }
     commit_copies();
   };
   pdl_wait();
 #pragma unroll
-  for (int i = 0; i < 4; i++) fetch_row<PANELS>(queries + i / 2 * TILE_BYTES / 2, i % 2 * 32 + own_row, query_row(args, item, 32 * i + own_row, 256), cache);
+  for (int i = 0; i < 4; i++) {
+    const char* const row = query_row(args, item, 32 * i + own_row, 256);
+    fetch_rows<256, PROMPT_PANEL_BYTES>(queries + i / 2 * TILE_BYTES / 2, i % 2 * 32, row ? row : cache, row);
+  }
   fetch(tiles, item.first_key);
   SegmentMerge<128> segments;
   typename decltype(segments)::Totals totals;

@@ -27,15 +27,7 @@ constexpr int ROUND_KEYS = SEGMENT_MEMBERS * TILE_KEYS;
 // The warps of a warpgroup that have any query.
 DEVICE int busy_warps(const AttentionItem& item) { return min((item.tokens * item.heads - item.first_query + 15) / 16, 4); }
 
-// Run by the first warpgroup. Every 8 threads have a row of each half of a tile.
-DEVICE void fetch_half(uint32_t tile, int half, const char* row, const char* any, bool whole) {
-  const char* const piece = (row ? row : any) + 16 * (threadIdx.x % 8);
-#pragma unroll
-  for (int panel = 0; panel < KEY_PANELS; panel++)
-    copy_or_clear_async(tile + panel * PANEL_BYTES + swizzled(16 * half + threadIdx.x / 8, threadIdx.x % 8), piece + 128 * panel, row && (whole || panel < VALUE_PANELS));
-}
-
-// `round` counts those of all the cluster's items.
+// Run by the first warpgroup, which copies half a tile at a time. `round` counts those of all the cluster's items.
 DEVICE void weigh_segment(const Attention& args, const AttentionItem& item, SegmentMemory& m, int& round) {
   const int lane = lane_id(), warp = warp_id(), own = blockIdx.x * TILE_KEYS;
   const Token token = args.tokens[item.token];
@@ -47,7 +39,7 @@ DEVICE void weigh_segment(const Attention& args, const AttentionItem& item, Segm
 #pragma unroll
     for (int half = 0; half < 2 && first_key < item.end_key; half++) {
       const int row = keys.row(half ? entries.y : entries.x, key_of(first_key, half));
-      fetch_half(tile(stage), half, row < 0 ? nullptr : args.cache + row_offset(row, args.row_bytes), args.cache, args.row_bytes == 2 * LATENT_ROW);
+      fetch_rows<LATENT_ROW>(tile(stage), 16 * half, args.cache + row_offset(max(row, 0), args.row_bytes), row >= 0, args.row_bytes == 2 * LATENT_ROW);
     }
     commit_copies();
   };
@@ -59,7 +51,10 @@ DEVICE void weigh_segment(const Attention& args, const AttentionItem& item, Segm
 
   // The queries pass through the later stages on their way to registers.
 #pragma unroll 1
-  for (int i = 0; i < 4; i++) fetch_half(tile(1 + i / 2), i % 2, query_row(args, item, 16 * i + threadIdx.x / 8, LATENT_ROW), args.cache, true);
+  for (int i = 0; i < 4; i++) {
+    const char* const row = query_row(args, item, 16 * i + threadIdx.x / 8, LATENT_ROW);
+    fetch_rows<LATENT_ROW>(tile(1 + i / 2), i % 2 * 16, row ? row : args.cache, row);
+  }
   commit_copies();
   fetch(0, item.first_key, first_entries);
   await_copies<1>(), barrier_sync(1, 128);

@@ -930,6 +930,7 @@ type MixtureArgs struct {
 	SharedGroups int32
 	Teams        int32
 	TeamWorkers  int32
+	Ordered      int32
 	BlockTiles   int32
 	BufferBytes  int32
 	FlightBytes  int32

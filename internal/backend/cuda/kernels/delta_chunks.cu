@@ -43,7 +43,7 @@ KERNEL_FITTING(3, DELTA_THREADS, prepare_delta_chunks, DeltaRule) {
   const int count = min(DELTA_CHUNK, h.run.stepped - chunk.first), lane = lane_id(), warp = warp_id();
   ChunkOperands& out = reinterpret_cast<ChunkOperands*>(args.operands)[static_cast<size_t>(blockIdx.x) * args.chunk_count + blockIdx.y];
   pdl_wait();
-  prepare_inputs<true>(h, chunk.first, count, in);
+  prepare_inputs<true, true>(h, chunk.first, count, in);
   __syncthreads();
 
   // Positions past the last have no inputs, and keep all. Each half of the chunk has summed its own g.

@@ -185,12 +185,12 @@ DEVICE void prefetch_rows(const DeltaHead& h, int kind, int first, int count) {
     prefetch_l2(source.in_step(h.run, position) + column - (kind == DeltaInputs::DECAY ? 0 : 4 * lane_id()));
 }
 
-// Each of 8 warps makes one kind of input for one half of the chunk. A barrier must follow.
-template <bool SUMMED, bool PREFETCHES = SUMMED>
+// Each of 8 warps makes one kind of input for one half of the chunk. A barrier must come before they are read.
+template <bool SUMMED, bool IN_PROMPT>
 DEVICE void prepare_inputs(const DeltaHead& h, int first, int count, DeltaInputs& inputs) {
   const int kind = warp_id() % 4, start = warp_id() / 4 * (DELTA_CHUNK / 2), mine = min(count - start, DELTA_CHUNK / 2);
   if (mine <= 0) return;
-  if (PREFETCHES) prefetch_rows(h, kind, first + start, mine);
+  if (IN_PROMPT) prefetch_rows(h, kind, first + start, mine);
   if (kind == DeltaInputs::DECAY) find_decays<SUMMED>(h, first + start, mine, inputs.rows[kind] + start, inputs.betas + start);
   else convolve(h, kind, first + start, mine, inputs.rows[kind] + start);
 }

@@ -38,15 +38,17 @@ KERNEL(DELTA_SCAN_THREADS, delta_rule_scan, DeltaRule) {
   DeltaInputs* const inputs = inputs_of(args, run.first_chunk);
   const int first_column = blockIdx.z * DELTA_SCAN_COLUMNS;
   const auto fetch = [&](int chunk) {
-    const auto copy = [&](const float& at, bool wanted) {
-      const char* const from = reinterpret_cast<const char*>(&at);
-      copy_async<false>(shared_address(stages + chunk % 2) + (from - reinterpret_cast<const char*>(inputs + chunk)), from, wanted);
-    };
     const DeltaInputs& in = inputs[chunk];
+    const auto copy = [&](const float& from, bool wanted) {
+      copy_async<false>(shared_address(stages + chunk % 2) + (reinterpret_cast<const char*>(&from) - reinterpret_cast<const char*>(&in)), &from, wanted);
+    };
 #pragma unroll
-    for (int i = threadIdx.x / 32, n = 0; n < DELTA_CHUNK / 4; i += 4, n++)
-      copy(in.rows[in.QUERY][i][4 * lane_id()], true), copy(in.rows[in.KEY][i][4 * lane_id()], true), copy(in.rows[in.DECAY][i][4 * lane_id()], true);
-    copy(in.rows[in.VALUE][threadIdx.x / 8][first_column + 4 * (threadIdx.x % 8)], true), copy(in.betas[4 * (threadIdx.x % 4)], threadIdx.x < 4);
+    for (int first = 0; first < DELTA_CHUNK; first += DELTA_SCAN_THREADS / 32) {
+      const int i = first + threadIdx.x / 32, channel = 4 * lane_id();
+      copy(in.rows[in.QUERY][i][channel], true), copy(in.rows[in.KEY][i][channel], true), copy(in.rows[in.DECAY][i][channel], true);
+    }
+    copy(in.rows[in.VALUE][threadIdx.x / 8 % DELTA_CHUNK][first_column + 4 * (threadIdx.x % 8)], threadIdx.x < 8 * DELTA_CHUNK);
+    copy(in.betas[4 * (threadIdx.x % 4)], threadIdx.x < DELTA_CHUNK / 4);
     commit_copies();
   };
   State state(first_column);

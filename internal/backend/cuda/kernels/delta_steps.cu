@@ -54,7 +54,7 @@ KERNEL_FITTING(2, DELTA_THREADS, delta_rule_steps, DeltaRule) {
     const int count = min(DELTA_CHUNK, run.end - first), own = first + warp_id();
     if (first > run.stepped) __syncthreads();
     const float4 gates = load_gates(h, own, run.end);
-    prepare_inputs<false>(h, first, count, inputs);
+    prepare_inputs<false, false>(h, first, count, inputs);
     __syncthreads();
     if (first + count == run.end) done_reading();
 #pragma unroll 1

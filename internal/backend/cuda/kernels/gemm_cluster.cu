@@ -72,7 +72,7 @@ DEVICE void run_cluster(const Product& args) {
   const int index = args.segment_at(blockIdx.y), first_tile = (blockIdx.y - args.first_blocks[index]) * args.block_tiles;
   const Segment& segment = args.segments[index];
   const Matrix matrix = segment.matrices[0];
-  const int tiles = min(args.block_tiles, matrix.tiles() - first_tile), split = small_quotient(workers, args.deterministic ? args.block_tiles : tiles), quads = 4 * tiles;
+  const int tiles = min(args.block_tiles, matrix.tiles() - first_tile), split = small_quotient(workers, tiles), quads = 4 * tiles;
   const int member_bits = __popc(members - 1), own_tokens = (args.tokens - member + members - 1) >> member_bits;
   const int pitch = (args.tokens + members - 1) >> member_bits | 1;  // of the inbox; odd, for the banks
   if (members > 1) {

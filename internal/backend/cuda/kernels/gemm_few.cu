@@ -16,9 +16,8 @@ struct PartialProduct {
 
   // A deterministic product has the parts of gemv.
   DEVICE int first_column(int part) const {
-    const Segment& first = product.segments[0];
-    if (!product.deterministic || finishes) return min(part * part_columns, first.columns);
-    return first.matrices[0].first_chunk(part, product.split) * small_quotient(first.columns, first.matrices[0].chunks);
+    const int columns = product.segments[0].columns;
+    return product.deterministic && !finishes ? small_quotient(columns / CHUNK_COLUMNS * part, product.split) * CHUNK_COLUMNS : min(part * part_columns, columns);
   }
 };
 

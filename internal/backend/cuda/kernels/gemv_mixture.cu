@@ -114,7 +114,7 @@ struct Worker {
       stream.fetch_activations(), stream.await();
 #pragma unroll 1
       for (int tile = 0; tile < stream.tiles; tile++) {
-        const float gain = stream.multiply<1, true>(sums, tile);
+        const float gain = args.ordered ? stream.multiply(sums, tile) : stream.multiply<1, true>(sums, tile);
         if (stream.job.runs > stream.runs) break;
         const int row = state.groups.list[place.group].first_row + lane_id() / 4;
 #pragma unroll

@@ -20,9 +20,10 @@ using bf16 = __nv_bfloat16;
 
 constexpr unsigned ALL_LANES = 0xffffffff;
 
+// Tells the compiler that a value is the same across the warp.
+DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
 DEVICE int lane_id() { return threadIdx.x & 31; }
-// The shuffle tells the compiler that the value is the same across the warp.
-DEVICE int warp_id() { return __shfl_sync(ALL_LANES, threadIdx.x >> 5, 0); }
+DEVICE int warp_id() { return uniform(threadIdx.x >> 5); }
 
 // From sm_90 on, a kernel starts while its predecessors still run (programmatic dependent launch, PDL). Until it has
 // called pdl_wait it may read only weights and the step's description, and may write nothing. At least one

@@ -35,6 +35,7 @@ struct Mixture {
   int tokens, slots;
   int shared_expert, shared_groups;
   int teams, team_workers;
+  int ordered;       // The sums are in the order of gemv.
   int block_tiles;   // of the results
   int buffer_bytes;  // of a worker
   int flight_bytes;  // that a worker asks for at once, unless one run is more

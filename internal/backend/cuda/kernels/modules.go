@@ -138,7 +138,7 @@ func (m *Modules) SharedBytes(id ID) int {
 	case ID(GEMVMixture): // A sum between ranks starts beside it.
 		return m.Carveout(id) - MixtureStaticBytes - 3*ReservedSharedBytes
 	case ID(GEMMCluster):
-		return m.MultiprocessorBytes - 4<<10
+		return m.Carveout(id) - 4<<10
 	case ID(MergeAttentionFew):
 		return driver.SizeOf[float32](4 * 1024)
 	case ID(MultiplyRouterParts):
@@ -147,8 +147,8 @@ func (m *Modules) SharedBytes(id ID) int {
 		return driver.SizeOf[float32](2 * MaxExperts)
 	case ID(DeltaRuleChunks):
 		return DeltaChunksSharedBytes
-	case ID(DeltaRuleScan):
-		return 2 * DeltaInputBytes
+	case ID(DeltaRuleScan): // A block may ask for more than it needs, to have a multiprocessor to itself.
+		return max(2*DeltaInputBytes, m.MultiprocessorBytes/2)
 	}
 	return 0
 }

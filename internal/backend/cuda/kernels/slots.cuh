@@ -10,7 +10,7 @@ struct Run {
   int token;  // the first
   int position, end;
   int slot;
-  // The slot's recurrent state is as of base, and must be left as of settled. Chunks take it from base to stepped.
+  // The slot's recurrent state is as of base, and must be left as of settled. Chunks or a scan take it from base to stepped.
   int base, settled, stepped;
   int first_chunk;
 

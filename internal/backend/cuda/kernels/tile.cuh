@@ -6,16 +6,19 @@
 EXPORT constexpr int TILE_KEYS = 32;
 constexpr int PANEL_BYTES = TILE_KEYS * 128;  // a tile is panels of 64 columns
 
-// Starts copying a row of COLUMNS values to a tile, or zeros unless it is real. Each 8 threads give one of the 32 rows. Unless
-// the row is whole, its last panel is zeros too.
-template <int COLUMNS>
-DEVICE void fetch_tile(uint32_t tile, const char* row, bool real, bool whole = true) {
+// Starts copying a row of COLUMNS values to panels that are STEP bytes apart, or zeros unless it is real. Each 8 threads give one of the
+// rows from `first` on. Unless the row is whole, its last panel is zeros too.
+template <int COLUMNS, int STEP = PANEL_BYTES>
+DEVICE void fetch_rows(uint32_t tile, int first, const char* row, bool real, bool whole = true) {
   const char* piece = row + 16 * (threadIdx.x % 8);
 #pragma unroll
   for (int panel = 0; panel < COLUMNS / 64; panel++)
-    copy_or_clear_async(tile + panel * PANEL_BYTES + swizzled(threadIdx.x / 8, threadIdx.x % 8), piece + 128 * panel, real && (whole || panel < COLUMNS / 64 - 1));
-  commit_copies();
+    copy_or_clear_async(tile + panel * STEP + swizzled(first + threadIdx.x / 8, threadIdx.x % 8), piece + 128 * panel, real && (whole || panel < COLUMNS / 64 - 1));
 }
+
+// As that for a whole tile, in one group of copies.
+template <int COLUMNS>
+DEVICE void fetch_tile(uint32_t tile, const char* row, bool real, bool whole = true) { fetch_rows<COLUMNS>(tile, 0, row, real, whole), commit_copies(); }
 
 // As fetch_tile, for rows of the fp8 cache. They land as they are, each thread's pieces apart, for expand_fp8.
 DEVICE void fetch_fp8(uint32_t landing, const char* row, bool real) {

@@ -4,7 +4,7 @@
 
 #include "softmax.cuh"
 
-// Adding this rounds a score to a multiple of 2^-12, from which a whole number can be taken exactly.
+// Adding this rounds a score to a multiple of 2^-12, from which a whole number can be taken exactly. It is far beyond any model's scores.
 constexpr float SCORE_OFFSET = 3072;
 
 // A lane has N scores for its two queries, as results of mma.

@@ -6,9 +6,6 @@
 #if defined(__CUDA_ARCH_FEAT_SM90_ALL)
 #define HAS_WGMMA true
 
-// Tells the compiler that a value is the same across the warp, as a description must be.
-DEVICE int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
-
 // Describes rows of 128 bytes laid out by `swizzled`, from an address aligned to 1,024 bytes plus a column offset.
 // Adding n to the description moves it on by 16 * n bytes.
 DEVICE uint64_t describe_operand(uint32_t address) {

@@ -84,7 +84,11 @@ func (p *attentionPlan) mostSegments(deep bool) int {
 	if p.isUncut() {
 		return 1
 	}
-	most, _ := p.segmentLimits(p.mostKeys * int(kernels.Flag(deep)))
+	keys := 0
+	if deep {
+		keys = p.mostKeys
+	}
+	most, _ := p.segmentLimits(keys)
 	return most
 }
 

@@ -80,7 +80,7 @@ func TestAttentionPlanCoversEachKeyOnce(t *testing.T) {
 				}
 				if length := int(item.SegmentKeys); length != p.segmentKeys(int(keys[token])) || ordered && int(item.FirstKey)%length != 0 {
 					t.Fatalf("%+v does not keep to the segments of token %d, which has %d keys", item, token, keys[token])
-				} else if ordered && kernels.CeilDiv(int(item.EndKey), length) > p.mostSegments(st.tooDeep || !layout.latent) {
+				} else if ordered && kernels.CeilDiv(int(item.EndKey), length) > p.mostSegments(st.tooDeep) {
 					t.Fatalf("%+v has too many segments", item)
 				} else if tiles := kernels.CeilDiv(int(item.EndKey-item.FirstKey), kernels.TileKeys); p.kernel == twoPasses && !counted && (tiles > p.segmentTiles() || len(p.items) > p.twoPassItems()) {
 					t.Fatalf("the weights of %+v, among %d items, have no room", item, len(p.items))

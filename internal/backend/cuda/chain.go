@@ -14,10 +14,11 @@ type chain struct {
 	args                         kernels.ChainArgs
 	records, stages, sharedBytes int
 	blocks                       int
-	ordered                      bool
 	early                        earlyStart
 	widths                       [kernels.ChainStages]int // of each stage's results
 	mailWords                    int
+	// ordered says that its products are deterministic, and so must sum in the order of kernels/gemv.cu.
+	ordered bool
 	// branched says that the last record has several segments, of which the next reads one.
 	branched bool
 	// unsettled is an input that such a record has read, and that later stages therefore must not write.
@@ -78,7 +79,7 @@ func (ch *chain) add(next []launch.Record) bool {
 	if p == nil || p.FirstExtra != 0 {
 		return false
 	}
-	ch.records++
+	ch.records, ch.ordered = ch.records+1, p.Deterministic != 0
 	if p.Mode == kernels.ModePlain && ch.has(int(p.Tokens)) {
 		if gated := argsAt(next, 1, kernels.GEMV); gated != nil && gated.Mode == kernels.ModeBySlot && gated.Router.Logits == p.Segments[0].Sink.Values {
 			return ch.addRouter(p, &gated.Router)

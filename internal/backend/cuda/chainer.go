@@ -26,8 +26,6 @@ type chainer struct {
 	// mail has two halves. A chain uses one, and clears the other for the next.
 	mail    driver.Address
 	claimed bool
-	// ordered says that sums must be in the order of kernels/gemv.cu.
-	ordered bool
 	// made holds the launches' arguments.
 	made launch.List
 }
@@ -37,7 +35,7 @@ type chainer struct {
 func (c *compiler) newChainer() chainer {
 	b := c.backend
 	ch := chainer{
-		backend: b, ordered: c.options.Deterministic, mostTokens: min(c.limits.Tokens, mostChainedTokens),
+		backend: b, mostTokens: min(c.limits.Tokens, mostChainedTokens),
 		sharedBytes: b.modules.SharedBytes(kernels.ID(kernels.GEMVChain)), batchSharedBytes: b.modules.SharedBytes(kernels.ID(kernels.GEMVChainBatch)),
 	}
 	ch.mail = c.memory.Reserve(2 * mailBytes(ch.mostTokens))
@@ -113,7 +111,7 @@ func (c *chainer) half(chain int) driver.Address {
 
 // longest returns the next chain, of up to so many of the first records of a step of so many tokens.
 func (c *chainer) longest(records []launch.Record, most int, early earlyStart, tokens int) chain {
-	ch := chain{blocks: c.blocks, ordered: c.ordered, early: early, mailWords: mailLineWords}
+	ch := chain{blocks: c.blocks, early: early, mailWords: mailLineWords}
 	ch.args.Mail, ch.args.SpentMail = c.half(len(c.made.Records)), c.half(len(c.made.Records)+1)
 	ch.args.MailBytes = int32(mailBytes(tokens))
 	for ch.records < most && c.blocks > 0 {

@@ -69,8 +69,8 @@ func (c *compiler) deltaRule(op *program.DeltaRule) {
 			if len(s.chunks) > 0 {
 				byChunk, chunked := launch.Grid{X: op.Heads, Y: len(s.chunks), Threads: kernels.DeltaThreads}, byRun
 				chunked.Z, chunked.Threads, chunked.SharedBytes = kernels.CeilDiv(op.ValueDim, form.columns), form.threads, form.sharedBytes
-				if s.scans && chunked.Blocks() <= device.multiprocessors { // Blocks that start early would crowd the first multiprocessors with room.
-					chunked.SharedBytes = device.modules.SharedBytes(kernels.ID(form.advance))
+				if s.scans && chunked.Blocks() <= device.multiprocessors {
+					chunked.SharedBytes = max(form.sharedBytes, device.modules.SpreadingBytes(kernels.ID(form.advance)))
 				}
 				launch.AddKernel(l, form.prepare, byChunk, &args)
 				launch.AddKernel(l, form.advance, chunked, &args)

@@ -196,7 +196,7 @@ func (p *product) lowerGEMV(l *launch.List, g launch.Grid, job gemvJob, shape ge
 	p.args.Split, p.args.Capacity = int32(shape.split), int32(job.tokens)
 	g.Threads, g.SharedBytes = 32*(shape.workers+1), p.gemvSharedBytes(job, shape)
 	if job.summed && p.fixedSplit > 0 && g.X*g.Y <= p.backend.multiprocessors {
-		g.SharedBytes = max(g.SharedBytes, p.spreadingBytes())
+		g.SharedBytes = max(g.SharedBytes, p.backend.modules.SpreadingBytes(kernels.ID(kernels.GEMV)))
 	}
 	p.args.Ahead, p.args.LaterJobs = p.chunksAhead(), kernels.Flag(shape.jobs > shape.workers)
 	for i := range p.segments() {
@@ -207,12 +207,6 @@ func (p *product) lowerGEMV(l *launch.List, g launch.Grid, job gemvJob, shape ge
 		k = kernels.GEMVGeneral
 	}
 	launch.AddKernel(l, k, g, &p.args)
-}
-
-// spreadingBytes returns half of a multiprocessor's shared memory. Blocks of few warps that start early would crowd the first multiprocessors
-// with room, unless each asks for that.
-func (p *product) spreadingBytes() int {
-	return p.backend.modules.Carveout(kernels.ID(kernels.GEMV)) / 2
 }
 
 func (p *product) lowerGEMM(l *launch.List, g launch.Grid, capacity int) {

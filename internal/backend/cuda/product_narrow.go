@@ -29,7 +29,7 @@ func (p *product) lowerNarrow(l *launch.List) {
 	workers := min(kernels.CeilDiv(p.mostChunks(), kernels.NarrowWorkerChunks), kernels.NarrowWorkers)
 	grid := launch.Grid{X: blocks, Threads: 32 * (workers + 1)}
 	if blocks <= p.backend.multiprocessors {
-		grid.SharedBytes = p.spreadingBytes()
+		grid.SharedBytes = p.backend.modules.SpreadingBytes(kernels.ID(kernels.GEMV))
 	}
 	launch.AddKernel(l, kernels.GEMVNarrow, grid, &args)
 }

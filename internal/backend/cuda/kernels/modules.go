@@ -61,6 +61,10 @@ func (m *Modules) Carveout(id ID) int {
 	return min(132<<10, m.MultiprocessorBytes)
 }
 
+// SpreadingBytes returns half of a kernel's carveout. Blocks of few warps that start early would crowd the first multiprocessors with room,
+// unless each asks for that.
+func (m *Modules) SpreadingBytes(id ID) int { return m.Carveout(id) / 2 }
+
 // Hopper says that the kernels have wgmma, and its shared memory.
 func (m *Modules) Hopper() bool { return m.Capability == 90 && m.SpillBytes > 0 }
 
@@ -147,8 +151,8 @@ func (m *Modules) SharedBytes(id ID) int {
 		return driver.SizeOf[float32](2 * MaxExperts)
 	case ID(DeltaRuleChunks):
 		return DeltaChunksSharedBytes
-	case ID(DeltaRuleScan): // A block may ask for more than it needs, to have a multiprocessor to itself.
-		return max(2*DeltaInputBytes, m.MultiprocessorBytes/2)
+	case ID(DeltaRuleScan):
+		return max(2*DeltaInputBytes, m.SpreadingBytes(id))
 	}
 	return 0
 }

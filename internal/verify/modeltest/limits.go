@@ -13,7 +13,7 @@ type limits struct{ reference, cpu, cuda, cudaFP8 float64 }
 // The two rows that are no model: the NMSE of the worst operation.
 const trueSizeRow, publishedShapesRow = "operations at true size", "operations at published shapes"
 
-// limitTable bounds the mean absolute difference in log-probability from transformers. Each limit is about 1.5 times the most
+// limitTable bounds the mean absolute difference in log-probability from transformers. Each limit is up to about 1.5 times the most
 // that was measured, over every kernel path and number of ranks. The tests log both: grep for "measured=".
 func limitTable() map[string]limits {
 	return map[string]limits{ // reference, cpu, cuda, cudaFP8

@@ -51,9 +51,9 @@ func (p *attentionPlan) segmentLimits(keys int) (most, shortest int) {
 	case p.latent:
 		return latentSegments, 256
 	case keys <= shortUpTo:
-		return groupedSegments, 128
+		return groupedSegments, 256
 	}
-	return groupedSegments, 256
+	return groupedSegments, 512
 }
 
 // segmentKeys returns the length of the segments of a token with so many keys. kernels/attention.cu says what they are for.

@@ -73,10 +73,10 @@ func TestDeterministicAtDepth(t *testing.T) {
 			modeltest.DeterministicAtDepth(t, device, "tiny,heads=40,dense=2,moe=0,top-k=2048,context=8192", 2048, 4096)
 		})
 		t.Run("grouped", func(t *testing.T) {
-			modeltest.DeterministicAtDepth(t, device, "tiny-qwen,moe=2,interval=1,context=32768", 1024, 2560, 16384)
+			modeltest.DeterministicAtDepth(t, device, "tiny-qwen,moe=2,interval=1,context=65536", 1024, 2560, 16384, 32768)
 		})
 		t.Run("recurrent", func(t *testing.T) {
-			modeltest.DeterministicAtDepth(t, device, thinQwen, 1024, 2560, 16384)
+			modeltest.DeterministicAtDepth(t, device, thinQwen, 1024, 2560, 16384, 32768)
 		})
 	})
 	t.Run("split cache", func(t *testing.T) {

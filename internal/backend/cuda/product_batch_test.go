@@ -8,6 +8,7 @@ import (
 )
 
 // The cases have one grid or two in a block, parts of uneven length, more tiles than shared memory holds, and a last tile that is not whole.
+// The last two are large enough for fewer than three tokens.
 func TestBatchesOfFewBits(t *testing.T) {
 	const limit = 5e-5 // Three matrices and their scales are rounded to bfloat16, and so is the hidden row.
 	eachVariant(t, func(t *testing.T, device *Backend) {
@@ -16,7 +17,7 @@ func TestBatchesOfFewBits(t *testing.T) {
 			for _, c := range []struct {
 				width, inner, outputs, tokens int
 				up                            quant.Type
-			}{{4864, 256, 133, 8, kind}, {256, 1280, 901, 3, quant.IQ2_XS}, {768, 256, 16, 5, quant.Q6_K}} {
+			}{{4864, 256, 133, 8, kind}, {256, 1280, 901, 3, quant.IQ2_XS}, {768, 256, 16, 5, quant.Q6_K}, {3328, 256, 16, 2, kind}, {3328, 256, 16, 1, kind}} {
 				mlp := program.GatedMLP{Gate: randomMatrix(kind, c.width, c.inner), Up: randomMatrix(c.up, c.width, c.inner), Down: randomMatrix(kind, c.inner, c.outputs)}
 				x := normalRow(c.tokens*c.width, 1)
 				rows := passTokens(t, device, x, c.tokens, c.outputs, func(p *program.Program, in, out program.Buffer) {

@@ -81,17 +81,19 @@ func fewSharedBytes(columns int) int {
 // loadedPartFor is [product.fewPartFor] for gemm_loaded, which takes the parts as heads.
 func (p *product) loadedPartFor(tokens int) (columns, cycles int) {
 	const fewestTokens, launchCycles, partCycles = 2 * kernels.FewTokens, 12000, 150
-	if p.partials == 0 || p.fixedSplit > 0 || tokens <= fewestTokens || p.args.Gated != 0 || !p.backend.modules.Hopper() {
+	if p.partials == 0 || tokens <= fewestTokens || p.args.Gated != 0 || !p.backend.modules.Hopper() {
 		return 0, 0
 	}
 	blocks, _ := p.blocks(kernels.GEMMWarps)
 	all, run := int(p.args.Segments[0].Columns), min(tokens, kernels.GEMMTokens)
-	parts := min(p.backend.multiprocessors/(blocks*kernels.CeilDiv(tokens, run)), partialBytes/driver.SizeOf[float32](tokens*p.layFewRows()))
-	if parts < 2 {
+	blocks *= kernels.CeilDiv(tokens, run)
+	room := partialBytes / driver.SizeOf[float32](tokens*p.layFewRows())
+	parts := cmp.Or(p.fixedSplit, min(p.backend.multiprocessors/blocks, room))
+	if parts < 2 || parts > room || p.fixedSplit > 0 && all%(parts*partUnit) != 0 {
 		return 0, 0
 	}
 	columns = kernels.RoundUp(kernels.CeilDiv(all, parts), partUnit)
-	cycles = columns/kernels.SliceColumns*gemmCycles(run) + launchCycles + kernels.CeilDiv(all, columns)*partCycles
+	cycles = kernels.CeilDiv(parts*blocks, p.backend.multiprocessors)*columns/kernels.SliceColumns*gemmCycles(run) + launchCycles + kernels.CeilDiv(all, columns)*partCycles
 	return columns, cycles / kernels.CeilDiv(all, kernels.SliceColumns)
 }
 
@@ -120,6 +122,7 @@ func (p *product) lowerFew(l *launch.List, tokens, partColumns int) {
 func (p *product) lowerLoadedParts(l *launch.List, tokens, partColumns int) {
 	args, run := p.inParts(partColumns), min(tokens, kernels.GEMMTokens)
 	parts := *p
+	parts.fixedSplit = 0
 	parts.args.PartColumns, parts.args.In.HeadStep, parts.args.In.Squares = args.PartColumns, args.PartColumns, 0
 	for i := range parts.segments() {
 		first := p.partials.Plus(driver.SizeOf[float32](int(p.args.FirstBlocks[i]) * kernels.FewRows))

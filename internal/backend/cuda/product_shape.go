@@ -162,17 +162,22 @@ func (p *product) mostChunks() (chunks int) {
 // fixSplit keeps for all steps the parts that suit a job of one token. A prompt pays for each part, so they are neither too short
 // nor too many. It pays most in the products of experts and of heads.
 func (p *product) fixSplit(job gemvJob) {
-	const mostParts, fewTiles, mostOfFewTiles = 10, 32, 8
-	shortestPart := 256
+	const mostParts, fewTiles, mostOfFewTiles, shortRow = 10, 32, 8, 2048
+	shortestPart, columns := 256, int(p.args.Segments[0].Columns)
 	switch {
 	case p.args.Slots > 0:
 		shortestPart = 1024
 	case p.heads > 1:
 		shortestPart = 384
 	}
-	most := min(max(int(p.args.Segments[0].Columns)/shortestPart, 1), mostParts)
-	if job.tiles <= fewTiles {
-		most = mostOfFewTiles
+	most := mostOfFewTiles
+	switch blocks, _ := p.blocks(kernels.GEMMWarps); {
+	case job.tiles > fewTiles:
+		most = min(max(columns/shortestPart, 1), mostParts)
+	case p.args.Slots == 0: // In a prompt each part has blocks of its own, which should all run at once.
+		most = max(most/blocks, 1)
+	case columns <= shortRow: // A token loses little on such small experts.
+		most = 1
 	}
 	if p.fixedSplit = min(p.shapeGEMV(job).split, most); p.args.Slots == 0 && p.takesBatches() { // A prompt's time is then all unpacking.
 		p.fixedSplit = min(kernels.BatchWarps/2/p.streams(), most, p.mostChunks())

@@ -49,7 +49,7 @@ func Deterministic(t *testing.T, device backend.Backend) {
 			golden.check(t, [][]float64{sameBits(t, device, load(t, open(t, golden.path)).Program, ids)}, golden.limits().on(device))
 		})
 	}
-	for _, shape := range []string{"flash,moe=2,vocabulary=4096", "glm5,dense=1,moe=2,experts=16,vocabulary=4096"} {
+	for _, shape := range []string{"flash,moe=2,vocabulary=4096", "glm5,dense=1,moe=2,experts=16,vocabulary=4096", "qwen3.5-35b,moe=2,interval=2,experts=32,vocabulary=4096"} {
 		t.Run(shape, func(t *testing.T) {
 			skipUnlessLong(t, device)
 			prog := sensitiveProgram(t, shape)

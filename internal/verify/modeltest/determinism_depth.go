@@ -9,6 +9,9 @@ import (
 	"github.com/lucid/lucid/internal/verify/conformance"
 )
 
+// mostReferenceDepth bounds the reference's time.
+const mostReferenceDepth = 4096
+
 // A deepStep has some tokens of the long text, beside so many sequences of one token.
 type deepStep struct{ count, others int }
 
@@ -31,7 +34,7 @@ func stepsAround(depths []int, longest int) (steps []deepStep) {
 }
 
 // DeterministicAtDepth is [Deterministic] around some positions of a long text, such as those where a back end changes how it cuts
-// attention's sums. Up to the first, it also compares the steps with the reference. The shape is that of a synthetic model.
+// attention's sums. Up to mostReferenceDepth, it also compares the steps with the reference. The shape is that of a synthetic model.
 func DeterministicAtDepth(t *testing.T, device backend.Backend, shape string, depths ...int) {
 	skipUnlessLong(t, device)
 	prog := sensitiveProgram(t, shape)
@@ -58,7 +61,7 @@ func DeterministicWithSteepScores(t *testing.T, device backend.Backend, shape st
 	sameBitsAround(t, device, prog, depths)
 }
 
-// sameBitsAround compares the steps around some depths with one prompt. It returns those up to the first depth, and what ran them.
+// sameBitsAround compares the steps around some depths with one prompt. It returns those that the reference should check, and what ran them.
 func sameBitsAround(t *testing.T, device backend.Backend, prog *program.Program, depths []int) (backend.Executor, []*backend.Batch) {
 	const slots, longest = 10, 2000
 	context := depths[len(depths)-1] + 200
@@ -95,7 +98,7 @@ func sameBitsAround(t *testing.T, device backend.Backend, prog *program.Program,
 				break
 			}
 		}
-		if position += step.count; position < depths[0]+200 {
+		if position += step.count; position < mostReferenceDepth+200 {
 			batches = append(batches, batch)
 		}
 	}

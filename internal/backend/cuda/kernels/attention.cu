@@ -80,7 +80,6 @@ DEVICE void attend(const Attention& args) {
   }
 
   SegmentMerge<me.COLUMNS / 2> segments;
-  typename decltype(segments)::Totals totals;
   uint32_t current = 0;  // the tile in use. With fp8 it is always the second, and rows land in the first.
   // A stripe may have no key for a token. One tile, all masked, then gives the empty result.
   for (int first_key = item.first_key;; item.part++) {
@@ -109,25 +108,23 @@ DEVICE void attend(const Attention& args) {
       if (!WHOLE_SCORES) __syncthreads();
       if (multiplies) {
         if (!WHOLE_SCORES) sum_partial_scores(scores, exchange + me.row_tile * SHARE * 128);
-#pragma unroll
-        for (int i = 0; i < 16; i++) scores[i] = first_key + 8 * (i / 4) + i % 2 < visible[i / 2 % 2] ? softmax.scaled(scores[i], args.scale) : -INFINITY;
+        scale_and_mask<decltype(softmax)>(scores, args.scale, visible[0] - first_key, visible[1] - first_key);
         uint32_t weights[8];
-        float shrink[2];
-        softmax.advance(scores, weights, shrink);
-        shrink_sums(sums, shrink);
+        softmax.advance(scores, weights, [&](const float(&shrink)[2]) { shrink_sums(sums, shrink); });
         me.add_values(sums, weights, tiles + current);
       }
       first_key += TILE_KEYS, current = TILE_BYTES - current;
     } while (first_key < segment_end);
 
-    const bool last = first_key >= item.end_key, sends = item.parts == 1 && args.partials.used();
-    if (sends && last) __syncthreads();  // The tiles are no longer read.
-    if (!idle) {
-      Softmax::Ending endings[2] = {softmax.end(0), softmax.end(1)};
-      if (ORDERED && item.parts == 1) segments.add(totals.view(memory, 2 * TILE_BYTES + EXCHANGE_BYTES), sums, endings, !first_segment, !last);
-      if (sends && last) send_results(args, item, first_query, me.column_part * me.COLUMNS, endings, sums, memory);
-      else if (item.parts > 1 || last) write_results(args, item, first_query, me.column_part * me.COLUMNS, endings, sums);
+    const bool last = first_key >= item.end_key;
+    Softmax::Ending endings[2] = {softmax.end(0), softmax.end(1)};
+    if (ORDERED && item.parts == 1 && !idle) segments.add(memory, 2 * TILE_BYTES + EXCHANGE_BYTES, sums, endings, !first_segment, !last);
+    if (item.parts == 1 && last && args.partials.used()) {
+      __syncthreads();  // The tiles are no longer read.
+      if (!idle) send_results(args, item, first_query, me.column_part * me.COLUMNS, endings, sums, memory);
+      break;
     }
+    if (!idle && (item.parts > 1 || last)) write_results(args, item, first_query, me.column_part * me.COLUMNS, endings, sums);
     if (!ORDERED || last) break;
   }
 }

@@ -26,18 +26,6 @@ DEVICE void start_scores(float (&scores)[32], uint32_t queries, uint32_t keys) {
   commit_wgmma();
 }
 
-// `visible` counts the tile's keys that each of the lane's queries may see.
-template <class AnySoftmax>
-DEVICE void finish_scores(float (&scores)[32], float scale, int first_visible, int second_visible) {
-  await_wgmma(), pin(scores);
-#pragma unroll
-  for (float& score : scores) score = AnySoftmax::scaled(score, scale);
-  if (__all_sync(ALL_LANES, min(first_visible, second_visible) >= PROMPT_TILE_KEYS)) return;
-#pragma unroll
-  for (int i = 0; i < 32; i++)
-    if (8 * (i / 4) + 2 * (lane_id() % 4) + i % 2 >= (i / 2 % 2 ? second_visible : first_visible)) scores[i] = -INFINITY;
-}
-
 // Adds 256 columns of a tile's values.
 DEVICE void add_values(float (&sums)[128], uint32_t (&weights)[16], uint32_t values) {
   const uint64_t b = describe_operand(values);
@@ -65,7 +53,7 @@ DEVICE void attend(const Attention& args) {
   const auto row_of = [&](int key) { return key >= item.end_key ? -1 : args.unpaged ? key : keys.row(keys.entry(key, item.end_key), key); };
 #pragma unroll
   for (int i = 0; i < 2; i++) {
-    visible[i] = args.visible(item, token, Query(item, first_query + lane_id() / 4 + 8 * i).token);
+    visible[i] = args.visible(item, token, Query(item, first_query + lane_id() / 4 + 8 * i).token) - 2 * (lane_id() % 4);
     rows[i] = row_of(item.first_key + 32 * i + own_row);
   }
   const auto fetch = [&](uint32_t tile, int first_key) {
@@ -84,7 +72,6 @@ DEVICE void attend(const Attention& args) {
   }
   fetch(tiles, item.first_key);
   SegmentMerge<128> segments;
-  typename decltype(segments)::Totals totals;
   uint32_t current = 0;
   for (int first_key = item.first_key;; item.part++) {
     const bool first_segment = first_key == item.first_key;
@@ -93,21 +80,21 @@ DEVICE void attend(const Attention& args) {
     for (const int end = ORDERED ? item.segment_end(first_key) : item.end_key; first_key < end; first_key += PROMPT_TILE_KEYS, current = TILE_BYTES - current) {
       await_copies<0>(), publish_to_wgmma();
       __syncthreads();
-      float scores[32] = {}, shrink[2];
+      float scores[32] = {};
       uint32_t weights[16];
       // The second warpgroup starts later, so that each one's softmax falls beside the other's products.
       const bool more = first_key + PROMPT_TILE_KEYS < item.end_key, late = warp_id() >= 4;
       if (more && late) fetch(tiles + TILE_BYTES - current, first_key + PROMPT_TILE_KEYS);
       start_scores<PANELS>(scores, queries + warp_id() / 4 * (TILE_BYTES / 2), tiles + current);
       if (more && !late) fetch(tiles + TILE_BYTES - current, first_key + PROMPT_TILE_KEYS);
-      finish_scores<AnySoftmax>(scores, args.scale, visible[0] - first_key, visible[1] - first_key);
-      softmax.advance(scores, weights, shrink);
-      shrink_sums(sums, shrink);
+      await_wgmma(), pin(scores);
+      scale_and_mask<AnySoftmax>(scores, args.scale, visible[0] - first_key, visible[1] - first_key);
+      softmax.advance(scores, weights, [&](const float(&shrink)[2]) { shrink_sums(sums, shrink); });
       add_values(sums, weights, tiles + current + TILE_BYTES / 2);
     }
     const bool last = !ORDERED || first_key >= item.end_key;
     Softmax::Ending endings[2] = {softmax.end(0), softmax.end(1)};
-    if (ORDERED && item.parts == 1) segments.add(totals.view(memory, HEADS_PROMPT_SHARED_BYTES), sums, endings, !first_segment, !last);
+    if (ORDERED && item.parts == 1) segments.add(memory, HEADS_PROMPT_SHARED_BYTES, sums, endings, !first_segment, !last);
     if (item.parts > 1 || last) write_results(args, item, first_query, 0, endings, sums);
     if (last) break;
   }

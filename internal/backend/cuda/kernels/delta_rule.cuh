@@ -128,8 +128,8 @@ DEVICE void convolve(const DeltaHead& h, int kind, int first, int count, float (
 DEVICE float softplus(float x) { return (x > 0 ? x : 0) + log1pf(__expf(-fabsf(x))); }
 DEVICE float bounded_log_kept(const DeltaRule& args, float rate, float x) { return args.lower_bound * sigmoid(-rate * x); }
 
-// Run by a warp, for up to half a chunk. It gives each key channel the share that is kept, or with SUMMED the sum of the shares'
-// logarithms so far.
+// Run by a warp, for up to half a chunk. It gives each key channel the share that is kept, or only the first if the head has one decay.
+// With SUMMED it gives each the sum of the shares' logarithms so far.
 template <bool SUMMED>
 DEVICE void find_decays(const DeltaHead& h, int first, int count, float (*rows)[DELTA_DIM + 8], float* betas) {
   const DeltaRule& args = h.args;
@@ -169,7 +169,8 @@ DEVICE void find_decays(const DeltaHead& h, int first, int count, float (*rows)[
   } else {
     const float x = *source.at(h.run, own) + *bias, g = args.lower_bound != 0 ? bounded_log_kept(args, rate, x) : rate * softplus(x);
     const float mine = SUMMED ? sum_through_lane(g) : __expf(g);
-    for (int i = 0; i < count; i++) {
+    if (!SUMMED && lane < count) rows[lane][0] = mine;
+    for (int i = 0; SUMMED && i < count; i++) {
       const float v = __shfl_sync(ALL_LANES, mine, i);
       reinterpret_cast<float4*>(rows[i])[lane] = {v, v, v, v};
     }
@@ -185,10 +186,13 @@ DEVICE void prefetch_rows(const DeltaHead& h, int kind, int first, int count) {
     prefetch_l2(source.in_step(h.run, position) + column - (kind == DeltaInputs::DECAY ? 0 : 4 * lane_id()));
 }
 
-// Each of 8 warps makes one kind of input for one half of the chunk. A barrier must come before they are read.
+// Each of 8 warps makes one kind of input for one half of the chunk.
+DEVICE int input_kind() { return warp_id() % 4; }
+
+// A barrier must come before the inputs are read.
 template <bool SUMMED, bool IN_PROMPT>
 DEVICE void prepare_inputs(const DeltaHead& h, int first, int count, DeltaInputs& inputs) {
-  const int kind = warp_id() % 4, start = warp_id() / 4 * (DELTA_CHUNK / 2), mine = min(count - start, DELTA_CHUNK / 2);
+  const int kind = input_kind(), start = warp_id() / 4 * (DELTA_CHUNK / 2), mine = min(count - start, DELTA_CHUNK / 2);
   if (mine <= 0) return;
   if (IN_PROMPT) prefetch_rows(h, kind, first + start, mine);
   if (kind == DeltaInputs::DECAY) find_decays<SUMMED>(h, first + start, mine, inputs.rows[kind] + start, inputs.betas + start);

@@ -5,7 +5,7 @@ using State = StateColumns<8 * DELTA_DIM / DELTA_THREADS>;
 
 // Puts the run's latest inputs in the rings. A key head's queries and keys are left to the last of its value heads to read them.
 DEVICE void keep_inputs(const DeltaHead& h, bool last_reader) {
-  const int kind = warp_id() % 4, lane = lane_id(), rows = kind == DeltaInputs::DECAY ? h.args.decay_ring.rows : h.args.input_ring.rows;
+  const int kind = input_kind(), lane = lane_id(), rows = kind == DeltaInputs::DECAY ? h.args.decay_ring.rows : h.args.input_ring.rows;
   for (int position = max(h.run.position, h.run.end - rows) + warp_id() / 4; position < h.run.end; position += 2) {
     if (kind == DeltaInputs::DECAY) {
       for (int i = lane; i < h.decay_width(); i += 32) h.decays().in_ring(position)[i] = h.decays().in_step(h.run, position)[i];
@@ -19,7 +19,7 @@ DEVICE void keep_inputs(const DeltaHead& h, bool last_reader) {
 
 // What the first position needs besides the step's rows.
 DEVICE void prefetch_inputs(const DeltaHead& h) {
-  const int kind = warp_id() % 4;
+  const int kind = input_kind();
   if (kind == DeltaInputs::DECAY) {
     prefetch_l2(h.args.decay_rates + h.head), prefetch_l2(h.args.decay_bias + h.head * h.decay_width() + min(4 * lane_id(), h.decay_width() - 1));
   } else if (4 * lane_id() < h.dim(kind)) {
@@ -59,7 +59,7 @@ KERNEL_FITTING(2, DELTA_THREADS, delta_rule_steps, DeltaRule) {
     if (first + count == run.end) done_reading();
 #pragma unroll 1
     for (int i = 0; i < count; i++) {
-      const State::Row results = state.advance(inputs, i);
+      const State::Row results = State::total(args.by_channel ? state.advance<true>(inputs, i) : state.advance<false>(inputs, i));
       __syncwarp();
       if (lane_id() < 4) state.values(inputs, i) = results;
       if (first + i + 1 == run.settled) state.store(h);

@@ -1,4 +1,4 @@
-// GEMV of 3 to 8 tokens and matrices of few bits, which have fewer bytes than the activations that they meet.
+// GEMV of up to 8 tokens and matrices of few bits, which have fewer bytes than the activations that a batch brings.
 //
 // So a warp keeps a chunk's activations in its registers, and takes that chunk of several tiles past them. It keeps its sums in shared
 // memory, as [part][stream][tile][lane], and the whole block then adds the parts in order.

@@ -76,7 +76,7 @@ struct Scorer {
   }
 
   DEVICE void weigh(const Attention& args, int index, int segment, int first_key, int unmasked, TileSoftmax& softmax, Job job) {
-    float scores[32], shrink[2];
+    float scores[32], shrink[2] = {1, 1};
     uint32_t weights[16];
     score(scores);
     const Thread me;
@@ -92,7 +92,7 @@ struct Scorer {
           if (8 * (i / 2) + i % 2 >= visible) scores[4 * (i / 2) + 2 * q + i % 2] = -INFINITY;
       }
     }
-    softmax.advance(scores, weights, shrink);
+    softmax.advance(scores, weights, [&](const float(&by)[2]) { shrink[0] = by[0], shrink[1] = by[1]; });
     barrier_sync(1, 128);  // No warp reads the rotated keys any more.
 #pragma unroll
     for (int run = 0; run < 4; run++) store_fragments(tile() + ROPE_PANEL * PROMPT_PANEL_BYTES + me.fragments(run), weights + 4 * run);

@@ -7,13 +7,16 @@
 // Merges the segments of a block that has all of its queries' keys, exactly as merge_attention would.
 template <int N>
 struct SegmentMerge {
-  using Totals = Spill<N / 4, 256>;
+  Spill<N / 4, 256> spill;
+  // Beside the spill these stay in local memory too. With four registers fewer, the loop over tiles could not load its operands ahead.
   SoftmaxMerge merges[2];
 
-  // Takes in the sums of a segment, and leaves the merged result so far in their place.
-  DEVICE void add(typename Totals::View totals, float (&sums)[N], Softmax::Ending (&endings)[2], bool any, bool more) {
-    SoftmaxMerge &first = merges[0], &second = merges[1];
+  // Takes in the sums of a segment, and leaves the merged result so far in their place. The block has `used` bytes of its shared memory.
+  DEVICE void add(char* memory, uint32_t used, float (&sums)[N], Softmax::Ending (&endings)[2], bool any, bool more) {
+    const auto totals = spill.view(memory, used);
+    SoftmaxMerge first = merges[0], second = merges[1];
     first.next(endings[0].exponent), second.next(endings[1].exponent);
+    merges[0] = first, merges[1] = second;
     // Loads are batched by hand: the compiler may not move one above a store that could alias it.
     constexpr int BATCH = 4;
     static_assert(N / 4 % BATCH == 0);

@@ -11,9 +11,10 @@ struct Softmax {
 
   static DEVICE float scaled(float product, float scale) { return product * scale; }
 
-  // Turns a tile's scores into weights, as mma operands. The sums so far must then shrink to match.
-  template <int N>
-  DEVICE void advance(float (&scores)[N], uint32_t (&weights)[N / 2], float (&shrink)[2]) {
+  // Turns a tile's scores into weights, as mma operands. It calls shrink_by with the factors for the sums so far.
+  template <int N, class Shrink>
+  DEVICE void advance(float (&scores)[N], uint32_t (&weights)[N / 2], Shrink shrink_by) {
+    float shrink[2];
 #pragma unroll
     for (int q = 0; q < 2; q++) {
       float best = largest[q];
@@ -29,6 +30,7 @@ struct Softmax {
         weights[2 * n + q] = make_pair(first, second);
       }
     }
+    shrink_by(shrink);
   }
 
   // What turns a query's sums into a mean, and the logarithm of its denominator. If every key was masked they are 0
@@ -40,6 +42,17 @@ struct Softmax {
     return {all == 0 ? 0 : __fdividef(1, all), largest[q] + __log2f(all)};
   }
 };
+
+// Scales a tile's products, and masks the keys that the lane's two queries may not see. Those that they may count from the lane's first.
+template <class AnySoftmax, int N>
+DEVICE void scale_and_mask(float (&scores)[N], float scale, int first_visible, int second_visible) {
+#pragma unroll
+  for (float& score : scores) score = AnySoftmax::scaled(score, scale);
+  if (__all_sync(ALL_LANES, min(first_visible, second_visible) >= 2 * N - 6)) return;
+#pragma unroll
+  for (int i = 0; i < N; i++)
+    if (8 * (i / 4) + i % 2 >= (i / 2 % 2 ? second_visible : first_visible)) scores[i] = -INFINITY;
+}
 
 template <int N>
 DEVICE void shrink_sums(float (&sums)[N], const float (&shrink)[2]) {

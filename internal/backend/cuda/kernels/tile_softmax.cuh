@@ -42,7 +42,7 @@ DEVICE void weigh_tile(const float (&scores)[16], uint32_t (&weights)[8], TileSc
   weigh_against(scores, weights, scales);
 }
 
-// The running softmax of a lane's two queries. After `take` or `advance`, the sums so far must shrink to match.
+// The running softmax of a lane's two queries.
 struct TileSoftmax {
   float exponents[2] = {NO_EXPONENT, NO_EXPONENT}, total[2] = {};
 
@@ -56,7 +56,7 @@ struct TileSoftmax {
     return shrink;
   }
 
-  // Brings the weights of some tiles to common exponents.
+  // Brings the weights of some tiles to common exponents. The sums so far must then shrink to match.
   template <int TILES>
   DEVICE void take(const TileScale (&scales)[TILES][2], uint32_t (&weights)[8 * TILES], float (&shrink)[2]) {
 #pragma unroll
@@ -76,15 +76,17 @@ struct TileSoftmax {
     }
   }
 
-  // Weighs some tiles against exponents that lie so far above the best score that they seldom have to rise.
-  template <int N>
-  DEVICE void advance(const float (&scores)[N], uint32_t (&weights)[N / 2], float (&shrink)[2]) {
+  // Weighs some tiles against exponents that lie so far above the best score that they seldom have to rise. Only then does it call
+  // shrink_by, so no branch comes between the weighing and the product that it should run beside.
+  template <int N, class Shrink>
+  DEVICE void advance(const float (&scores)[N], uint32_t (&weights)[N / 2], Shrink shrink_by) {
     constexpr float HEADROOM = 24;
     const float best[2] = {best_score(scores, 0), best_score(scores, 1)};
-    shrink[0] = shrink[1] = 1;
     if (__any_sync(ALL_LANES, best[0] > exponents[0] || best[1] > exponents[1])) {
+      float shrink[2];
 #pragma unroll
       for (int q = 0; q < 2; q++) shrink[q] = raise(q, fmaxf(exponents[q], ceilf(warp_max<4>(best[q])) + HEADROOM));
+      shrink_by(shrink);
     }
 #pragma unroll
     for (int t = 0; t < N / 16; t++) {

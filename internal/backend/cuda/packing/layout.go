@@ -23,6 +23,14 @@ func Describe(m *program.Matrix, general bool) kernels.Matrix {
 	}
 }
 
+// TypeOf returns a matrix's, whichever its layout.
+func TypeOf(m *kernels.Matrix) quant.Type { return quant.Type(m.Type % kernels.GeneralLayout) }
+
+// TakesIntegers says that a lone token multiplies a type as integers, unless the product is deterministic.
+func TakesIntegers(kind quant.Type) bool {
+	return slices.Contains([]quant.Type{quant.IQ1_S, quant.IQ1_M, quant.IQ2_XXS, quant.IQ2_XS, quant.IQ2_S, quant.TQ1_0}, kind)
+}
+
 // ChunkColumns returns those of a matrix's chunk, in the common layout.
 func ChunkColumns(m *kernels.Matrix) int {
 	columns, _ := chunkOf(quant.Type(m.Type))

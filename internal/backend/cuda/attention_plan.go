@@ -159,7 +159,8 @@ func (p *attentionPlan) maxItems(tokens int, deep bool) int {
 // suitsFewQueries says that small blocks end sooner. They read a token's keys again for each few heads, which pays only while the GPU has room.
 func (p *attentionPlan) suitsFewQueries(tokens int, manyKeys bool) bool {
 	blocks := kernels.CeilDiv(p.heads, fewQueries)
-	return blocks == 1 || blocks == 2 && !p.hasWGMMA || !manyKeys && tokens*blocks <= p.multiprocessors
+	deepBatch := manyKeys && tokens > 1 && p.topK == 0
+	return blocks == 1 || blocks == 2 && !p.hasWGMMA && !deepBatch || !manyKeys && tokens*blocks <= p.multiprocessors
 }
 
 // decodes says that the step takes kernels/attention_decode.cu.

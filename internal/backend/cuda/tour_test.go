@@ -59,6 +59,7 @@ func TestTour(t *testing.T) {
 			{latent, backend.Options{Offload: &backend.Offload{All: true, Threads: 2}}},
 			{grouped, backend.Options{}}, {grouped, backend.Options{Deterministic: true}},
 			{wideProgram(), backend.Options{}}, {wideProgram(), backend.Options{Deterministic: true}}, {dense, backend.Options{}}, {dense, backend.Options{Deterministic: true}},
+			{synthModel(t, "tiny,hidden=2304,dense=0,moe=2").Program, backend.Options{Deterministic: true}}, // Its experts are summed in parts.
 			{recurrent, backend.Options{}}, {recurrent, backend.Options{Deterministic: true}}, {synthModel(t, "tiny-glm5.3,moe=1").Program, backend.Options{}},
 		} {
 			tour(t, device, stop.program, stop.options, func(kernel string) { delete(unseen, kernel) })

@@ -9,13 +9,14 @@ import (
 
 // suitsBatch says that kernels/gemv_batch_general.cu is the quickest for a plain product.
 func (p *product) suitsBatch(tokens int) bool {
-	const fewestTokens, manyWeights = 3, 1 << 19 // for each multiprocessor
+	const fewestTokens, weightsPerMultiprocessor = 3, 1 << 19
 	if tokens > kernels.GEMVTokens || !p.takesBatches() {
 		return false
 	}
 	tiles, _ := p.blocks(1)
-	large := tiles*p.streams()*kernels.TileRows*int(p.args.Segments[0].Columns) >= manyWeights*p.backend.multiprocessors
-	// Fewer tokens make up for its slow start only on a large matrix. It never beats integers, nor with IQ2_S, whose wide grid has just two copies.
+	large := tiles*p.streams()*kernels.TileRows*int(p.args.Segments[0].Columns) >= weightsPerMultiprocessor*p.backend.multiprocessors
+	// Fewer tokens make up for its slow start only on a large matrix. Even there integers are quicker, and so is GEMV in IQ2_S,
+	// whose wide grid has just two copies.
 	kind := packing.TypeOf(&p.args.Segments[0].Matrices[0])
 	inIntegers := tokens == 1 && p.args.Deterministic == 0 && packing.TakesIntegers(kind)
 	return tokens >= fewestTokens || large && !inIntegers && kind != quant.IQ2_S

@@ -38,7 +38,7 @@ DEVICE State::Row totals(State::Row (&parts)[8]) {
   return parts[0];
 }
 
-// Of 8 positions together, one's waits fall beside the next one's work. The code for 16 would not fit the instruction cache.
+// Of 8 positions together, one's waits fall beside the next one's work. On an H100, 4 are slower, and 16 much slower.
 template <bool BY_CHANNEL>
 DEVICE void advance(State& state, DeltaInputs& in, int count, DeltaInputs& out) {
   int done = 0;

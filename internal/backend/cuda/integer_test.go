@@ -9,13 +9,12 @@ import (
 
 	"github.com/lucid/lucid/internal/backend"
 	"github.com/lucid/lucid/internal/backend/cuda/driver"
-	"github.com/lucid/lucid/internal/backend/cuda/packing"
 	"github.com/lucid/lucid/internal/program"
 	"github.com/lucid/lucid/internal/weights/quant"
 )
 
 func fewBitTypes() []quant.Type {
-	return slices.DeleteFunc(quant.Supported(), func(kind quant.Type) bool { return !packing.TakesIntegers(kind) })
+	return []quant.Type{quant.IQ1_S, quant.IQ1_M, quant.TQ1_0, quant.IQ2_XXS, quant.IQ2_XS, quant.IQ2_S}
 }
 
 // TestOneTokenMeetsFewBitsAsIntegers holds them to a limit that products in bfloat16 miss, since those round the weights.

@@ -1,8 +1,12 @@
 package cuda
 
 import (
+	"slices"
 	"testing"
 
+	"github.com/lucid/lucid/internal/backend"
+	"github.com/lucid/lucid/internal/backend/cuda/kernels"
+	"github.com/lucid/lucid/internal/backend/cuda/launch"
 	"github.com/lucid/lucid/internal/program"
 	"github.com/lucid/lucid/internal/weights/quant"
 )
@@ -34,4 +38,20 @@ func TestBatchesOfFewBits(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestALoneTokenTakesTheBatchKernelOnALargeMatrix(t *testing.T) {
+	for _, kind := range append(fewBitTypes(), quant.Q2_K, quant.Q3_K, quant.IQ3_XXS, quant.IQ3_S) {
+		prog := newBenchProgram(kind)
+		prog.addDense()
+		for _, deterministic := range []bool{false, true} {
+			records := lowerStep(dryRun(t, prog.Program, backend.Options{Deterministic: deterministic}, nil), &backend.Batch{
+				Sequences: []backend.Sequence{backend.NewRun(0, 0, 1, []int32{0})}, Tokens: []int32{0},
+			})
+			got := slices.ContainsFunc(records, func(r launch.Record) bool { return r.Kernel == kernels.ID(kernels.GEMVBatchGeneral) })
+			if want := kind != quant.IQ2_S && (deterministic || !slices.Contains(fewBitTypes(), kind)); got != want {
+				t.Errorf("%s, deterministic %t: takes gemv_batch_general: %t", kind, deterministic, got)
+			}
+		}
+	}
 }
